@@ -1,0 +1,1 @@
+"""PyTorch versions of the architectures, which conversions are held against."""

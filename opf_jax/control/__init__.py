@@ -1,0 +1,1 @@
+"""dm_control: collecting episodes, the MPPI planner and candidate banks."""

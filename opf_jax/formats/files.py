@@ -1,0 +1,54 @@
+"""What every reader and writer needs: a readable input, its digest, and an atomic output."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from opf_jax.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def existing_file(path: StrPath) -> Path:
+    """Return `path` if it is a file with real content; otherwise say what it is instead."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError(f"{file}: this is a folder; give a file.")
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(64)
+    except FileNotFoundError:
+        raise InputError(f"{file}: no such file; check the path.") from None
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read ({error.strerror}).") from None
+    if not head:
+        raise InputError(f"{file}: the file is empty; copy or download it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{file}: this is a Git LFS pointer, not the data; run `git lfs pull`.")
+    return file
+
+
+def file_digest(path: Path) -> str:
+    """SHA-256 of a file's bytes, in hexadecimal."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def atomic(path: StrPath) -> Iterator[Path]:
+    """Yield a scratch path, which becomes the file or new folder `path` if the block succeeds.
+
+    The scratch path has the same name as `path`, so writers that go by the suffix work.
+    """
+    target = Path(path).expanduser().absolute()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
+    try:
+        yield scratch / target.name
+        os.replace(scratch / target.name, target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

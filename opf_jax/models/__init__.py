@@ -1,0 +1,1 @@
+"""TD-MPC2 and LeWM as Flax modules."""
