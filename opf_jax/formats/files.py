@@ -1,12 +1,14 @@
 """What every reader and writer needs: a readable input, its digest, and an atomic output."""
 
-import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
+import xxhash
 
 from opf_jax.errors import InputError
 
@@ -32,10 +34,23 @@ def existing_file(path: StrPath) -> Path:
     return file
 
 
-def file_digest(path: Path) -> str:
-    """SHA-256 of a file's bytes, in hexadecimal."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def file_digest(*paths: Path) -> str:
+    """The digest of these files' bytes, end to end; for one file, what `xxh128sum` prints."""
+    state = xxhash.xxh3_128()
+    for path in paths:
+        with path.open("rb") as stream:
+            while block := stream.read(1 << 18):
+                state.update(block)
+    return f"xxh128:{state.hexdigest()}"
+
+
+def array_digest(arrays: Iterable[np.ndarray]) -> str:
+    """The digest of these arrays' shapes, types and values."""
+    state = xxhash.xxh3_128()
+    for array in arrays:
+        state.update(f"{array.dtype}{array.shape}".encode())
+        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return f"xxh128:{state.hexdigest()}"
 
 
 @contextmanager

@@ -1,0 +1,67 @@
+"""What an evaluation returns. Shapes are fixed: what does not exist is NaN, with a status."""
+
+from typing import NamedTuple
+
+import jax
+
+from opf_jax.kernel.bootstrap import Estimate
+
+
+class Status(NamedTuple):
+    """Why there may be no score. Every field is a boolean scalar."""
+
+    finite_weights: jax.Array
+    finite_latents: jax.Array
+    finite_rollout: jax.Array
+    finite_functionals: jax.Array
+    collapsed: jax.Array
+
+    @property
+    def ok(self) -> jax.Array:
+        finite = self.finite_weights & self.finite_latents & self.finite_rollout
+        return finite & self.finite_functionals & ~self.collapsed
+
+
+class ProbeScores(NamedTuple):
+    """The probes, for K observables: the entries of the flat observation, then the reward.
+
+    Attributes:
+        r2: [K] on the evaluation half; NaN for a constant observable.
+        strength: [K], the chosen λ or weight decay.
+        converged: whether the MLP's training did.
+        squared_errors: e² [1+R, K] on the data and each resample, by the metrics' prefix.
+    """
+
+    r2: jax.Array
+    strength: jax.Array
+    converged: jax.Array
+    squared_errors: dict[str, jax.Array]
+
+
+class Scores(NamedTuple):
+    """The result of `evaluate`, as a pytree of arrays.
+
+    Attributes:
+        metrics: `(value, low, high)` by name, such as "full_f" or "persistence.full_f".
+        resampled: each metric's values [R] in the plan's resamples, for paired comparisons.
+        status: whether there is a score, and if not, why.
+        functionals: e for each functional, by group; NaN where one was left out as constant.
+        curve: each metric [S] after 1 … S calls of the predictor; empty without controls.
+        episodes: the numbers [M] of the episodes that were evaluated on.
+        episode_errors: "full_f", and "shared_f" with probes, within each of those [M].
+        episode_shares: each one's share [M] of the squared error, and of the heads' variance.
+        alignment: one-step errors [3] with the recorded "action" or "reward" taken from the row
+            before, the right row and the row after; empty without controls.
+        probes: None unless the plan has a probe.
+    """
+
+    metrics: dict[str, Estimate]
+    resampled: dict[str, jax.Array]
+    status: Status
+    functionals: dict[str, jax.Array]
+    curve: dict[str, jax.Array]
+    episodes: jax.Array
+    episode_errors: dict[str, jax.Array]
+    episode_shares: dict[str, jax.Array]
+    alignment: dict[str, jax.Array]
+    probes: ProbeScores | None
