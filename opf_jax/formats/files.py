@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import struct
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import xxhash
@@ -32,6 +35,12 @@ def existing_file(path: StrPath) -> Path:
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{file}: this is a Git LFS pointer, not the data; run `git lfs pull`.")
     return file
+
+
+def member_offset(stream: IO[bytes], info: zipfile.ZipInfo) -> int:
+    """Where a zip member's bytes begin, which `zipfile` does not tell."""
+    stream.seek(info.header_offset + 26)
+    return info.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
 
 
 def file_digest(*paths: Path) -> str:
@@ -67,3 +76,22 @@ def atomic(path: StrPath) -> Iterator[Path]:
         os.replace(scratch / target.name, target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def writable_folder(path: StrPath) -> Path:
+    """Create an output folder now, so that a bad path costs no work."""
+    folder = Path(path).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror}); choose another path.") from None
+    return folder
+
+
+def writable_file(path: StrPath) -> Path:
+    """The same for an output file."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError(f"{file}: this is a folder; give the name of a file to write.")
+    return writable_folder(file.parent) / file.name

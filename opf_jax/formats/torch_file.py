@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.formats.files import StrPath, existing_file
+from opf_jax.formats.files import StrPath, existing_file, member_offset
 from opf_jax.formats.inert_pickle import Global, Record, load_inert
 
 MAX_FILE_BYTES = 64 << 30
@@ -158,8 +158,7 @@ class TorchFile:
             if info.compress_type:
                 self._storages[key] = np.frombuffer(read(info), np.uint8)
             else:
-                header = 30 + sum(struct.unpack_from("<HH", self._map, info.header_offset + 26))
-                self._storages[key] = self._span(info.header_offset + header, info.file_size)
+                self._storages[key] = self._span(member_offset(stream, info), info.file_size)
                 self._checksums[key] = info.CRC
         return load_inert(io.BytesIO(read(members["data.pkl"])), self._rebuild)
 

@@ -1,0 +1,3 @@
+from opf_jax.cli import main
+
+main()

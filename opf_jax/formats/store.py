@@ -1,0 +1,77 @@
+"""Converted checkpoints: a Flax parameter tree in Orbax. No other module calls Orbax.
+
+A folder holds `opf.json`, with the format version, architecture, configuration, source digest and
+flags, and `params/`, the tree. Keeping the description out of Orbax's own metadata lets any
+Orbax version read it, and lets a sweep recognise the folder without importing Orbax.
+"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from opf_jax.errors import Flag, InputError
+from opf_jax.formats.files import StrPath, atomic
+from opf_jax.formats.weights import Tree, Weights
+from opf_jax.models.lewm import LeWMConfig
+from opf_jax.models.tdmpc2 import TDMPC2Config
+
+FORMAT = 1
+DESCRIPTION = "opf.json"
+_CONFIGS = {"tdmpc2": TDMPC2Config, "lewm": LeWMConfig}
+
+
+def is_converted(path: Path) -> bool:
+    return (path / DESCRIPTION).is_file()
+
+
+def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> None:
+    """Write a new folder, whole or not at all."""
+    import orbax.checkpoint as ocp
+
+    target = Path(path).expanduser()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target}: already exists; remove it or choose another folder.")
+    description = {
+        "format": FORMAT,
+        "architecture": weights.architecture,
+        "config": asdict(weights.config),
+        "source_digest": source_digest,
+        "flags": [flag._asdict() for flag in weights.flags],
+    }
+    # NumPy leaves, because JAX ones record their device and then restore only there.
+    params = jax.tree.map(np.asarray, weights.params)
+    with atomic(target) as scratch:
+        scratch.mkdir()
+        with ocp.StandardCheckpointer() as checkpointer:
+            checkpointer.save(scratch / "params", params)
+        (scratch / DESCRIPTION).write_text(json.dumps(description, indent=2))
+
+
+def save_lewm(path: StrPath, config: LeWMConfig, variables: Tree) -> None:
+    """Save a LeWM trained in Flax, with its "action_stats", as a folder that `opf` loads."""
+    save(path, Weights("lewm", config, variables))
+
+
+def load(path: Path) -> Weights:
+    """Read a folder that `save` wrote."""
+    import orbax.checkpoint as ocp
+
+    try:
+        description = json.loads((path / DESCRIPTION).read_bytes())
+        version = description["format"]
+        if version == FORMAT:
+            config = _CONFIGS[description["architecture"]](**description["config"])
+            flags = tuple(Flag(**flag) for flag in description["flags"])
+            with ocp.StandardCheckpointer() as checkpointer:
+                params = checkpointer.restore(path.absolute() / "params")
+            return Weights(description["architecture"], config, params, flags)
+    except MemoryError:
+        raise
+    except Exception as error:  # Orbax wraps a failed read in a plain Exception
+        raise InputError(
+            f"{path}: this converted checkpoint is damaged ({str(error)[:200]}); convert it again."
+        ) from error
+    raise InputError(f"{path}: its format is {version}, and this reads {FORMAT}; upgrade opf-jax.")
