@@ -69,7 +69,7 @@ def describe(
         "directions": int(np.isfinite(scores.functionals["geometry"]).sum()),
         "anchors": {"fit": len(plan.fit), "evaluated": len(plan.unit)},
         "episodes": {"number": [numbers[index] for index in scores.episodes]}
-        | {name: number(errors) for name, errors in scores.episode_errors.items()},
+        | {n: number(x) for n, x in scores.episode_errors.items() if n in ("full_f", "shared_f")},
     }
     if scores.curve:
         steps = len(scores.curve["full_f"])

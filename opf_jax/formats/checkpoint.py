@@ -36,7 +36,7 @@ def digest(path: Path) -> str:
     return file_digest(path, *filter(None, [config_beside(path)]))
 
 
-def _model_tensors(file: TorchFile) -> tuple[str, StateDict]:
+def model_tensors(file: TorchFile) -> tuple[str, StateDict]:
     """The architecture's marker, and the model's tensors under upstream's names."""
     tensors = {unwrapped(name): tensor for name, tensor in file.tensors(file.root).items()}
     for marker in (tdmpc2_keys.MARKER, lewm_keys.MARKER):
@@ -61,7 +61,7 @@ def read_weights(path: Path, **given: Any) -> Weights:
         weights = store.load(path)
         return lewm_keys.overridden(path, weights, settings)
     file = TorchFile(path)
-    marker, state = _model_tensors(file)
+    marker, state = model_tensors(file)
     if marker == tdmpc2_keys.MARKER:
         weights = tdmpc2_keys.to_flax(state)
     else:

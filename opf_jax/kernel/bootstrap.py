@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from opf_jax.errors import InputError
-from opf_jax.kernel.chunks import map_chunks, matmul
+from opf_jax.kernel.chunks import as_table, map_chunks, matmul
 from opf_jax.kernel.model import PyTree
 
 TAIL = 0.025
@@ -47,18 +47,12 @@ def draw_counts(rng: np.random.Generator, units: int, resamples: int) -> np.ndar
 
 def resample(statistic: Callable[[PyTree], PyTree], sums: PyTree, counts: jax.Array) -> PyTree:
     """`statistic` of the total of `sums` [U, ...], for the data and then each resample: [1+R]."""
-    leaves, structure = jax.tree.flatten(sums)
-    table = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
-    edges = np.cumsum([math.prod(leaf.shape[1:]) for leaf in leaves])[:-1]
-
-    def from_total(total: jax.Array) -> PyTree:
-        parts = zip(jnp.split(total, edges), leaves, strict=True)
-        return statistic(jax.tree.unflatten(structure, [p.reshape(x.shape[1:]) for p, x in parts]))
+    table, split = as_table(sums)
 
     def block(rows: jax.Array) -> PyTree:
         weights = jnp.where(rows[:, None] > 0, counts[rows - 1], 1) if len(counts) else 1
         weights = jnp.broadcast_to(weights, (len(rows), len(table))).astype(jnp.float32)
-        return jax.vmap(from_total)(matmul(weights, table))
+        return jax.vmap(statistic)(split(matmul(weights, table)))
 
     return map_chunks(block, jnp.arange(1 + len(counts)), max(32, _BLOCK // max(table.shape)))
 

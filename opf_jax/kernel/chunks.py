@@ -1,10 +1,12 @@
 """Loops over many items in equal chunks, so that working memory does not grow with their number."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from opf_jax.kernel.model import PyTree
 
@@ -34,6 +36,19 @@ def map_chunks(fn: Callable[[PyTree], PyTree], items: PyTree, limit: int) -> PyT
     return jax.tree.map(lambda x: x.reshape(positions.size, *x.shape[2:])[:count], results)
 
 
+def as_table(tree: PyTree) -> tuple[jax.Array, Callable[[jax.Array], PyTree]]:
+    """Leaves [N, ...] side by side as [N, M], and the function that takes any [..., M] apart."""
+    leaves, structure = jax.tree.flatten(tree)
+    shapes = [leaf.shape[1:] for leaf in leaves]
+    edges = np.cumsum([math.prod(shape) for shape in shapes])[:-1]
+
+    def split(table: jax.Array) -> PyTree:
+        parts = zip(jnp.split(table, edges, axis=-1), shapes, strict=True)
+        return jax.tree.unflatten(structure, [x.reshape(x.shape[:-1] + shape) for x, shape in parts])
+
+    return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1), split
+
+
 def sum_by_group(
     fn: Callable[[jax.Array], tuple[PyTree, PyTree]], group: jax.Array, groups: int, limit: int
 ) -> tuple[PyTree, PyTree]:
@@ -41,25 +56,21 @@ def sum_by_group(
 
     def add(sums: tuple, chunk: tuple[jax.Array, jax.Array]) -> tuple[tuple, None]:
         index, real = chunk
-        rows = jnp.where(real, group[index], groups)
-
-        def to_group(total: jax.Array, terms: jax.Array) -> jax.Array:
-            return total.at[rows].add(terms, mode="drop")
 
         def to_all(total: jax.Array, terms: jax.Array) -> jax.Array:
             return total + terms.sum(0, where=real.reshape(-1, *[1] * total.ndim))
 
         grouped, overall = batched(index)
-        return (jax.tree.map(to_group, sums[0], grouped), jax.tree.map(to_all, sums[1], overall)), None
+        table = sums[0].at[jnp.where(real, group[index], groups)].add(as_table(grouped)[0], mode="drop")
+        return (table, jax.tree.map(to_all, sums[1], overall)), None
 
     positions, real = chunk_positions(len(group), limit)
     batched = jax.jit(jax.vmap(fn))  # jit, so that the shapes and the loop share one trace
     grouped, overall = batched.eval_shape(positions[0])
-    start = (
-        jax.tree.map(lambda x: jnp.zeros((groups, *x.shape[1:]), x.dtype), grouped),
-        jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), overall),
-    )
-    return jax.lax.scan(add, start, (positions, real))[0]
+    table, split = as_table(jax.tree.map(lambda x: jnp.zeros((groups, *x.shape[1:]), x.dtype), grouped))
+    start = (table, jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), overall))
+    table, overall = jax.lax.scan(add, start, (positions, real))[0]
+    return split(table), overall
 
 
 class Moments(NamedTuple):

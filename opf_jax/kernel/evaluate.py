@@ -1,6 +1,6 @@
 """`evaluate`: a model, its parameters, episodes and a plan give scores."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,17 +10,17 @@ import jax.numpy as jnp
 from opf_jax.errors import InputError
 from opf_jax.kernel import passes
 from opf_jax.kernel.bootstrap import Estimate, interval, resample
-from opf_jax.kernel.chunks import moments, take
+from opf_jax.kernel.chunks import as_table, moments, take
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.functionals import HEADS, Readout
-from opf_jax.kernel.metrics import VARIANTS, by_variant, named_errors, variance_from_sums
+from opf_jax.kernel.metrics import BELLMAN, KERNEL, LATENT, VARIANTS, Metrics, variance_from_sums
 from opf_jax.kernel.model import Functional, PyTree, WorldModel
-from opf_jax.kernel.passes import Subject, Totals, Truth, UnitSums
+from opf_jax.kernel.passes import Subject, Truth, UnitSums
 from opf_jax.kernel.pca import Basis
 from opf_jax.kernel.plan import PRECISIONS, Plan
 from opf_jax.kernel.probes import Probe
 from opf_jax.kernel.rollout import state_reader, steps_for
-from opf_jax.kernel.scores import ProbeScores, Scores, Status
+from opf_jax.kernel.scores import Named, ProbeScores, Scores, Status
 
 
 def evaluate(
@@ -63,19 +63,22 @@ def evaluate(
 
 
 def all_finite(tree: PyTree) -> jax.Array:
-    """Whether no floating-point leaf holds NaN or inf."""
-    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
-    return jnp.array([True, *(jnp.isfinite(x).all() for x in floats)]).all()
+    """Whether no floating-point leaf holds NaN or inf. Leaves of one shape share a reduction."""
+    finite: dict[tuple[int, ...], Any] = {}
+    for leaf in jax.tree.leaves(tree):
+        if jnp.issubdtype(leaf.dtype, jnp.inexact):
+            finite[leaf.shape] = finite.get(leaf.shape, True) & jnp.isfinite(leaf)
+    return jnp.array([True, *(mask.all() for mask in finite.values())]).all()
 
 
 def _status(params: PyTree, basis: Basis, truth: Truth, sums: UnitSums) -> Status:
-    own, latents = take(sums.errors, (slice(None), 0)), take(truth.latents, -1)
+    own, latents = sums.errors[:, 0].sum(0), take(truth.latents, -1)
     finite_latents = all_finite((basis.centre, latents))
     return Status(
         finite_weights=all_finite(params),
         finite_latents=finite_latents,
-        finite_rollout=all_finite((own.latent.sum(), own.kernel.sum())),
-        finite_functionals=all_finite((own.functionals.sum(0), take(truth.functionals, -1))),
+        finite_rollout=all_finite(own[LATENT:]),
+        finite_functionals=all_finite((own[:BELLMAN], take(truth.functionals, -1))),
         collapsed=finite_latents & ~(latents.varies.any() & basis.kept.any()),
     )
 
@@ -91,46 +94,44 @@ def _r2(
     return jnp.where(actual.varies & fitted.varies, r2, jnp.nan)
 
 
-def _statistic(
-    readout: Readout, sets: Mapping[str, Any], usable: jax.Array, total: UnitSums
-) -> tuple[dict[str, jax.Array], jax.Array]:
-    """The metrics, and e² [V, K], from the sums over one resample."""
+def _statistic(metrics: Metrics, usable: jax.Array, total: UnitSums) -> tuple[jax.Array, jax.Array]:
+    """Every variant's metrics as one vector, and e² [V, K], from the sums over one resample."""
     mean = jax.tree.map(lambda x: x / total.count, total)
     variance = variance_from_sums(mean.centred, mean.centred_squares, usable)
-    errors = mean.errors._replace(kernel=mean.errors.kernel / mean.spread)
-    named = by_variant(jax.vmap(lambda e: named_errors(readout, sets, e, variance))(errors))
+    errors = jnp.hstack([mean.errors[:, :KERNEL], mean.errors[:, KERNEL:] / mean.spread[:, None]])
+    values = jax.vmap(metrics, (0, None))(errors, variance).ravel()
     if mean.logged is not None:
-        named["logged_reward_error"] = jnp.sqrt(mean.logged)
-    return named, errors.functionals / variance[None]
+        values = jnp.append(values, jnp.sqrt(mean.logged))
+    return values, errors[:, :BELLMAN] / variance[None]
 
 
-def _curve(
-    readout: Readout, sets: Mapping[str, Any], truth: Truth, totals: Totals, count: int
-) -> dict[str, jax.Array]:
-    if totals.curve is None:
-        return {}
-    variance = jnp.where(jax.vmap(readout.usable)(truth.functionals), truth.functionals.spread, jnp.nan)
-    along = jax.vmap(partial(named_errors, readout, sets))
-    means = jax.tree.map(lambda x: x / count, totals.curve)
-    return by_variant(jax.vmap(lambda errors: along(errors, variance))(means))
+def bootstrap(
+    metrics: Metrics, usable: jax.Array, sums: UnitSums, plan: Plan
+) -> tuple[Estimate, jax.Array, jax.Array]:
+    """The estimates [M], the values [1+R, M] that they come from, and e² [1+R, V, K]."""
+    values, squared = resample(partial(_statistic, metrics, usable), sums, plan.counts)
+    return interval(values.T, plan.protocol, len(plan.unit_episode)), values, squared
+
+
+def _curve(metrics: Metrics, variances: jax.Array, errors: jax.Array) -> Named:
+    """The model's and persistence's metrics from σ² [S, K] and mean errors [2, S, K+3]."""
+    values = jax.vmap(jax.vmap(metrics, (0, None)), (1, 0))(errors, variances)
+    return Named(metrics.prefixed(2), values.reshape(len(values), -1))
 
 
 def _by_episode(
-    plan: Plan, readout: Readout, sets: Mapping[str, Any], sums: UnitSums, variance: jax.Array
-) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-    """Each episode's error, with σ from all the anchors, and its shares of what makes the score."""
-    sums = jax.tree.map(lambda x: jax.ops.segment_sum(x, plan.unit_episode, len(plan.episodes)), sums)
-
-    def within(total: UnitSums) -> dict[str, jax.Array]:
-        errors = jax.tree.map(lambda x: x[0] / total.count, total.errors)
-        return named_errors(readout, sets, errors, variance)
-
-    errors = {n: x for n, x in jax.vmap(within)(sums).items() if n in ("full_f", "shared_f")}
-    parts = {"error": errors["full_f"] ** 2 * sums.count}
+    plan: Plan, readout: Readout, metrics: Metrics, sums: UnitSums, variance: jax.Array
+) -> tuple[Named, Named]:
+    """Each episode's metrics, and its shares of what makes the score."""
+    table, split = as_table((sums.count, sums.centred_squares, sums.errors[:, 0]))
+    count, squares, errors = split(jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes)))
+    values = jax.vmap(metrics, (0, None))(errors / count[:, None], variance)
+    parts = {"error": values[:, metrics.names.index("full_f")] ** 2 * count}
     for name in HEADS:
         if (column := readout.head(name)) is not None:
-            parts[name] = sums.centred_squares[:, column] / variance[column]
-    return errors, {name: part / part.sum() for name, part in parts.items()}
+            parts[name] = squares[:, column] / variance[column]
+    shares = jnp.stack(list(parts.values()), axis=1)
+    return Named(metrics.names, values), Named(tuple(parts), shares / shares.sum(0, keepdims=True))
 
 
 @jax.jit
@@ -155,14 +156,13 @@ def _evaluate(
     r2 = None
     if probe and observables:
         r2 = _r2(subject, probe, observables, truth.table[:, readout.columns["probes"]])
-    sets, final = readout.sets(r2), take(truth.functionals, -1)
-    usable = readout.usable(final)
-    named, squared = resample(partial(_statistic, readout, sets, usable), sums, plan.counts)
-    estimates = interval(jnp.stack(list(named.values())), plan.protocol, len(plan.unit_episode))
-    metrics = {name: take(estimates, index) for index, name in enumerate(named)}
-    metrics["effective_rank"] = Estimate(basis.effective_rank, jnp.nan, jnp.nan)
-    variance = jnp.where(usable, final.variance, jnp.nan)
-    episode_errors, episode_shares = _by_episode(plan, readout, sets, sums, variance)
+    metrics = Metrics(readout, readout.sets(r2))
+    usable = jax.vmap(readout.usable)(truth.functionals)
+    variances = jnp.where(usable, truth.functionals.spread, jnp.nan)
+    estimates, values, squared = bootstrap(metrics, usable[-1], sums, plan)
+    names = metrics.prefixed(sums.errors.shape[1]) + ("logged_reward_error",) * (sums.logged is not None)
+    estimates = Estimate(*map(jnp.append, estimates, (basis.effective_rank, jnp.nan, jnp.nan)))
+    episode_errors, episode_shares = _by_episode(plan, readout, metrics, sums, variances[-1])
     probes = None
     if probe and r2 is not None:
         by_prefix = squared[..., readout.columns["probes"]].swapaxes(0, 1)
@@ -171,11 +171,11 @@ def _evaluate(
         )
     status = _status(params, basis, truth, sums)
     scores = Scores(
-        metrics=metrics,
-        resampled={name: values[1:] for name, values in named.items()},
+        metrics=Named((*names, "effective_rank"), estimates),
+        resampled=Named(names, values[1:]),
         status=status,
         functionals={name: jnp.sqrt(squared[0, 0, at]) for name, at in readout.columns.items()},
-        curve=_curve(readout, sets, truth, totals, len(plan.unit)),
+        curve={} if totals.curve is None else _curve(metrics, variances, totals.curve / len(plan.unit)),
         episodes=plan.episodes,
         episode_errors=episode_errors,
         episode_shares=episode_shares,

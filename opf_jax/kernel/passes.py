@@ -11,7 +11,7 @@ from opf_jax.errors import InputError
 from opf_jax.kernel.chunks import Moments, map_chunks, moments, sum_by_group, take
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.functionals import Readout
-from opf_jax.kernel.metrics import Errors, Point, compare, inverse_variance
+from opf_jax.kernel.metrics import Point, compare, inverse_variance
 from opf_jax.kernel.model import Functional, PyTree, WorldModel, features_of, flatten
 from opf_jax.kernel.pca import Basis, fit_basis
 from opf_jax.kernel.plan import Plan
@@ -56,7 +56,7 @@ class UnitSums(NamedTuple):
     count: jax.Array
     centred: jax.Array  # [K], the true functionals less their mean
     centred_squares: jax.Array  # [K]
-    errors: Errors  # [V, ...]
+    errors: jax.Array  # [V, K+3]
     logged: jax.Array | None
     spread: jax.Array | None = None  # [V], see `_latent_spread`
 
@@ -65,7 +65,7 @@ class Totals(NamedTuple):
     """Sums over all the evaluation anchors."""
 
     distance: jax.Array  # [V, D]
-    curve: Errors | None  # [2, S, ...], the model and persistence
+    curve: jax.Array | None  # [2, S, K+3], the model and persistence
     alignment: dict[str, jax.Array]
 
 

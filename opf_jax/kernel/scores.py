@@ -1,10 +1,51 @@
 """What an evaluation returns. Shapes are fixed: what does not exist is NaN, with a status."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 
 from opf_jax.kernel.bootstrap import Estimate
+from opf_jax.kernel.model import PyTree
+
+
+@jax.tree_util.register_pytree_node_class
+class Named(Mapping[str, Any]):
+    """A read-only mapping over arrays whose last axis is named.
+
+    Hundreds of scalar outputs would each be compiled, and each be copied from the device.
+    """
+
+    def __init__(self, names: tuple[str, ...], stacked: PyTree) -> None:
+        self._names, self._stacked = names, stacked
+
+    def __getitem__(self, name: str) -> Any:
+        index = {name: index for index, name in enumerate(self._names)}[name]
+
+        def column(x: Any) -> Any:
+            on_device = isinstance(x, jax.Array)  # where x[..., index] would transfer the index
+            return jax.lax.index_in_dim(x, index, x.ndim - 1, False) if on_device else x[..., index]
+
+        return jax.tree.map(column, self._stacked)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"Named({self._names}, {self._stacked!r})"
+
+    def tree_flatten(self) -> tuple[tuple[PyTree], tuple[str, ...]]:
+        return (self._stacked,), self._names
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], children: tuple[PyTree]) -> "Named":
+        return cls(names, *children)
 
 
 class Status(NamedTuple):
@@ -48,20 +89,20 @@ class Scores(NamedTuple):
         functionals: e for each functional, by group; NaN where one was left out as constant.
         curve: each metric [S] after 1 … S calls of the predictor; empty without controls.
         episodes: the numbers [M] of the episodes that were evaluated on.
-        episode_errors: "full_f", and "shared_f" with probes, within each of those [M].
+        episode_errors: each metric within each of those [M], with σ from all of them.
         episode_shares: each one's share [M] of the squared error, and of the heads' variance.
         alignment: one-step errors [3] with the recorded "action" or "reward" taken from the row
             before, the right row and the row after; empty without controls.
         probes: None unless the plan has a probe.
     """
 
-    metrics: dict[str, Estimate]
-    resampled: dict[str, jax.Array]
+    metrics: Mapping[str, Estimate]
+    resampled: Mapping[str, jax.Array]
     status: Status
     functionals: dict[str, jax.Array]
-    curve: dict[str, jax.Array]
+    curve: Mapping[str, jax.Array]
     episodes: jax.Array
-    episode_errors: dict[str, jax.Array]
-    episode_shares: dict[str, jax.Array]
+    episode_errors: Mapping[str, jax.Array]
+    episode_shares: Mapping[str, jax.Array]
     alignment: dict[str, jax.Array]
     probes: ProbeScores | None

@@ -1,0 +1,1 @@
+"""Throughput against two PyTorch peers, and the calibration of the intervals."""

@@ -1,0 +1,171 @@
+"""The cases with a peer. Each first checks that the answers agree."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks import peers, workloads
+from benchmarks.harness import Bench, Measurements, milliseconds, ratio
+from opf_jax.commands.options import Options
+from opf_jax.commands.runner import run_here
+from opf_jax.commands.stages import Scoring
+from opf_jax.formats.episodes import load_episodes
+from opf_jax.formats.results import Json
+from opf_jax.kernel import evaluate
+from opf_jax.kernel.functionals import Readout
+from opf_jax.kernel.latents import REPLAY
+from opf_jax.kernel.metrics import Metrics
+from opf_jax.kernel.passes import UnitSums
+from opf_jax.kernel.pca import Basis
+from opf_jax.kernel.plan import Plan, make_plan
+from opf_jax.kernel.probes import GRIDS, fit_ridge
+
+REFERENCE: Json = {"protocol": "paper", "controls": False}
+
+
+def sweeper(bench: Bench, **options: Any) -> Callable[[Sequence[Path]], list[Json]]:
+    """The sweep's own loop, from files to saved results: digest, read, check, score, write."""
+    stage = Scoring(None, Options(**REFERENCE | options), bench.episodes())
+
+    def sweep(paths: Sequence[Path]) -> list[Json]:
+        stage.folder = Path(tempfile.mkdtemp(dir=bench.scratch))  # so that nothing is reused
+        outcomes = run_here(stage, paths)
+        if failures := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+            raise RuntimeError(failures[0])
+        return [outcome.result["metrics"] for outcome in outcomes if not isinstance(outcome, str)]
+
+    return sweep
+
+
+def _agree(ours: Json, theirs: peers.Result) -> None:
+    for name, expected in theirs.items():
+        found = [ours[name]["value"], *ours[name]["ci"]]
+        # Stock holds the latent's σ fixed in this interval, so only its value is comparable.
+        kept = 1 if name == "kernel_divergence" else 3
+        np.testing.assert_allclose(found[:kept], expected[:kept], rtol=1e-3, err_msg=name)
+
+
+def reference(bench: Bench) -> Measurements:
+    """A sweep of 5M checkpoints from files, for each checkpoint."""
+    paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(8, 2))]
+    anchors = peers.Anchors(load_episodes(bench.episodes()), bench.torch_device)
+    few, many = bench.pick((1000, 10_000), (50, 50))
+    ours, ours_many = sweeper(bench, resamples=few), sweeper(bench, resamples=many)
+    kinds = {"eager": False} | ({} if bench.smoke else {"compiled": True})
+    tuned = {name: peers.tuned(anchors, few, compiled=compiled) for name, compiled in kinds.items()}
+    stock = partial(peers.stock, anchors=anchors)
+    for peer in (partial(stock, resamples=few), *tuned.values()):
+        _agree(ours(paths[:1])[0], peer(paths[0]))
+    _agree(ours_many(paths[:1])[0], stock(paths[0], resamples=many))
+    # The sweeps of all the files are timed whole. Stock has no pipeline, so some files suffice.
+    files = {"stock": 2, "stock_many": 1}
+    total = bench.time(
+        {
+            "ours": lambda: ours(paths),
+            "ours_many": lambda: ours_many(paths),
+            "stock": lambda: [stock(path, resamples=few) for path in paths[:2]],
+            "stock_many": lambda: stock(paths[0], resamples=many),
+        }
+        | {name: partial(lambda peer: list(map(peer, paths)), peer) for name, peer in tuned.items()}
+    )
+    each = {name: seconds / files.get(name, len(paths)) for name, seconds in total.items()}
+    return {
+        "reference.ours": milliseconds(each["ours"]),
+        "reference.stock": milliseconds(each["stock"]),
+        **{f"reference.tuned_{name}": milliseconds(each[name]) for name in tuned},
+        "reference.against_stock": ratio(each["stock"] / each["ours"], cpu=2.5, gpu=50),
+        "reference.against_tuned": ratio(min(each[name] for name in tuned) / each["ours"], cpu=1.2, gpu=2),
+        "resamples_10000.ours": milliseconds(each["ours_many"]),
+        "resamples_10000.stock": milliseconds(each["stock_many"]),
+        "resamples_10000.against_stock": ratio(each["stock_many"] / each["ours_many"], cpu=10, gpu=200),
+    }
+
+
+@jax.jit
+def _bootstrap_models(predicted: Any, true: Any, distances: Any, plan: Plan) -> dict[str, Any]:
+    """The product's bootstrap of each model's r, V and directions [C, N, 18]."""
+    state = {"latent": jnp.zeros(peers.DIRECTIONS), "reward": 0.0, "value": 0.0}
+    basis = Basis(state["latent"], jnp.eye(peers.DIRECTIONS), *jnp.ones(2))  # type: ignore[arg-type]
+    readout = Readout(REPLAY, None, basis, None, (), state)
+    metrics = Metrics(readout, readout.sets(None))
+    columns = np.empty(readout.size, int)
+    for name, source in (("reward", 0), ("value", 1), ("geometry", np.arange(2, readout.size))):
+        columns[readout.columns[name]] = source
+
+    def one(model: tuple[Any, Any, Any]) -> Any:
+        gap, target, ones = model[0] - model[1], model[1][:, columns], jnp.ones(len(plan.unit))
+        backup = gap[:, :1] + peers.DISCOUNT * gap[:, 1:2]
+        errors = jnp.hstack([gap[:, columns] ** 2, backup**2, model[2]])[:, None]
+        centred = target - target.mean(0, keepdims=True)
+        sums = UnitSums(ones, centred, centred**2, errors, None, ones[:, None])
+        return jnp.stack(evaluate.bootstrap(metrics, jnp.ones(readout.size, bool), sums, plan)[0], 1)
+
+    table = jax.lax.map(one, (predicted, true, distances))
+    return {name: table[:, index] for index, name in enumerate(metrics.names)}
+
+
+def bootstrap(bench: Bench) -> Measurements:
+    """The bootstrap alone for 200 models, drawing the resamples included."""
+    models, looped, resamples = bench.pick((200, 4, 1000), (2, 1, 50))
+    data, rng = workloads.episodes(6, bench.pick(500, 30)), np.random.default_rng(0)
+    plan = partial(make_plan, data, resamples=resamples, **REFERENCE)
+    true = rng.normal(size=(models, len(plan().unit), 2 + peers.DIRECTIONS))
+    arrays = (true + 0.3 * rng.normal(size=true.shape), true, rng.random((*true.shape[:2], 2)))
+    placed = jax.device_put(arrays)
+
+    def loop(index: int) -> peers.Result:
+        return peers.loop_bootstrap(arrays[0][index], arrays[1][index], arrays[2][index], resamples)
+
+    found = _bootstrap_models(*placed, plan())
+    for name, expected in loop(0).items():
+        np.testing.assert_allclose(found[name][0], expected, rtol=1e-3, err_msg=name)
+    seconds = bench.time(
+        {"ours": lambda: _bootstrap_models(*placed, plan()), "loop": lambda: list(map(loop, range(looped)))}
+    )
+    ours, theirs = seconds["ours"] / models, seconds["loop"] / looped
+    return {
+        "bootstrap.ours": milliseconds(ours),
+        "bootstrap.loop": milliseconds(theirs),
+        "bootstrap.against_loop": ratio(theirs / ours, cpu=150, gpu=5000),
+    }
+
+
+@partial(jax.jit, static_argnums=1)
+def _ridge(rows: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
+    probe = fit_ridge(lambda i: rows[i], jnp.arange(len(rows)), len(rows) * 4 // 5, width, 512)
+    return probe.strength, jax.vmap(probe.predict)(rows[:, :width])
+
+
+def _ridge_case(bench: Bench, count: int, width: int) -> Measurements:
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(count, 18))
+    x = np.tanh(causes @ rng.normal(size=(18, width)) / 4) + 0.05 * rng.normal(size=(count, width))
+    y = causes + rng.normal(size=causes.shape) * np.logspace(-2, 0.5, 18)
+    rows, standardise = jnp.hstack([x, y]), StandardScaler().fit_transform
+    strength, predicted = jax.device_get(_ridge(rows, width))
+    expected = Ridge(count * strength.astype(float)).fit(standardise(x), y).predict(standardise(x))
+    np.testing.assert_allclose(predicted, expected, atol=5e-3)
+    peer = RidgeCV(count * GRIDS["ridge"].astype(float), alpha_per_target=True)
+    seconds = bench.time(
+        {"ours": lambda: _ridge(rows, width), "peer": lambda: peer.fit(standardise(x), y).predict(x)}, 9
+    )
+    name = f"ridge_{count}x{width}"
+    return {
+        f"{name}.ours": milliseconds(seconds["ours"]),
+        f"{name}.ridge_cv": milliseconds(seconds["peer"]),
+        f"{name}.against_ridge_cv": ratio(seconds["peer"] / seconds["ours"], cpu=3, gpu=30),
+    }
+
+
+def ridge(bench: Bench) -> Measurements:
+    """The grid for 18 observables: on the reference workload's fit half, and on a wide latent."""
+    shapes = bench.pick([(1488, 512), (750, 768)], [(60, 12)])
+    return {name: x for shape in shapes for name, x in _ridge_case(bench, *shape).items()}

@@ -1,0 +1,79 @@
+"""Run the benchmarks and write them as JSON: `python -m benchmarks.run`."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers share the GPU
+
+import jax
+
+from benchmarks import against_peers, scaling, throughput
+from benchmarks.harness import Bench, Measurements
+from opf_jax.formats.results import to_json, write_text
+
+CASES = {
+    case.__name__: case
+    for case in (
+        against_peers.reference,
+        against_peers.bootstrap,
+        against_peers.ridge,
+        throughput.profile,
+        throughput.sizes,
+        throughput.lewm_encoder,
+        throughput.planner,
+        throughput.first_result,
+        scaling.scaling,
+        scaling.precision,
+    )
+}
+HERE = Path(__file__).parent
+
+
+def provenance() -> dict[str, Any]:
+    """The hardware, the versions and the commit."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    device = jax.devices()[0]
+    commit = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True, text=True)
+    packages = ("jax", "jaxlib", "flax", "numpy", "torch", "scikit-learn")
+    return {
+        "hardware": {
+            "backend": device.platform,
+            "device": device.device_kind,
+            "processor": named[1] if named else platform.processor(),
+            "cores": os.cpu_count(),
+        },
+        "versions": {"python": platform.python_version()} | {x: importlib.metadata.version(x) for x in packages},
+        "commit": commit.stdout.strip() or None,
+    }
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--out", type=Path, help="default for a whole run: results/DEVICE.json")
+    args = parser.parse_args(argv)
+    about, measurements = provenance(), Measurements()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in args.only:
+            found = CASES[name](Bench(Path(scratch), args.smoke))
+            for key, entry in found.items():
+                target = f"  target {entry['target']}: {'met' if entry['met'] else 'MISSED'}" if "met" in entry else ""
+                print(f"{key:42}{entry['value']:>10g} {entry['unit']}{target * (not args.smoke)}", flush=True)
+            measurements |= found
+    kind = re.sub(r"\W+", "-", about["hardware"]["device"].lower())
+    whole = args.only == list(CASES) and not args.smoke
+    if out := args.out or (HERE / "results" / f"{kind}.json" if whole else None):
+        write_text(out, to_json({"format": 1, **about, "smoke": args.smoke, "measurements": measurements}) + "\n")
+
+
+if __name__ == "__main__":
+    main()

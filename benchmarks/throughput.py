@@ -1,0 +1,146 @@
+"""The cases without a peer: networks, the planner, the controls, start-up, and where time goes."""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.against_peers import sweeper
+from benchmarks.harness import Bench, Measurements, measured, milliseconds
+from opf_jax.commands.demo import SAMPLE
+from opf_jax.commands.frames import batch_size, encode_batch
+from opf_jax.commands.loading import load
+from opf_jax.commands.options import Options
+from opf_jax.control.planner import MPPI, plan
+from opf_jax.formats.checkpoint import digest
+from opf_jax.kernel.chunks import map_chunks, matmul, take
+from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.pca import fit_basis
+from opf_jax.kernel.rollout import rollout
+from opf_jax.models.lewm import LeWM, LeWMConfig, lewm_world_model
+
+ANCHORS, HORIZON, CHUNK = 1488, 5, Options().chunk
+
+
+@jax.jit
+def _rollouts(model: WorldModel, params: Any, starts: jax.Array, actions: jax.Array) -> jax.Array:
+    with jax.default_matmul_precision("highest"):
+        last = jax.vmap(lambda anchor: take(rollout(model, params, *anchor), -1))
+        return map_chunks(last, (starts, actions), CHUNK)
+
+
+@jax.jit
+def _heads(model: WorldModel, params: Any, latents: jax.Array) -> Any:
+    assert model.heads
+    with jax.default_matmul_precision("highest"):
+        return map_chunks(jax.vmap(partial(model.heads, params)), latents, CHUNK)
+
+
+def _flops(*networks: Any) -> int:
+    """Of the matrix products, for one row."""
+    return sum(2 * x.size for x in jax.tree.leaves(networks) if x.ndim == 2)
+
+
+def _inputs(bench: Bench, width: int) -> tuple[jax.Array, jax.Array]:
+    rng, count = np.random.default_rng(0), bench.pick(ANCHORS, 8)
+    return jnp.array(rng.random((count, width)) / 4), jnp.array(rng.uniform(-1, 1, (count, HORIZON, 6)))
+
+
+def sizes(bench: Bench) -> Measurements:
+    """mt80's five sizes on the reference workload, and their rollouts against a bare product."""
+    results: Measurements = {}
+    sweep, product = sweeper(bench, task=workloads.TASK, resamples=bench.pick(1000, 50)), jax.jit(matmul)
+    squares = [jnp.ones((side, side)) for side in bench.pick((1024, 2048), (32,))]
+    for size in bench.pick(workloads.SIZES, ["48M"]):
+        path = bench.checkpoint(size, multitask=True)
+        whole = bench.time({"sweep": partial(sweep, [path])}, 1 if size == "317M" else 3)["sweep"]
+        loaded = load(path, Options(task=workloads.TASK))
+        params = jax.device_put({k: loaded.params[k] for k in ("dynamics", "action_mask")})
+        starts, actions = _inputs(bench, loaded.config.latent_dim)
+        contenders = {str(len(x)): partial(product, x, x) for x in squares}
+        seconds = bench.time(contenders | {"rollout": partial(_rollouts, loaded.model, params, starts, actions)})
+        best = max(2 * len(x) ** 3 / seconds[str(len(x))] for x in squares)
+        share = 100 * len(starts) * HORIZON * _flops(params["dynamics"]) / seconds["rollout"] / best
+        targets = {"cpu": 75.0, "gpu": 60.0} if size in ("48M", "317M") else {}
+        results |= {
+            f"size_{size}.checkpoint": milliseconds(whole),
+            f"size_{size}.matrix_rate": measured(best / 1e9, "GFLOP/s", "higher"),
+            f"size_{size}.rollout_share": measured(share, "%", "higher", **targets),
+        }
+        path.unlink()
+    return results
+
+
+def profile(bench: Bench) -> Measurements:
+    """The reference workload's stages, each on its own; and what the controls and probes add."""
+    path, options, resamples = bench.checkpoint("5M"), Options(), bench.pick(1000, 50)
+    loaded = load(path, options)
+    params, (starts, actions) = jax.device_put(loaded.params), _inputs(bench, loaded.config.latent_dim)
+    both = jnp.concatenate([starts, starts])
+    heads = [own for name, own in params.items() if "head" in name]
+    flops = len(starts) * (HORIZON * _flops(params["dynamics"]) + 2 * _flops(heads))
+    square = jnp.ones((bench.pick(1024, 32),) * 2)
+    variants: dict[str, Any] = {"whole": {}, "with_controls": {"controls": True}, "with_ridge": {"probe": "ridge"}}
+    seconds = bench.time(
+        {
+            "digest": partial(digest, path),
+            "read_check_transfer": lambda: jax.device_put(load(path, options).params),
+            "rollout": partial(_rollouts, loaded.model, params, starts, actions),
+            "heads": partial(_heads, loaded.model, params, both),
+            "pca": partial(jax.jit(lambda x: fit_basis(lambda i: x[i], jnp.arange(len(x)), CHUNK)), starts),
+            "product": partial(jax.jit(matmul), square, square),
+        }
+        | {
+            name: partial(sweeper(bench, resamples=resamples, **variants[name]), [path])
+            for name in bench.pick(variants, ["whole"])
+        }
+    )
+    seconds["products_at_matrix_rate"] = seconds.pop("product") * flops / (2 * len(square) ** 3)
+    return {f"profile.{name}": milliseconds(value) for name, value in seconds.items()}
+
+
+def lewm_encoder(bench: Bench) -> Measurements:
+    """The default-size encoder on 224 px frames."""
+    config = LeWMConfig(block_dim=30, frameskip=5, **bench.pick({}, {"image_size": 28, "encoder_layers": 1}))
+    side = config.image_size
+    frames = np.random.default_rng(0).integers(256, size=(batch_size(side, CHUNK), side, side, 3), dtype=np.uint8)
+    variables = jax.jit(partial(LeWM(config).init, method="encode"))(jax.random.key(0), frames[0])
+    run = partial(encode_batch, lewm_world_model(config), variables, frames, "float32")
+    return {"lewm_encoder.frames": measured(len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher")}
+
+
+def planner(bench: Bench) -> Measurements:
+    """MPPI at upstream's defaults on four episodes at once, without the simulator."""
+    mppi = bench.pick(MPPI(), MPPI(candidates=16, from_policy=2, elites=4, iterations=1))
+    paths = {"5M": bench.checkpoint("5M")} | bench.pick({"sample": SAMPLE / "models/step_40000.pt"}, {})
+    inputs = (workloads.episodes(4).obs[:, 100], np.zeros((4, mppi.horizon, 6)), np.arange(4), 0, 0.99)
+    results = {}
+    for name, path in paths.items():
+        loaded = load(path, Options())
+        run = partial(plan, loaded.config, mppi, jax.device_put(loaded.params), *inputs)
+        results[f"planner.{name}"] = measured(4 / bench.time({"": run})[""], "steps/s", "higher")
+    return results
+
+
+def first_result(bench: Bench) -> Measurements:
+    """`opf score` on the reference workload in a new process, with an empty cache and then a full one."""
+    command = [sys.executable, "-m", "opf_jax", "score", str(bench.checkpoint("5M"))]
+    command += ["--episodes", str(bench.episodes()), "--protocol", "paper", "--no-controls"]
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(bench.scratch / "cache")}
+    env |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    seconds = []
+    for _ in range(bench.pick(6, 2)):
+        start = time.perf_counter()
+        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+        seconds.append(time.perf_counter() - start)
+    return {
+        "first_result.cold": measured(seconds[0], "s", "lower"),
+        "first_result.warm": measured(float(np.median(seconds[1:])), "s", "lower", cpu=5),
+    }
