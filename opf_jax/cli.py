@@ -168,6 +168,8 @@ def main() -> None:
 @JSON
 def demo(**given: Any) -> None:
     """Sweep the bundled checkpoints and write the report, offline."""
+    # The models are so small that compiling takes longer than running them.
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
     _run_sweep("demo", **given)
 
 

@@ -81,7 +81,7 @@ def _return_lost(values: np.ndarray, returns: np.ndarray, top: int) -> float:
 
 def judge(samples: Samples, returns: np.ndarray) -> Json:
     """How well each of the models' own metrics tracks their returns [C]."""
-    own = {n: x for n, x in samples.items() if "." not in n and n != "random_regret" and np.isfinite(x).any()}
+    own = {n: x for n, x in samples.items() if "." not in n and len(set(x[np.isfinite(x[:, 0]), 0])) > 1}
     if not own or np.isnan(returns).all():
         return {}
     spearman = correlations(own, returns)

@@ -10,6 +10,9 @@ SAMPLE = Path(__file__).parents[1] / "sample"
 
 
 def demo(out: StrPath = "opf-demo") -> Json:
-    """Sweep eight small TD-MPC2 checkpoints of cheetah-run, with returns and regret, offline."""
+    """Sweep eight small TD-MPC2 checkpoints of cheetah-run, with returns and regret, offline.
+
+    Every fifth anchor is scored, which keeps the first run short.
+    """
     data = {"returns": SAMPLE / "returns.csv", "bank": SAMPLE / "bank.npz"}
-    return sweep(SAMPLE / "models", SAMPLE / "episodes.npz", out=out, **data)
+    return sweep(SAMPLE / "models", SAMPLE / "episodes.npz", out=out, stride=5, **data)

@@ -9,7 +9,8 @@ from opf_jax.errors import InputError
 from opf_jax.kernel.bootstrap import percentile_interval
 from opf_jax.kernel.chunks import map_chunks
 
-_BLOCK = 1 << 18
+_ALL_PAIRS_UP_TO = 100
+_BLOCK = 1 << 16
 
 
 class RankInterval(NamedTuple):
@@ -31,6 +32,9 @@ def centred_ranks(xp: Any, *columns: Any) -> list[Any]:
     known = ~xp.isnan(xp.stack(columns)).any(0)
 
     def ranks(column: Any) -> Any:
+        if len(column) <= _ALL_PAIRS_UP_TO:  # far quicker to compile than a sort and two searches
+            order = 0.5 * (column[:, None] > column[None]) - 0.5 * (column[:, None] < column[None])
+            return xp.where(known[:, None] & known[None], order, 0).sum(1)
         ordered = xp.sort(xp.where(known, column, xp.inf))
         below, through = (xp.searchsorted(ordered, column, side=side) for side in ("left", "right"))
         return xp.where(known, (below + xp.minimum(through, known.sum()) - known.sum()) / 2, 0)

@@ -1,14 +1,14 @@
 """The figures. Each function draws one, or returns None if the results have nothing for it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, StrMethodFormatter
 
 from opf_jax.formats.results import Json, value_of
 from opf_jax.report.tables import printable
@@ -17,21 +17,36 @@ Rows = Sequence[Json]
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
     "legend.fontsize": 8,
     "text.parse_math": False,  # names may hold $
     "text.usetex": False,
-    "pdf.fonttype": 42,
 }
 BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#d9730d", "#2e8540", "#777777"
+WIDTH = 9
 NAMED_UP_TO = 12  # more models than this are told apart by place and colour alone
 
 
-def _panels(count: int, height: float = 3.0) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(9, height), layout="constrained")
-    return figure, figure.subplots(1, count, squeeze=False)[0]
+def _panels(
+    count: int, height: float = 3.0, *, left: float = 0.75, right: float = 0.15, below: float = 0.5
+) -> tuple[Figure, Any]:
+    """Axes side by side, with margins in inches. A layout engine would double the drawing time."""
+    figure = Figure(figsize=(WIDTH, height + below))
+    edges = {"left": left / WIDTH, "right": 1 - right / WIDTH, "wspace": 0.25}
+    edges |= {"bottom": below / (height + below), "top": 1 - 0.3 / (height + below)}
+    return figure, figure.subplots(1, count, squeeze=False, gridspec_kw=edges)[0]
+
+
+def _room(labels: Iterable[str]) -> float:
+    """The inches that the longest of these labels needs."""
+    return 0.2 + 0.072 * max(map(len, labels))
+
+
+def _colour_bar(axes: Any, drawn: Any, **style: Any) -> None:
+    axes.figure.colorbar(drawn, cax=axes.inset_axes([1.02, 0, 0.02, 1]), **style)
 
 
 def _label(row: Json) -> str:
@@ -63,7 +78,7 @@ def _log_if_wide(axes: Any, side: str, values: np.ndarray) -> None:
     if len(values) and values.min() > 0 and values.max() > 30 * values.min():
         axes.set(**{f"{side}scale": "log"})
         getattr(axes, f"{side}axis").set_major_formatter(StrMethodFormatter("{x:g}"))
-        getattr(axes, f"{side}axis").set_minor_formatter(NullFormatter())
+        axes.minorticks_off()
 
 
 def _axis(rows: Rows) -> tuple[np.ndarray, str]:
@@ -83,21 +98,22 @@ def overview(rows: Rows, metric: str) -> Figure | None:
     if not (rows := _scored(rows, metric)):
         return None
     x, unit = _axis(rows)
-    titles = {metric: metric, "return": "return", "reward_error": "reward_error"}
-    shown = [name for name in titles if _scored(rows, name)]
-    figure, panels = _panels(len(shown))
+    colours = {"reward_error": ORANGE, "return": GREEN, metric: BLUE}
+    shown = [name for name in dict.fromkeys((metric, "return", "reward_error")) if _scored(rows, name)]
+    named = unit == "checkpoint" and len(rows) <= NAMED_UP_TO
+    room = _room(map(_label, rows)) if named else 0
+    figure, panels = _panels(len(shown), 2.5, left=max(0.6, 0.6 * room), below=max(0.5, 0.1 + 0.7 * room))
     line = "-" if unit != "checkpoint" and len(set(x)) == len(x) and len(x) <= 40 else ""
     order, size = np.argsort(x, kind="stable"), 4 if len(rows) <= 40 else 2
-    for axes, name, colour in zip(panels, shown, (BLUE, GREEN, ORANGE), strict=False):
-        y = _values(rows, name)
-        colour = ORANGE if name == "reward_error" else colour
+    for axes, name in zip(panels, shown, strict=True):
+        y, colour = _values(rows, name), colours[name]
         axes.errorbar(x[order], y[order], _reach(rows, name)[:, order], fmt=f"o{line}", ms=size, lw=0.8, color=colour)
         better = "higher" if name == "return" else "lower"
         axes.set(title=f"{name} ({better} is better)", xlabel=unit)
         _log_if_wide(axes, "y", y if name != "return" else y[:0])
         _log_if_wide(axes, "x", x if unit == "parameters" else y[:0])
-        if unit == "checkpoint" and len(rows) <= NAMED_UP_TO:
-            axes.set_xticks(x, map(_label, rows), rotation=30, ha="right")
+        if named:
+            axes.set_xticks(x, map(_label, rows), rotation=45, ha="right", size=8)
             axes.set(xlabel="", xlim=(0.5, len(rows) + 0.5))
         else:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -118,7 +134,7 @@ def _scatter(axes: Any, rows: Rows, across: str, up: str) -> None:
     if np.isfinite(returns).any():
         palette = colormaps["viridis"].with_extremes(bad=GREY)
         points = axes.scatter(x, y, size, returns, cmap=palette, plotnonfinite=True, zorder=2)
-        axes.figure.colorbar(points, ax=axes, label="return")
+        _colour_bar(axes, points, label="return")
     else:
         axes.scatter(x, y, size, BLUE, zorder=2)
     axes.set(xlabel=across, ylabel=up)
@@ -132,7 +148,7 @@ def _scatter(axes: Any, rows: Rows, across: str, up: str) -> None:
 def bellman(rows: Rows) -> Figure | None:
     if not (rows := _scored(rows, "full_f", "bellman_residual")):
         return None
-    figure, (axes,) = _panels(1, 3.6)
+    figure, (axes,) = _panels(1, right=1.1)
     _scatter(axes, rows, "bellman_residual", "full_f")
     return figure
 
@@ -157,7 +173,7 @@ def horizon(rows: Rows, metric: str) -> Figure | None:
     rows = [row for row in _scored(rows, metric) if metric in row.get("curve", ())]
     if not any(len(row["curve"]["horizon"]) > 1 for row in rows):
         return None
-    figure, (axes,) = _panels(1, 3.2)
+    figure, (axes,) = _panels(1, right=0.5 + _room([*map(_label, rows), "random choice"]))
     _curves(axes, rows, "curve", metric, f"persistence.{metric}", "persistence")
     return figure
 
@@ -169,17 +185,18 @@ def heat_map(rows: Rows, cells: Sequence[dict[Any, Any]], across: str, scale: st
         return None
     columns = list(dict.fromkeys(name for _, own in sorted(kept, key=lambda x: -len(x[1])) for name in own))
     grid = np.array([[own.get(name) for name in columns] for _, own in kept], float)
-    figure, (axes,) = _panels(1, min(1.3 + 0.2 * len(kept), 5.5))
+    down, along = (np.unique(np.linspace(0, n - 1, min(n, 24)).round().astype(int)) for n in grid.shape)
+    labels, names = [_label(kept[i][0]) for i in down], [_label({"name": columns[i]}) for i in along]
+    slanted = max(map(len, names)) > 3
+    below = 0.25 + 0.7 * _room(names) if slanted else 0.5
+    figure, (axes,) = _panels(1, min(0.9 + 0.2 * len(kept), 5), left=_room(labels), right=1, below=below)
     top = 1 if scale == "R²" else min(np.nanmax(grid), 1.5)
     palette = colormaps["magma" if scale == "R²" else "magma_r"].with_extremes(bad="#dddddd")
     image = axes.imshow(grid, aspect="auto", interpolation="nearest", cmap=palette, vmin=0, vmax=top)
     clipped = "min" if np.nanmin(grid) < 0 else "max" if np.nanmax(grid) > top else "neither"
-    figure.colorbar(image, ax=axes, label=scale, extend=clipped)
-    down, along = (np.unique(np.linspace(0, n - 1, min(n, 24)).round().astype(int)) for n in grid.shape)
-    axes.set_yticks(down, [_label(kept[i][0]) for i in down], size=8)
-    names = [printable(columns[i]) for i in along]
-    slant = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
-    axes.set_xticks(along, names, size=8, **slant)
+    _colour_bar(axes, image, label=scale, extend=clipped)
+    axes.set_yticks(down, labels, size=8)
+    axes.set_xticks(along, names, size=8, **({"rotation": 45, "ha": "right"} if slanted else {}))
     axes.set(xlabel=across)
     return figure
 
@@ -187,7 +204,7 @@ def heat_map(rows: Rows, cells: Sequence[dict[Any, Any]], across: str, scale: st
 def comparison(rows: Rows) -> Figure | None:
     if not (rows := _scored(rows, "shared_f")[:40]):
         return None
-    figure, (axes,) = _panels(1, 1.3 + 0.3 * len(rows))
+    figure, (axes,) = _panels(1, 0.7 + 0.4 * len(rows), left=1.1 * _room(map(_label, rows)), right=2)
     y = np.arange(len(rows))
     for name, offset, colour in (("shared_f", -0.2, BLUE), ("restricted_f", 0.2, "#9cc3e6")):
         if _scored(rows, name):
@@ -205,7 +222,7 @@ def comparison(rows: Rows) -> Figure | None:
 def regret_against_mse(rows: Rows) -> Figure | None:
     if not (rows := _scored(rows, "regret", "mse")):
         return None
-    figure, (axes,) = _panels(1, 3.6)
+    figure, (axes,) = _panels(1, right=1.1)
     _scatter(axes, rows, "mse", "regret")
     axes.axhline(value_of(rows[0], "random_regret"), color=GREY, ls="--", lw=0.8, label="random choice")
     axes.set(xlabel="mse of the predicted costs", ylabel="regret, relative to these candidates")
@@ -216,7 +233,7 @@ def regret_against_mse(rows: Rows) -> Figure | None:
 def regret_against_horizon(rows: Rows, key: str) -> Figure | None:
     if not (rows := [row for row in _scored(rows, "regret") if key in row]):
         return None
-    figure, (axes,) = _panels(1, 3.2)
+    figure, (axes,) = _panels(1, right=0.5 + _room([*map(_label, rows), "random choice"]))
     _curves(axes, rows, key, "regret", "random_regret", "random choice")
     axes.set(ylabel="regret, relative to these candidates")
     return figure

@@ -31,7 +31,6 @@ def _save(folder: Path, drawings: Drawings) -> dict[str, str]:
             for file in files:
                 with atomic(file) as scratch:
                     figure.savefig(scratch, dpi=130)
-                figure.set_layout_engine(None)  # the second format reuses the layout
             images[name] = base64.b64encode(files[0].read_bytes()).decode()
     return images
 
