@@ -82,10 +82,14 @@ def reference(bench: Bench) -> Measurements:
         "reference.stock": milliseconds(each["stock"]),
         **{f"reference.tuned_{name}": milliseconds(each[name]) for name in tuned},
         "reference.against_stock": ratio(each["stock"] / each["ours"], cpu=2.5, gpu=50),
-        "reference.against_tuned": ratio(min(each[name] for name in tuned) / each["ours"], cpu=1.2, gpu=2),
+        "reference.against_tuned": ratio(
+            min(each[name] for name in tuned) / each["ours"], cpu=1.2, gpu=2
+        ),
         "resamples_10000.ours": milliseconds(each["ours_many"]),
         "resamples_10000.stock": milliseconds(each["stock_many"]),
-        "resamples_10000.against_stock": ratio(each["stock_many"] / each["ours_many"], cpu=10, gpu=200),
+        "resamples_10000.against_stock": ratio(
+            each["stock_many"] / each["ours_many"], cpu=10, gpu=200
+        ),
     }
 
 
@@ -106,7 +110,9 @@ def _bootstrap_models(predicted: Any, true: Any, distances: Any, plan: Plan) -> 
         errors = jnp.hstack([gap[:, columns] ** 2, backup**2, model[2]])[:, None]
         centred = target - target.mean(0, keepdims=True)
         sums = UnitSums(ones, centred, centred**2, errors, None, ones[:, None])
-        return jnp.stack(evaluate.bootstrap(metrics, jnp.ones(readout.size, bool), sums, plan)[0], 1)
+        return jnp.stack(
+            evaluate.bootstrap(metrics, jnp.ones(readout.size, bool), sums, plan)[0], 1
+        )
 
     table = jax.lax.map(one, (predicted, true, distances))
     return {name: table[:, index] for index, name in enumerate(metrics.names)}
@@ -128,7 +134,10 @@ def bootstrap(bench: Bench) -> Measurements:
     for name, expected in loop(0).items():
         np.testing.assert_allclose(found[name][0], expected, rtol=1e-3, err_msg=name)
     seconds = bench.time(
-        {"ours": lambda: _bootstrap_models(*placed, plan()), "loop": lambda: list(map(loop, range(looped)))}
+        {
+            "ours": lambda: _bootstrap_models(*placed, plan()),
+            "loop": lambda: list(map(loop, range(looped))),
+        }
     )
     ours, theirs = seconds["ours"] / models, seconds["loop"] / looped
     return {
@@ -155,7 +164,11 @@ def _ridge_case(bench: Bench, count: int, width: int) -> Measurements:
     np.testing.assert_allclose(predicted, expected, atol=5e-3)
     peer = RidgeCV(count * GRIDS["ridge"].astype(float), alpha_per_target=True)
     seconds = bench.time(
-        {"ours": lambda: _ridge(rows, width), "peer": lambda: peer.fit(standardise(x), y).predict(x)}, 9
+        {
+            "ours": lambda: _ridge(rows, width),
+            "peer": lambda: peer.fit(standardise(x), y).predict(x),
+        },
+        9,
     )
     name = f"ridge_{count}x{width}"
     return {

@@ -27,9 +27,24 @@ TWINS = 4
 def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> dict[str, np.ndarray]:
     """A model's arrays [E, anchors, ...], so that no network runs again."""
     model, params = opf.load_model(path)
-    frames, rows = np.unique(anchor_frames(pool, HORIZON, stride)[:, None] + [0, HORIZON], return_inverse=True)
-    arrays = anchor_latents(model, params, pool, frames, rows.reshape(-1, 2), horizon=HORIZON, chunk=512, precision="float32")
-    return {k: np.reshape(x, (pool.shape[0], -1, *x.shape[1:])) for k, x in jax.device_get(arrays).items() if "start" not in k}
+    frames, rows = np.unique(
+        anchor_frames(pool, HORIZON, stride)[:, None] + [0, HORIZON], return_inverse=True
+    )
+    arrays = anchor_latents(
+        model,
+        params,
+        pool,
+        frames,
+        rows.reshape(-1, 2),
+        horizon=HORIZON,
+        chunk=512,
+        precision="float32",
+    )
+    return {
+        k: np.reshape(x, (pool.shape[0], -1, *x.shape[1:]))
+        for k, x in jax.device_get(arrays).items()
+        if "start" not in k
+    }
 
 
 def _posed(arrays: dict[str, np.ndarray], rows: np.ndarray) -> opf.Episodes:
@@ -41,7 +56,9 @@ def _plan(arrays: dict[str, np.ndarray], rows: np.ndarray, **options: Any) -> op
     return opf.make_plan(_posed(arrays, rows), horizon=1, controls=False, groups=groups, **options)
 
 
-def _score(arrays: dict[str, np.ndarray], rows: np.ndarray, plan: opf.Plan) -> tuple[Any, np.ndarray]:
+def _score(
+    arrays: dict[str, np.ndarray], rows: np.ndarray, plan: opf.Plan
+) -> tuple[Any, np.ndarray]:
     scores = jax.device_get(opf.evaluate(REPLAY, None, _posed(arrays, rows), plan))
     return scores.metrics["full_f"], scores.resampled["full_f"]
 
@@ -61,7 +78,9 @@ def _twins(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> list[dict
     return twins
 
 
-def calibrate(pool: opf.Episodes, paths: list[Path], trials: int, size: int, stride: int) -> dict[str, Any]:
+def calibrate(
+    pool: opf.Episodes, paths: list[Path], trials: int, size: int, stride: int
+) -> dict[str, Any]:
     """Coverage by protocol: of each model's interval, and of the true best by the shortlist."""
     rng, everything = np.random.default_rng(0), np.arange(pool.shape[0])
     models = [pool_latents(path, pool, stride) for path in paths]
@@ -69,18 +88,31 @@ def calibrate(pool: opf.Episodes, paths: list[Path], trials: int, size: int, str
     whole = _plan(models[0], everything, protocol="paper", resamples=0)
     truth = np.array([_score(arrays, everything, whole)[0].value for arrays in models])
     fields = {"checkpoints": slice(len(paths)), "twins": slice(len(paths), None)}
-    report: dict[str, Any] = {"pool": pool.shape[0], "episodes": size, "stride": stride, "trials": trials}
+    report: dict[str, Any] = {
+        "pool": pool.shape[0],
+        "episodes": size,
+        "stride": stride,
+        "trials": trials,
+    }
     for protocol in PROTOCOLS:
         plan = _plan(models[0], everything[:size], protocol=protocol)
         units = size - size // 2 if protocol == "episode" else None
         covered, listed = [], {name: list[np.ndarray]() for name in fields}
         for _ in trange(trials, desc=protocol, disable=None):
             rows = rng.choice(everything, size)
-            estimates, draws = map(np.array, zip(*(_score(x, rows, plan) for x in models), strict=True))
+            estimates, draws = map(
+                np.array, zip(*(_score(x, rows, plan) for x in models), strict=True)
+            )
             covered.append((estimates[:, 1] <= truth) & (truth <= estimates[:, 2]))
             for name, field in fields.items():
-                listed[name].append(np.asarray(opf.shortlist(*take((estimates[:, 0], draws), field), units)))
-        report[protocol] = {"interval": dict(zip((p.name for p in paths), np.mean(covered, 0).tolist(), strict=False))}
+                listed[name].append(
+                    np.asarray(opf.shortlist(*take((estimates[:, 0], draws), field), units))
+                )
+        report[protocol] = {
+            "interval": dict(
+                zip((p.name for p in paths), np.mean(covered, 0).tolist(), strict=False)
+            )
+        }
         for name, field in fields.items():
             shares = np.mean(listed[name], 0)
             report[protocol][f"shortlist_of_{name}"] = {
@@ -92,14 +124,21 @@ def calibrate(pool: opf.Episodes, paths: list[Path], trials: int, size: int, str
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pools", nargs="+", help="cheetah-run episode files from `opf collect`, of one length")
-    parser.add_argument("--checkpoints", nargs="+", type=Path, default=list((SAMPLE / "models").iterdir()))
+    parser.add_argument(
+        "pools", nargs="+", help="cheetah-run episode files from `opf collect`, of one length"
+    )
+    parser.add_argument(
+        "--checkpoints", nargs="+", type=Path, default=list((SAMPLE / "models").iterdir())
+    )
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--episodes", type=int, default=32, help="in each dataset")
     parser.add_argument("--stride", type=int, default=1)
     parser.add_argument("--out", type=Path)
     args = parser.parse_args(argv)
-    pool = jax.tree.map(lambda *x: np.concatenate(x), *(opf.load_episodes(p)._replace(pixels=None) for p in args.pools))
+    pool = jax.tree.map(
+        lambda *x: np.concatenate(x),
+        *(opf.load_episodes(p)._replace(pixels=None) for p in args.pools),
+    )
     paths = sorted(args.checkpoints, key=lambda path: natural(path.name))
     text = to_json({"format": 1} | calibrate(pool, paths, args.trials, args.episodes, args.stride))
     print(text)

@@ -22,7 +22,10 @@ def regressions(old: dict[str, Any], new: dict[str, Any], tolerance: float) -> l
         missed = before.get("met") and not after.get("met", True)
         if worse or missed:
             change = f"{before['value']:g} to {after['value']:g} {after['unit']}"
-            found.append(f"{name}: {change}" + (f", missing its target of {after['target']}" if missed else ""))
+            found.append(
+                f"{name}: {change}"
+                + (f", missing its target of {after['target']}" if missed else "")
+            )
     return found
 
 

@@ -29,14 +29,20 @@ class Bench(NamedTuple):
     def checkpoint(self, size: str, seed: int = 0, *, multitask: bool = False) -> Path:
         path = self.scratch / f"{'mt80-' * multitask}{size}-{seed}.pt"
         shape = self.pick(workloads.SIZES[size], workloads.TINY)
-        return path if path.exists() else workloads.write_checkpoint(path, shape, seed, multitask=multitask)
+        return (
+            path
+            if path.exists()
+            else workloads.write_checkpoint(path, shape, seed, multitask=multitask)
+        )
 
     def episodes(self) -> Path:
         """The reference data: six episodes of 500 steps, for 1488 evaluated anchors."""
         data = workloads.episodes(6, self.pick(500, 30))
         return workloads.write_episodes(self.scratch / "episodes.npz", data)
 
-    def time(self, contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, float]:
+    def time(
+        self, contenders: Mapping[str, Callable[[], Any]], rounds: int = 5
+    ) -> dict[str, float]:
         """Median seconds after a warm-up. Contenders take turns, so that drift hits all alike."""
         times: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(1 + self.pick(rounds, 1)):
@@ -53,7 +59,10 @@ def measured(value: float, unit: str, better: str, **targets: float) -> dict[str
     entry = {"value": float(f"{value:.4g}"), "unit": unit, "better": better}
     if target is None:
         return entry
-    return entry | {"target": target, "met": bool(value >= target if better == "higher" else value <= target)}
+    return entry | {
+        "target": target,
+        "met": bool(value >= target if better == "higher" else value <= target),
+    }
 
 
 def milliseconds(seconds: float) -> dict[str, Any]:

@@ -41,10 +41,14 @@ class Anchors:
         self.device = device
         self.obs = torch.tensor(data.obs.reshape(count * (steps + 1), -1)[frames], device=device)
         self.actions = torch.tensor(actions, device=device).transpose(0, 1).contiguous()
-        self.fit, self.start, self.target = torch.tensor(rows, device=device).split([len(x) for x in wanted])
+        self.fit, self.start, self.target = torch.tensor(rows, device=device).split(
+            [len(x) for x in wanted]
+        )
 
 
-def loop_bootstrap(predicted: np.ndarray, true: np.ndarray, distances: np.ndarray, resamples: int) -> Result:
+def loop_bootstrap(
+    predicted: np.ndarray, true: np.ndarray, distances: np.ndarray, resamples: int
+) -> Result:
     """A Python loop over resamples of r, V and the directions [N, 18], and two distances [N, 2]."""
 
     def statistic(rows: np.ndarray) -> list[float]:
@@ -53,7 +57,11 @@ def loop_bootstrap(predicted: np.ndarray, true: np.ndarray, distances: np.ndarra
         squared = (gap**2).mean(0)
         e2, (mse, kernel) = squared / target.var(0), distances[rows].mean(0)
         bellman = ((gap[:, 0] + DISCOUNT * gap[:, 1]) ** 2).mean()
-        return [*np.sqrt([e2.mean(), e2[2:].mean(), e2[:2].mean(), e2[0], *squared[:2], bellman]), mse, kernel**0.5]
+        return [
+            *np.sqrt([e2.mean(), e2[2:].mean(), e2[:2].mean(), e2[0], *squared[:2], bellman]),
+            mse,
+            kernel**0.5,
+        ]
 
     rng, count = resampling_rng(), len(true)
     draws = [statistic(rng.integers(count, size=count)) for _ in range(resamples)]
@@ -72,9 +80,13 @@ def stock(path: Path, anchors: Anchors, resamples: int) -> Result:
     fit, z_hat, z = (x.cpu().numpy().astype(float) for x in (latents[anchors.fit], predicted, true))
     centre = fit.mean(0)
     basis = np.linalg.svd(fit - centre, full_matrices=False)[2][:DIRECTIONS].T
-    phi_hat, phi = (np.hstack([h, (x - centre) @ basis]) for h, x in zip(heads, (z_hat, z), strict=True))
+    phi_hat, phi = (
+        np.hstack([h, (x - centre) @ basis]) for h, x in zip(heads, (z_hat, z), strict=True)
+    )
     squared = (z_hat - z) ** 2
-    return loop_bootstrap(phi_hat, phi, np.stack([squared.mean(1), (squared / z.var(0)).sum(1)], 1), resamples)
+    return loop_bootstrap(
+        phi_hat, phi, np.stack([squared.mean(1), (squared / z.var(0)).sum(1)], 1), resamples
+    )
 
 
 def _networks(model: TDMPC2, obs: Any, start: Any, target: Any, actions: Any) -> tuple[Any, ...]:
@@ -87,7 +99,10 @@ def _networks(model: TDMPC2, obs: Any, start: Any, target: Any, actions: Any) ->
 
 
 def _terms(both: Any, heads: Any, centre: Any, basis: Any) -> Any:
-    (phi_hat, phi), (z_hat, z) = torch.cat([heads, (both - centre) @ basis], 1).chunk(2), both.chunk(2)
+    (phi_hat, phi), (z_hat, z) = (
+        torch.cat([heads, (both - centre) @ basis], 1).chunk(2),
+        both.chunk(2),
+    )
     gap, centred, squared = phi_hat - phi, phi - phi.mean(0), (z_hat - z) ** 2
     kernel = squared / z.var(0, correction=0)
     spread = ((z - z.mean(0)) ** 2 / z.var(0, correction=0)) @ (kernel.sum(0) / kernel.sum())
@@ -98,7 +113,14 @@ def _terms(both: Any, heads: Any, centre: Any, basis: Any) -> Any:
 def _metrics(means: Any) -> Any:
     squared, mean, square, others = means.split([2 + DIRECTIONS] * 3 + [4], 1)
     e2, (bellman, mse, kernel, spread) = squared / (square - mean**2), others.T
-    squares = [e2.mean(1), e2[:, 2:].mean(1), e2[:, :2].mean(1), e2[:, 0], *squared[:, :2].T, bellman]
+    squares = [
+        e2.mean(1),
+        e2[:, 2:].mean(1),
+        e2[:, :2].mean(1),
+        e2[:, 0],
+        *squared[:, :2].T,
+        bellman,
+    ]
     return torch.stack([*(x.sqrt() for x in squares), mse, (kernel / spread).sqrt()])
 
 
@@ -115,9 +137,13 @@ def tuned(anchors: Anchors, resamples: int, *, compiled: bool) -> Callable[[Path
     def score(path: Path) -> Result:
         state = torch.load(path, mmap=True)["model"]
         model = TDMPC2({k: x.to(anchors.device) for k, x in state.items() if "_target" not in k})
-        latents, both, heads = networks(model, anchors.obs, anchors.start, anchors.target, anchors.actions)
+        latents, both, heads = networks(
+            model, anchors.obs, anchors.start, anchors.target, anchors.actions
+        )
         centre = (fit := latents[anchors.fit]).mean(0)
-        basis = torch.linalg.eigh((fit - centre).T @ (fit - centre))[1][:, -DIRECTIONS:].contiguous()
+        basis = torch.linalg.eigh((fit - centre).T @ (fit - centre))[1][
+            :, -DIRECTIONS:
+        ].contiguous()
         values = _metrics(weights @ terms(both, heads, centre, basis))
         table = torch.cat([values[:, :1], values[:, 1:].quantile(tails, dim=1).T], 1)
         return dict(zip(NAMES, map(tuple, table.tolist()), strict=True))

@@ -41,7 +41,9 @@ def provenance() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     device = jax.devices()[0]
-    commit = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True, text=True)
+    commit = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True, text=True
+    )
     packages = ("jax", "jaxlib", "flax", "numpy", "torch", "scikit-learn")
     return {
         "hardware": {
@@ -50,7 +52,8 @@ def provenance() -> dict[str, Any]:
             "processor": named[1] if named else platform.processor(),
             "cores": os.cpu_count(),
         },
-        "versions": {"python": platform.python_version()} | {x: importlib.metadata.version(x) for x in packages},
+        "versions": {"python": platform.python_version()}
+        | {x: importlib.metadata.version(x) for x in packages},
         "commit": commit.stdout.strip() or None,
     }
 
@@ -66,13 +69,24 @@ def main(argv: list[str] | None = None) -> None:
         for name in args.only:
             found = CASES[name](Bench(Path(scratch), args.smoke))
             for key, entry in found.items():
-                target = f"  target {entry['target']}: {'met' if entry['met'] else 'MISSED'}" if "met" in entry else ""
-                print(f"{key:42}{entry['value']:>10g} {entry['unit']}{target * (not args.smoke)}", flush=True)
+                target = (
+                    f"  target {entry['target']}: {'met' if entry['met'] else 'MISSED'}"
+                    if "met" in entry
+                    else ""
+                )
+                print(
+                    f"{key:42}{entry['value']:>10g} {entry['unit']}{target * (not args.smoke)}",
+                    flush=True,
+                )
             measurements |= found
     kind = re.sub(r"\W+", "-", about["hardware"]["device"].lower())
     whole = args.only == list(CASES) and not args.smoke
     if out := args.out or (HERE / "results" / f"{kind}.json" if whole else None):
-        write_text(out, to_json({"format": 1, **about, "smoke": args.smoke, "measurements": measurements}) + "\n")
+        write_text(
+            out,
+            to_json({"format": 1, **about, "smoke": args.smoke, "measurements": measurements})
+            + "\n",
+        )
 
 
 if __name__ == "__main__":

@@ -42,12 +42,16 @@ def scaling(bench: Bench) -> Measurements:
         held = {key: sum(x.nbytes for x in jax.tree.leaves(tree)) for key, tree in sizes.items()}
         held["working"] = program.memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
         results[f"scaling.{name}.time"] = measured(seconds[name], "s", "lower")
-        results |= {f"scaling.{name}.{key}": measured(x / 1e6, "MB", "lower") for key, x in held.items()}
+        results |= {
+            f"scaling.{name}.{key}": measured(x / 1e6, "MB", "lower") for key, x in held.items()
+        }
     for what in bench.pick(("anchors", "resamples"), ()):
         results[f"scaling.10x_{what}"] = _growth(seconds[f"fewer_{what}"], seconds["large"])
     paths = [bench.checkpoint("1M", seed) for seed in range(bench.pick(40, 10))]
     sweep = sweeper(bench, resamples=bench.pick(1000, 50))
-    times = bench.time({"few": partial(sweep, paths[: len(paths) // 10]), "many": partial(sweep, paths)}, 2)
+    times = bench.time(
+        {"few": partial(sweep, paths[: len(paths) // 10]), "many": partial(sweep, paths)}, 2
+    )
     return results | {"scaling.10x_checkpoints": _growth(times["few"], times["many"])}
 
 
@@ -64,7 +68,9 @@ def _simulated(model: opf.WorldModel, bits: int) -> opf.WorldModel:
     def wrap(function: Any) -> Any:
         def wrapped(params: Any, *args: Any) -> Any:
             with nn.intercept_methods(intercept):
-                return function(jax.tree.map(lambda x: rounded(x) if x.ndim == 2 else x, params), *args)
+                return function(
+                    jax.tree.map(lambda x: rounded(x) if x.ndim == 2 else x, params), *args
+                )
 
         return wrapped
 
@@ -73,17 +79,28 @@ def _simulated(model: opf.WorldModel, bits: int) -> opf.WorldModel:
 
 def precision(bench: Bench) -> Measurements:
     """The largest relative change of `full_f` over the trained sweep. A CPU can only simulate it."""
-    data, on_cpu = workloads.episodes(*bench.pick((32, 500), (6, 30))), jax.default_backend() == "cpu"
-    loaded = [opf.load_model(path) for path in sorted((SAMPLE / "models").iterdir())[: bench.pick(8, 1)]]
+    data, on_cpu = (
+        workloads.episodes(*bench.pick((32, 500), (6, 30))),
+        jax.default_backend() == "cpu",
+    )
+    loaded = [
+        opf.load_model(path) for path in sorted((SAMPLE / "models").iterdir())[: bench.pick(8, 1)]
+    ]
 
     def errors(name: str) -> np.ndarray:
         model = loaded[0][0]
         model = _simulated(model, _MANTISSA_BITS[name]) if on_cpu and name != "float32" else model
-        plan = opf.make_plan(data, controls=False, resamples=0, precision="float32" if on_cpu else name)
-        return np.array([opf.evaluate(model, p, data, plan).metrics["full_f"].value for _, p in loaded])
+        plan = opf.make_plan(
+            data, controls=False, resamples=0, precision="float32" if on_cpu else name
+        )
+        return np.array(
+            [opf.evaluate(model, p, data, plan).metrics["full_f"].value for _, p in loaded]
+        )
 
     exact = errors("float32")
     return {
-        f"precision.{name}{'_simulated' * on_cpu}": measured(np.abs(errors(name) / exact - 1).max(), "relative", "lower")
+        f"precision.{name}{'_simulated' * on_cpu}": measured(
+            np.abs(errors(name) / exact - 1).max(), "relative", "lower"
+        )
         for name in bench.pick(_MANTISSA_BITS, ["bfloat16"])
     }

@@ -50,13 +50,18 @@ def _flops(*networks: Any) -> int:
 
 def _inputs(bench: Bench, width: int) -> tuple[jax.Array, jax.Array]:
     rng, count = np.random.default_rng(0), bench.pick(ANCHORS, 8)
-    return jnp.array(rng.random((count, width)) / 4), jnp.array(rng.uniform(-1, 1, (count, HORIZON, 6)))
+    return jnp.array(rng.random((count, width)) / 4), jnp.array(
+        rng.uniform(-1, 1, (count, HORIZON, 6))
+    )
 
 
 def sizes(bench: Bench) -> Measurements:
     """mt80's five sizes on the reference workload, and their rollouts against a bare product."""
     results: Measurements = {}
-    sweep, product = sweeper(bench, task=workloads.TASK, resamples=bench.pick(1000, 50)), jax.jit(matmul)
+    sweep, product = (
+        sweeper(bench, task=workloads.TASK, resamples=bench.pick(1000, 50)),
+        jax.jit(matmul),
+    )
     squares = [jnp.ones((side, side)) for side in bench.pick((1024, 2048), (32,))]
     for size in bench.pick(workloads.SIZES, ["48M"]):
         path = bench.checkpoint(size, multitask=True)
@@ -65,7 +70,9 @@ def sizes(bench: Bench) -> Measurements:
         params = jax.device_put({k: loaded.params[k] for k in ("dynamics", "action_mask")})
         starts, actions = _inputs(bench, loaded.config.latent_dim)
         contenders = {str(len(x)): partial(product, x, x) for x in squares}
-        seconds = bench.time(contenders | {"rollout": partial(_rollouts, loaded.model, params, starts, actions)})
+        seconds = bench.time(
+            contenders | {"rollout": partial(_rollouts, loaded.model, params, starts, actions)}
+        )
         best = max(2 * len(x) ** 3 / seconds[str(len(x))] for x in squares)
         share = 100 * len(starts) * HORIZON * _flops(params["dynamics"]) / seconds["rollout"] / best
         targets = {"cpu": 75.0, "gpu": 60.0} if size in ("48M", "317M") else {}
@@ -82,19 +89,28 @@ def profile(bench: Bench) -> Measurements:
     """The reference workload's stages, each on its own; and what the controls and probes add."""
     path, options, resamples = bench.checkpoint("5M"), Options(), bench.pick(1000, 50)
     loaded = load(path, options)
-    params, (starts, actions) = jax.device_put(loaded.params), _inputs(bench, loaded.config.latent_dim)
+    params, (starts, actions) = (
+        jax.device_put(loaded.params),
+        _inputs(bench, loaded.config.latent_dim),
+    )
     both = jnp.concatenate([starts, starts])
     heads = [own for name, own in params.items() if "head" in name]
     flops = len(starts) * (HORIZON * _flops(params["dynamics"]) + 2 * _flops(heads))
     square = jnp.ones((bench.pick(1024, 32),) * 2)
-    variants: dict[str, Any] = {"whole": {}, "with_controls": {"controls": True}, "with_ridge": {"probe": "ridge"}}
+    variants: dict[str, Any] = {
+        "whole": {},
+        "with_controls": {"controls": True},
+        "with_ridge": {"probe": "ridge"},
+    }
     seconds = bench.time(
         {
             "digest": partial(digest, path),
             "read_check_transfer": lambda: jax.device_put(load(path, options).params),
             "rollout": partial(_rollouts, loaded.model, params, starts, actions),
             "heads": partial(_heads, loaded.model, params, both),
-            "pca": partial(jax.jit(lambda x: fit_basis(lambda i: x[i], jnp.arange(len(x)), CHUNK)), starts),
+            "pca": partial(
+                jax.jit(lambda x: fit_basis(lambda i: x[i], jnp.arange(len(x)), CHUNK)), starts
+            ),
             "product": partial(jax.jit(matmul), square, square),
         }
         | {
@@ -108,19 +124,35 @@ def profile(bench: Bench) -> Measurements:
 
 def lewm_encoder(bench: Bench) -> Measurements:
     """The default-size encoder on 224 px frames."""
-    config = LeWMConfig(block_dim=30, frameskip=5, **bench.pick({}, {"image_size": 28, "encoder_layers": 1}))
+    config = LeWMConfig(
+        block_dim=30, frameskip=5, **bench.pick({}, {"image_size": 28, "encoder_layers": 1})
+    )
     side = config.image_size
-    frames = np.random.default_rng(0).integers(256, size=(batch_size(side, CHUNK), side, side, 3), dtype=np.uint8)
+    frames = np.random.default_rng(0).integers(
+        256, size=(batch_size(side, CHUNK), side, side, 3), dtype=np.uint8
+    )
     variables = jax.jit(partial(LeWM(config).init, method="encode"))(jax.random.key(0), frames[0])
     run = partial(encode_batch, lewm_world_model(config), variables, frames, "float32")
-    return {"lewm_encoder.frames": measured(len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher")}
+    return {
+        "lewm_encoder.frames": measured(
+            len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher"
+        )
+    }
 
 
 def planner(bench: Bench) -> Measurements:
     """MPPI at upstream's defaults on four episodes at once, without the simulator."""
     mppi = bench.pick(MPPI(), MPPI(candidates=16, from_policy=2, elites=4, iterations=1))
-    paths = {"5M": bench.checkpoint("5M")} | bench.pick({"sample": SAMPLE / "models/step_40000.pt"}, {})
-    inputs = (workloads.episodes(4).obs[:, 100], np.zeros((4, mppi.horizon, 6)), np.arange(4), 0, 0.99)
+    paths = {"5M": bench.checkpoint("5M")} | bench.pick(
+        {"sample": SAMPLE / "models/step_40000.pt"}, {}
+    )
+    inputs = (
+        workloads.episodes(4).obs[:, 100],
+        np.zeros((4, mppi.horizon, 6)),
+        np.arange(4),
+        0,
+        0.99,
+    )
     results = {}
     for name, path in paths.items():
         loaded = load(path, Options())

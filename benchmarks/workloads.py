@@ -43,15 +43,23 @@ def write_checkpoint(path: Path, size: Size, seed: int, *, multitask: bool = Fal
     def mlp(widths: list[int], *lead: int, latent: bool = False) -> dict[str, torch.Tensor]:
         layers = {}
         for i, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
-            layers |= {f"{i}.weight": draw(*lead, outputs, inputs), f"{i}.bias": draw(*lead, outputs)}
+            layers |= {
+                f"{i}.weight": draw(*lead, outputs, inputs),
+                f"{i}.bias": draw(*lead, outputs),
+            }
             if latent or i < len(widths) - 2:
-                layers |= {f"{i}.ln.weight": 1 + draw(*lead, outputs), f"{i}.ln.bias": draw(*lead, outputs)}
+                layers |= {
+                    f"{i}.ln.weight": 1 + draw(*lead, outputs),
+                    f"{i}.ln.bias": draw(*lead, outputs),
+                }
         return layers
 
     hidden, joined = [size.hidden] * 2, size.latent + task + action
     q = dict(enumerate(mlp([joined, *hidden, 101], size.num_q).values()))
     networks: dict[str, dict] = {
-        "_encoder.state": mlp([obs + task, *[size.encoder] * (size.encoder_layers - 1), size.latent], latent=True),
+        "_encoder.state": mlp(
+            [obs + task, *[size.encoder] * (size.encoder_layers - 1), size.latent], latent=True
+        ),
         "_dynamics": mlp([joined, *hidden, size.latent], latent=True),
         "_reward": mlp([joined, *hidden, 101]),
         "_pi": mlp([size.latent + task, *hidden, 2 * action]),
@@ -59,7 +67,9 @@ def write_checkpoint(path: Path, size: Size, seed: int, *, multitask: bool = Fal
         "_target_Qs.params": {number: tensor.clone() for number, tensor in q.items()},
         "_task_emb": {"weight": draw(80, task)} if multitask else {},
     }
-    torch.save({"model": {f"{n}.{k}": x for n, own in networks.items() for k, x in own.items()}}, path)
+    torch.save(
+        {"model": {f"{n}.{k}": x for n, own in networks.items() for k, x in own.items()}}, path
+    )
     return path
 
 

@@ -35,11 +35,14 @@ class LeWM:
     def _linear(self, name: str, x: Tensor) -> Tensor:
         """A layer that is absent is the identity."""
         weight = self.state.get(f"{name}.weight")
-        return x if weight is None else F.linear(x, weight.flatten(1), self.state.get(f"{name}.bias"))
+        return (
+            x if weight is None else F.linear(x, weight.flatten(1), self.state.get(f"{name}.bias"))
+        )
 
     def _norm(self, name: str, x: Tensor, eps: float = 1e-5) -> Tensor:
         weight, bias, mean, variance = (
-            self.state.get(f"{name}.{leaf}") for leaf in ("weight", "bias", "running_mean", "running_var")
+            self.state.get(f"{name}.{leaf}")
+            for leaf in ("weight", "bias", "running_mean", "running_var")
         )
         if mean is not None:
             return F.batch_norm(x.flatten(0, -2), mean, variance, weight, bias).view_as(x)
@@ -57,7 +60,9 @@ class LeWM:
 
     def _tokens(self, frames: Tensor) -> Tensor:
         root = "encoder.embeddings"
-        weight, bias = (self.state[f"{root}.patch_embeddings.projection.{x}"] for x in ("weight", "bias"))
+        weight, bias = (
+            self.state[f"{root}.patch_embeddings.projection.{x}"] for x in ("weight", "bias")
+        )
         mean, std = weight.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
         images = ((frames.to(weight.dtype) / 255 - mean) / std).permute(0, 3, 1, 2)
         size = [side * self.image_size // min(images.shape[2:]) for side in images.shape[2:]]
@@ -83,16 +88,28 @@ class LeWM:
 
     def predict(self, latents: Tensor, blocks: Tensor) -> Tensor:
         """The next latents [B, T, D] from latents [B, T, D] and z-scored blocks [B, T, F·A]."""
-        c = self._linear("action_encoder.embed.0", self._linear("action_encoder.patch_embed", blocks))
+        c = self._linear(
+            "action_encoder.embed.0", self._linear("action_encoder.patch_embed", blocks)
+        )
         root = "predictor.transformer"
         c = self._linear(f"{root}.cond_proj", self._linear("action_encoder.embed.2", F.silu(c)))
         positions = self.state["predictor.pos_embedding"][:, : latents.shape[1]]
         x = self._linear(f"{root}.input_proj", latents + positions)
         for layer in self._layers(f"{root}.layers", "attn.norm"):
             m = self._linear(f"{layer}.adaLN_modulation.1", F.silu(c)).chunk(6, -1)
-            u = self._norm(f"{layer}.attn.norm", F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + m[1]) + m[0])
+            u = self._norm(
+                f"{layer}.attn.norm", F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + m[1]) + m[0]
+            )
             q, k, v = self._linear(f"{layer}.attn.to_qkv", u).chunk(3, -1)
-            x = x + m[2] * self._linear(f"{layer}.attn.to_out.0", _attention(q, k, v, self.predictor_heads, True))
-            u = self._norm(f"{layer}.mlp.net.0", F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + m[4]) + m[3])
-            x = x + m[5] * self._linear(f"{layer}.mlp.net.4", F.gelu(self._linear(f"{layer}.mlp.net.1", u)))
-        return self._project("pred_proj", self._linear(f"{root}.output_proj", self._norm(f"{root}.norm", x)))
+            x = x + m[2] * self._linear(
+                f"{layer}.attn.to_out.0", _attention(q, k, v, self.predictor_heads, True)
+            )
+            u = self._norm(
+                f"{layer}.mlp.net.0", F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + m[4]) + m[3]
+            )
+            x = x + m[5] * self._linear(
+                f"{layer}.mlp.net.4", F.gelu(self._linear(f"{layer}.mlp.net.1", u))
+            )
+        return self._project(
+            "pred_proj", self._linear(f"{root}.output_proj", self._norm(f"{root}.norm", x))
+        )

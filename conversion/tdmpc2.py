@@ -20,7 +20,9 @@ def decode(logits: Tensor) -> Tensor:
 class TDMPC2:
     """Batched inference. A multitask model takes its task's row and true action width."""
 
-    def __init__(self, state: dict[str, Tensor], task: int = 0, action_dim: int | None = None) -> None:
+    def __init__(
+        self, state: dict[str, Tensor], task: int = 0, action_dim: int | None = None
+    ) -> None:
         self.state = dict(state)
         for n in range(10 if "_Qs.params.0" in state else 0):
             self.state[f"_Qs.params.{n // 4}.{_OLD_Q_ITEMS[n % 4]}"] = state[f"_Qs.params.{n}"]
@@ -32,7 +34,9 @@ class TDMPC2:
             row = state["_task_emb.weight"][task]
             self.vector = row / (row.norm() + 1e-7) if row.norm() > 1 else row
 
-    def _mlp(self, name: str, x: Tensor, action: Tensor | None = None, head: int | None = None) -> Tensor:
+    def _mlp(
+        self, name: str, x: Tensor, action: Tensor | None = None, head: int | None = None
+    ) -> Tensor:
         def get(key: str) -> Tensor:
             tensor = self.state[f"{name}.{key}"]
             return tensor if head is None else tensor[head]
@@ -56,7 +60,9 @@ class TDMPC2:
             return self._mlp("_encoder.state", F.pad(obs, (0, width - obs.shape[1])))
         x = obs.to(self.mask.dtype) / 255 - 0.5
         for index, stride in ((2, 2), (4, 2), (6, 2), (8, 1)):
-            weight, bias = (self.state[f"_encoder.rgb.{index}.{leaf}"] for leaf in ("weight", "bias"))
+            weight, bias = (
+                self.state[f"_encoder.rgb.{index}.{leaf}"] for leaf in ("weight", "bias")
+            )
             x = F.conv2d(x if index == 2 else x.relu(), weight, bias, stride)
         return simnorm(x.flatten(1))
 

@@ -49,7 +49,11 @@ def _tdmpc2(weights: Weights, state: dict[str, torch.Tensor], task: str, rng: An
         z, expected = step(params, z, action), theirs.step(expected, torch.tensor(action))
     assert ours.heads
     heads, (reward, value) = jax.jit(ours.heads)(params, z), theirs.heads(expected)
-    return pairs | {"rollout": (z, expected), "reward": (heads["reward"], reward), "value": (heads["value"], value)}
+    return pairs | {
+        "rollout": (z, expected),
+        "reward": (heads["reward"], reward),
+        "value": (heads["value"], value),
+    }
 
 
 def _lewm(weights: Weights, state: dict[str, torch.Tensor], rng: Any) -> Pairs:
@@ -57,9 +61,15 @@ def _lewm(weights: Weights, state: dict[str, torch.Tensor], rng: Any) -> Pairs:
     apply = jax.jit(lewm.LeWM(c).apply, static_argnames="method")
     theirs = LeWM(state, c.image_size, c.encoder_heads, c.predictor_heads)
     pairs: Pairs = {}
-    for name, sides in (("encode", [c.image_size] * 2), ("encode resized", [c.image_size + 9, 2 * c.image_size])):
+    for name, sides in (
+        ("encode", [c.image_size] * 2),
+        ("encode resized", [c.image_size + 9, 2 * c.image_size]),
+    ):
         frames = rng.integers(256, size=(BATCH, *sides, 3), dtype=np.uint8)
-        pairs[name] = (apply(weights.params, frames, method="encode"), theirs.encode(torch.tensor(frames)))
+        pairs[name] = (
+            apply(weights.params, frames, method="encode"),
+            theirs.encode(torch.tensor(frames)),
+        )
     inputs = [rng.normal(size=(BATCH, c.history, width)) for width in (c.latent_dim, c.block_dim)]
     expected = theirs.predict(*map(torch.tensor, inputs))
     return pairs | {"predict": (apply(weights.params, *inputs, method="predict"), expected)}
@@ -72,12 +82,22 @@ def verify(checkpoint: str | Path, task: str = "cheetah-run", **settings: Any) -
         store.save(Path(scratch, "converted"), read_weights(path, **settings))
         weights = store.load(Path(scratch, "converted"))
     tensors = model_tensors(TorchFile(path))[1].tensors
-    state = {k: torch.tensor(x.astype(float)) for k, x in tensors.items() if not k.startswith(("_target", "_detach"))}
+    state = {
+        k: torch.tensor(x.astype(float))
+        for k, x in tensors.items()
+        if not k.startswith(("_target", "_detach"))
+    }
     rng = np.random.default_rng(0)
     with jax.default_matmul_precision("highest"):
-        pairs = _lewm(weights, state, rng) if weights.architecture == "lewm" else _tdmpc2(weights, state, task, rng)
+        pairs = (
+            _lewm(weights, state, rng)
+            if weights.architecture == "lewm"
+            else _tdmpc2(weights, state, task, rng)
+        )
     return {
-        name: float((np.abs(np.asarray(ours) - theirs.numpy()) / np.maximum(theirs.abs().numpy(), 1)).max())
+        name: float(
+            (np.abs(np.asarray(ours) - theirs.numpy()) / np.maximum(theirs.abs().numpy(), 1)).max()
+        )
         for name, (ours, theirs) in pairs.items()
     }
 

@@ -44,10 +44,15 @@ def observe(params: Any, embeddings: Any, actions: jax.Array) -> Any:
         action, seen = inputs
         prior = step(params, state, action)
         surprise = seen["position"] - prior["position"]
-        state = {"position": seen["position"], "velocity": prior["velocity"] + params["gain"] * surprise}
+        state = {
+            "position": seen["position"],
+            "velocity": prior["velocity"] + params["gain"] * surprise,
+        }
         return state, state
 
-    first, later = (jax.tree.map(lambda x, rows=rows: x[rows], embeddings) for rows in (0, slice(1, None)))
+    first, later = (
+        jax.tree.map(lambda x, rows=rows: x[rows], embeddings) for rows in (0, slice(1, None))
+    )
     states = jax.lax.scan(update, first, (actions, later))[1]
     return jax.tree.map(lambda x, xs: jnp.concatenate([x[None], xs]), first, states)
 
@@ -55,7 +60,9 @@ def observe(params: Any, embeddings: Any, actions: jax.Array) -> Any:
 def main() -> dict[str, float]:
     episodes, params = simulate(), {"drag": 0.88, "gain": 0.5}
     plan = opf.make_plan(episodes, controls=False)
-    model = opf.WorldModel(encode=encode, observe=observe, step=step, features=lambda _, s: s["position"])
+    model = opf.WorldModel(
+        encode=encode, observe=observe, step=step, features=lambda _, s: s["position"]
+    )
     errors = {}
     for name, variant in {"with memory": model, "without": replace(model, observe=None)}.items():
         value, low, high = opf.evaluate(variant, params, episodes, plan).metrics["full_f"]

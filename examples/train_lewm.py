@@ -118,7 +118,9 @@ def main(argv: list[str] | None = None) -> None:
     @jax.jit
     def evaluation_step(variables: Any, episodes: opf.Episodes, plan: opf.Plan) -> Any:
         metrics = opf.evaluate(model, variables, episodes, plan).metrics
-        return {name: metrics[name].value for name in ("full_f", "shared_f", "persistence.shared_f")}
+        return {
+            name: metrics[name].value for name in ("full_f", "shared_f", "persistence.shared_f")
+        }
 
     key = jax.random.key(args.seed)
     variables = {**jax.jit(module.init)(key, *next_batch()), "action_stats": stats}

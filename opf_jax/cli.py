@@ -49,16 +49,26 @@ RESAMPLES = option("--resamples", type=int, help="Of the bootstrap.  [default: 1
 OUT_FOLDER = option("--out", metavar="DIR", required=True, help="The folder for the results.")
 OUT_FILE = option("--out", metavar="FILE", required=True, help="The .npz to write.")
 READING = _together(
-    option("--episodes", metavar="FILE", help="An .npz, HDF5 file, TD-MPC2 chunk or Minari dataset."),
+    option(
+        "--episodes", metavar="FILE", help="An .npz, HDF5 file, TD-MPC2 chunk or Minari dataset."
+    ),
     option("--max-episodes", type=int, help="Take a seeded subset, without reading the rest."),
-    option("--obs-keys", metavar="A,B", callback=_keys, help="The observation's entries, in order."),
-    option("--action-alignment", type=ALIGNMENT, help="A row's action, relative to its observation."),
+    option(
+        "--obs-keys", metavar="A,B", callback=_keys, help="The observation's entries, in order."
+    ),
+    option(
+        "--action-alignment", type=ALIGNMENT, help="A row's action, relative to its observation."
+    ),
     option("--reward-alignment", type=ALIGNMENT, help="The same for a row's reward."),
     option("--stride", type=int, help="Rows between anchors.  [default: 1]"),
 )
 LEWM_FILE = _together(
     option("--frameskip", type=int, help="LeWM: actions in a block."),
-    option("--action-stats", metavar="FILE", help="LeWM: an .npz of action_mean and action_std, or the training data."),
+    option(
+        "--action-stats",
+        metavar="FILE",
+        help="LeWM: an .npz of action_mean and action_std, or the training data.",
+    ),
     option("--encoder-heads", type=int, help="LeWM: the ViT's heads, if no config gives them."),
     option("--predictor-heads", type=int, help="LeWM: the predictor's heads, likewise."),
     option("--image-size", type=int, help="LeWM: the side of its input, likewise."),
@@ -68,40 +78,81 @@ RUNNING = _together(
     option("--horizon", type=int, help="Rows of data to predict ahead.  [default: 5]"),
     option("--discount", type=float, help="γ.  [default: the task's, 0.99 in dm_control]"),
     SEED,
-    option("--chunk", type=int, help="Anchors in a network at once; lower it to save memory.  [default: 512]"),
-    option("--precision", type=Choice(["float32", "tf32", "bfloat16"]), help="Of the networks on accelerators.  [default: float32]"),
+    option(
+        "--chunk",
+        type=int,
+        help="Anchors in a network at once; lower it to save memory.  [default: 512]",
+    ),
+    option(
+        "--precision",
+        type=Choice(["float32", "tf32", "bfloat16"]),
+        help="Of the networks on accelerators.  [default: float32]",
+    ),
     option("--context", type=int, help="LeWM: frames that a rollout starts from.  [default: 1]"),
     LEWM_FILE,
     JSON,
 )
 SCORING = _together(
     READING,
-    option("--protocol", type=Choice(["episode", "paper"]), help="Split and resample episodes, or anchors.  [default: episode]"),
+    option(
+        "--protocol",
+        type=Choice(["episode", "paper"]),
+        help="Split and resample episodes, or anchors.  [default: episode]",
+    ),
     RESAMPLES,
     _off("controls", "Skip persistence, shuffled actions, logged reward and the horizon curve."),
-    option("--probe", type=Choice(["ridge", "mlp"]), help="Probe the latent for shared observables."),
+    option(
+        "--probe", type=Choice(["ridge", "mlp"]), help="Probe the latent for shared observables."
+    ),
     RUNNING,
 )
 SWEEPING = _together(
     click.argument("paths", metavar="PATH...", nargs=-1, required=True),
     OUT_FOLDER,
     option("--returns", metavar="TABLE", help="Known returns, with the columns name and return."),
-    option("--plan-episodes", type=int, help="Measure each return over this many planned episodes."),
+    option(
+        "--plan-episodes", type=int, help="Measure each return over this many planned episodes."
+    ),
     option("--bank", metavar="FILE", help="A candidate bank from `opf regret`, to add regret."),
-    option("--metric", metavar="NAME", help="What to rank by.  [default: full_f; compare: shared_f]"),
-    option("--group", "groups", metavar="NAME=PATTERN", multiple=True, callback=_pairs, help="Checkpoints that are seeds of one model."),
+    option(
+        "--metric", metavar="NAME", help="What to rank by.  [default: full_f; compare: shared_f]"
+    ),
+    option(
+        "--group",
+        "groups",
+        metavar="NAME=PATTERN",
+        multiple=True,
+        callback=_pairs,
+        help="Checkpoints that are seeds of one model.",
+    ),
     option("--array", type=int, help="Run as an array job of this many tasks."),
-    option("--cluster", type=Choice(["slurm", "local"]), help="Where that job runs.  [default: slurm]"),
-    option("--slurm", metavar="KEY=VALUE", multiple=True, callback=_pairs, help="Such as partition=gpu or time=60."),
+    option(
+        "--cluster", type=Choice(["slurm", "local"]), help="Where that job runs.  [default: slurm]"
+    ),
+    option(
+        "--slurm",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=_pairs,
+        help="Such as partition=gpu or time=60.",
+    ),
     SCORING,
 )
 PLAYING = _together(
-    option("--policy", metavar="CKPT", help="A TD-MPC2 checkpoint to act; without it, actions are random."),
+    option(
+        "--policy",
+        metavar="CKPT",
+        help="A TD-MPC2 checkpoint to act; without it, actions are random.",
+    ),
     _off("planner", "Sample the checkpoint's policy instead of planning, which is far faster."),
     option("--steps", type=int, help="Agent steps in an episode.  [default: 500]"),
     option("--pixels", type=int, metavar="SIZE", help="Also render frames of this size."),
     _off("shadows", "Render without shadows and reflections, several times as fast."),
-    option("--renderer", type=Choice(["egl", "osmesa"]), help="[default: MUJOCO_GL, or the first that works]"),
+    option(
+        "--renderer",
+        type=Choice(["egl", "osmesa"]),
+        help="[default: MUJOCO_GL, or the first that works]",
+    ),
 )
 
 
@@ -117,7 +168,9 @@ def _configure() -> None:
     os.environ["MUJOCO_GL"] = "disable"  # frames are rendered in workers, which choose their own
 
 
-def _run(command: str, show: Callable[[Any, Any], str], as_json: bool = False, **given: Any) -> None:
+def _run(
+    command: str, show: Callable[[Any, Any], str], as_json: bool = False, **given: Any
+) -> None:
     """Call the Python function of a command, and print its result."""
     if "renderer" in given and os.environ.get("MUJOCO_GL") in ("egl", "osmesa"):
         given["renderer"] = given["renderer"] or os.environ["MUJOCO_GL"]
@@ -141,7 +194,9 @@ def _run(command: str, show: Callable[[Any, Any], str], as_json: bool = False, *
     for sentence in tables.caveats(rows, result.get("flags", ()))[: terminal.MOST_ROWS * as_json]:
         click.echo(f"Warning: {sentence}", err=True)
     if failed := sum(bool(row.get("error")) for row in rows):
-        click.echo(f"{failed} of {len(rows)} checkpoints failed; each one's row has the cause.", err=True)
+        click.echo(
+            f"{failed} of {len(rows)} checkpoints failed; each one's row has the cause.", err=True
+        )
         sys.exit(1)
 
 
@@ -164,19 +219,29 @@ def main() -> None:
 
 
 @main.command()
-@option("--out", metavar="DIR", default="opf-demo", show_default=True, help="The folder for the results.")
+@option(
+    "--out",
+    metavar="DIR",
+    default="opf-demo",
+    show_default=True,
+    help="The folder for the results.",
+)
 @JSON
 def demo(**given: Any) -> None:
     """Sweep the bundled checkpoints and write the report, offline."""
     # The models are so small that compiling takes longer than running them.
-    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get(
+        "XLA_FLAGS", ""
+    )
     _run_sweep("demo", **given)
 
 
 @main.command()
 @click.argument("checkpoint", metavar="[CKPT]", required=False)
 @option("--latents", metavar="FILE", help="Score these arrays, from any framework, instead.")
-@option("--num-episodes", type=int, help="Episodes to play, with --task and no file.  [default: 20]")
+@option(
+    "--num-episodes", type=int, help="Episodes to play, with --task and no file.  [default: 20]"
+)
 @SCORING
 def score(**given: Any) -> None:
     """Score one checkpoint, with intervals."""
@@ -202,11 +267,15 @@ def compare(paths: tuple[str, ...], **given: Any) -> None:
 @main.command()
 @click.argument("checkpoints", metavar="[CKPT]...", nargs=-1)
 @option("--bank", metavar="FILE", help="Reused if it exists; otherwise simulated and saved there.")
-@option("--costs", metavar="TABLE", help="Instead of models: model, start, candidate, true, predicted.")
+@option(
+    "--costs", metavar="TABLE", help="Instead of models: model, start, candidate, true, predicted."
+)
 @option("--out", metavar="DIR", help="Write regret.json and the figures there.")
 @option("--starts", type=int, help="Start states of a new bank.  [default: 64]")
 @option("--candidates", type=int, help="Sequences for each start.  [default: 300]")
-@option("--proposal", type=Choice(["uniform", "perturbed"]), help="[default: perturbed with --policy]")
+@option(
+    "--proposal", type=Choice(["uniform", "perturbed"]), help="[default: perturbed with --policy]"
+)
 @option("--num-episodes", type=int, help="Episodes that the starts lie along.  [default: 16]")
 @PLAYING
 @RESAMPLES
@@ -220,7 +289,9 @@ def regret(**given: Any) -> None:
 @click.argument("table")
 @option("--against", metavar="COLUMN", required=True, help="What to correlate every column with.")
 @option("--given", metavar="COLUMN", help="Add the partial correlation that controls for this.")
-@option("--group", metavar="COLUMN", help="Pool over this column, such as the task, controlling for it.")
+@option(
+    "--group", metavar="COLUMN", help="Pool over this column, such as the task, controlling for it."
+)
 @JSON
 def stats(**given: Any) -> None:
     """Rank statistics across models, from a table or a sweep's folder."""
@@ -231,7 +302,9 @@ def stats(**given: Any) -> None:
 @option("--task", metavar="NAME", required=True, help="A dm_control task, such as cheetah-run.")
 @OUT_FILE
 @option("--num-episodes", type=int, help="[default: 20]")
-@option("--noise", type=float, help="The SD of Gaussian noise on the policy's actions.  [default: 0]")
+@option(
+    "--noise", type=float, help="The SD of Gaussian noise on the policy's actions.  [default: 0]"
+)
 @PLAYING
 @SEED
 @JSON
@@ -249,7 +322,11 @@ def export(**given: Any) -> None:
     """Write a model's latents for every anchor."""
     if given["episodes"] is None:
         raise click.UsageError("Missing option '--episodes'.")
-    _run("export", lambda text, result: text.written(result, f"{result['anchors']:,} anchors"), **given)
+    _run(
+        "export",
+        lambda text, result: text.written(result, f"{result['anchors']:,} anchors"),
+        **given,
+    )
 
 
 @main.command()
@@ -259,4 +336,8 @@ def export(**given: Any) -> None:
 @JSON
 def convert(**given: Any) -> None:
     """Store a Torch checkpoint as a Flax parameter tree in Orbax."""
-    _run("convert", lambda text, result: text.written(result, f"the {result['architecture']} model"), **given)
+    _run(
+        "convert",
+        lambda text, result: text.written(result, f"the {result['architecture']} model"),
+        **given,
+    )

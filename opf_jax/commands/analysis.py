@@ -15,7 +15,9 @@ HIGHER_IS_BETTER = ("effective_rank", "rank_agreement", "certified")
 _PERMUTATIONS = 9999
 
 
-def stack_samples(rows: Sequence[Json], arrays: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def stack_samples(
+    rows: Sequence[Json], arrays: Sequence[Mapping[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
     """Every metric's samples over the models, with NaN for a model that lacks it."""
     samples = {}
     for name in in_order({name for row in rows for name in row["metrics"]}):
@@ -43,7 +45,10 @@ def _correlate(samples: jax.Array, against: jax.Array) -> tuple[Any, jax.Array]:
 def correlations(samples: Samples, against: np.ndarray) -> Json:
     """Spearman's ρ of each metric with `against` [C], its interval and leave-one-out values."""
     width = max(table.shape[1] for table in samples.values())
-    padded = [np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=np.nan) for x in samples.values()]
+    padded = [
+        np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=np.nan)
+        for x in samples.values()
+    ]
     rho, left_out = jax.device_get(_correlate(np.stack(padded), exact_order(against)))
     return {
         name: estimate(rho.value[i], rho.low[i], rho.high[i])
@@ -81,14 +86,20 @@ def _return_lost(values: np.ndarray, returns: np.ndarray, top: int) -> float:
 
 def judge(samples: Samples, returns: np.ndarray) -> Json:
     """How well each of the models' own metrics tracks their returns [C]."""
-    own = {n: x for n, x in samples.items() if "." not in n and len(set(x[np.isfinite(x[:, 0]), 0])) > 1}
+    own = {
+        n: x
+        for n, x in samples.items()
+        if "." not in n and len(set(x[np.isfinite(x[:, 0]), 0])) > 1
+    }
     if not own or np.isnan(returns).all():
         return {}
     spearman = correlations(own, returns)
     for name, entry in spearman.items():
         values = own[name][:, 0] * (-1 if name in HIGHER_IS_BETTER else 1)
         entry["p_permutation"] = None if entry["value"] is None else _permutation_p(values, returns)
-        entry["return_lost"] = {f"top_{k}": number(_return_lost(values, returns, k)) for k in (1, 3)}
+        entry["return_lost"] = {
+            f"top_{k}": number(_return_lost(values, returns, k)) for k in (1, 3)
+        }
     if "reward_error" not in own:
         return {"spearman": spearman}
     partial = partials(own, returns, own["reward_error"][:, 0])

@@ -29,7 +29,10 @@ def as_agent(loaded: Loaded, *, planner: bool = True) -> Agent:
 
 def load_agent(path: Path, options: Options, *, planner: bool = True) -> Agent:
     """A located checkpoint as something that acts."""
-    if read_weights(path, **options.pick("encoder_heads", "predictor_heads")).architecture != "tdmpc2":
+    if (
+        read_weights(path, **options.pick("encoder_heads", "predictor_heads")).architecture
+        != "tdmpc2"
+    ):
         raise InputError(
             f"{path}: LeWM has no policy or reward to act by. Record episodes with `opf collect "
             "--pixels SIZE`, and pass them with --episodes."
@@ -53,7 +56,9 @@ def record(
     task = canonical(task)
     episodes = play(task, episode_seeds(seed, count), steps, agent, noise=noise, camera=camera)
     episodes = episodes._replace(length=np.full(count, steps))
-    policy = "random" if agent is None else f"{agent.name} ({'planner' if agent.mppi else 'policy'})"
+    policy = (
+        "random" if agent is None else f"{agent.name} ({'planner' if agent.mppi else 'policy'})"
+    )
     names = entry_names({"obs": episodes.obs.shape[-1]})
     name = f"{count} episodes of {task} under {policy}"
     return Recording(episodes, name, names, range(count), task, ACTION_REPEAT, policy)
@@ -63,7 +68,11 @@ def return_summary(rewards: np.ndarray) -> Json:
     """The mean return of episodes' rewards [E, T], its standard error, and each one's."""
     returns = rewards.sum(1, dtype=float)
     error = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else math.nan
-    return {"return": number(returns.mean()), "standard_error": number(error), "returns": number(returns)}
+    return {
+        "return": number(returns.mean()),
+        "standard_error": number(error),
+        "returns": number(returns),
+    }
 
 
 def collect(

@@ -26,7 +26,9 @@ def _estimates(samples: np.ndarray, plan: Plan) -> list[Json]:
     return [estimate(*row) for row in zip(*jax.device_get(found), strict=True)]
 
 
-def restrict(parts: Sequence[Part], names: Sequence[str], plan: Plan) -> tuple[list[str], list[Flag]]:
+def restrict(
+    parts: Sequence[Part], names: Sequence[str], plan: Plan
+) -> tuple[list[str], list[Flag]]:
     """Redo `restricted_f` on the probes that are good in every scored model, and name those."""
     scored = [part for part in parts if part.result.get("probes")]
     good = np.all([part.arrays["probes/r2"] >= GOOD_R2 for part in scored], axis=0)
@@ -60,26 +62,40 @@ def group_members(entries: Sequence[Entry], groups: Groups) -> dict[str, list[in
             raise InputError(f"The group {group}={given} matches no checkpoint; they are {names}.")
         for index in members[group]:
             if owners.setdefault(index, group) != group:
-                raise InputError(f"{entries[index].name} is in both {owners[index]} and {group}; keep one.")
+                raise InputError(
+                    f"{entries[index].name} is in both {owners[index]} and {group}; keep one."
+                )
     alone = {entry.name: [index] for index, entry in enumerate(entries) if index not in owners}
     if clash := members.keys() & alone.keys():
-        raise InputError(f"{min(clash)} names both a group and a checkpoint outside it; rename the group.")
+        raise InputError(
+            f"{min(clash)} names both a group and a checkpoint outside it; rename the group."
+        )
     return members | alone
 
 
 def _spread(values: np.ndarray) -> Json:
     """Mean and SD (divisor n-1) over seeds."""
-    return {"mean": number(values.mean()), "sd": number(values.std(ddof=1)) if len(values) > 1 else None}
+    return {
+        "mean": number(values.mean()),
+        "sd": number(values.std(ddof=1)) if len(values) > 1 else None,
+    }
 
 
 def compare_groups(
-    rows: Sequence[Json], samples: Mapping[str, np.ndarray], members: Mapping[str, list[int]], plan: Plan
+    rows: Sequence[Json],
+    samples: Mapping[str, np.ndarray],
+    members: Mapping[str, list[int]],
+    plan: Plan,
 ) -> Json:
     """Each group's mean ± SD, and for pairs of groups the paired ratio of their `shared_f`."""
     table = samples.get("shared_f", np.full((len(rows), 1), np.nan))
-    scored = {g: kept for g, own in members.items() if (kept := [i for i in own if table[i, 0] > 0])}
+    scored = {
+        g: kept for g, own in members.items() if (kept := [i for i in own if table[i, 0] > 0])
+    }
     order = sorted(scored, key=lambda group: table[scored[group], 0].mean())
-    shown = [name for name in ("shared_f", "persistence.shared_f", "restricted_f") if name in samples]
+    shown = [
+        name for name in ("shared_f", "persistence.shared_f", "restricted_f") if name in samples
+    ]
     groups = [
         {"name": group, "members": [rows[index]["name"] for index in scored[group]]}
         | {name: _spread(samples[name][scored[group], 0]) for name in shown}
@@ -90,9 +106,13 @@ def compare_groups(
     for better, worse in pairs if len(order) <= _ALL_PAIRS_UP_TO else pairs[: len(order) - 1]:
         each = table[scored[better]] / table[scored[worse]].mean(0)
         pooled, *own = _estimates(np.vstack([each.mean(0), each]), plan)
-        low, high = ([rows[i]["metrics"]["shared_f"]["ci"] for i in scored[g]] for g in (better, worse))
+        low, high = (
+            [rows[i]["metrics"]["shared_f"]["ci"] for i in scored[g]] for g in (better, worse)
+        )
         disjoint = None if None in low + high else max(x[1] for x in low) < min(x[0] for x in high)
-        seeds = {rows[index]["name"]: found for index, found in zip(scored[better], own, strict=True)}
+        seeds = {
+            rows[index]["name"]: found for index, found in zip(scored[better], own, strict=True)
+        }
         ratios.append(
             {"better": better, "worse": worse, "ratio": pooled, "sd": _spread(each[:, 0])["sd"]}
             | {"members": seeds, "disjoint": disjoint}
@@ -106,6 +126,8 @@ def comparison_sentence(pair: Json) -> str:
     lead = f"{pair['better']} has {ratio:.2f} times the shared_f of {pair['worse']}"
     if ci is None:
         return f"{lead}; without an interval, that is inconclusive."
-    overlap = "their own intervals are disjoint" if pair["disjoint"] else "their own intervals overlap"
+    overlap = (
+        "their own intervals are disjoint" if pair["disjoint"] else "their own intervals overlap"
+    )
     doubt = ", which is inconclusive" if ci[1] >= 1 else ""
     return f"{lead} (paired 95% interval {ci[0]:.2f} to {ci[1]:.2f}{doubt}); {overlap}."

@@ -48,7 +48,9 @@ def _regrets(true: jax.Array, predicted: jax.Array) -> jax.Array:
 def zero_flags(regret: float, units: int, unit_name: str) -> list[Flag]:
     """An all-zero sample resamples to [0, 0], which needs saying; too few units give nothing."""
     if units < MIN_EPISODES:
-        return [Flag("no_interval", f"With fewer than {MIN_EPISODES} {unit_name} there is no interval.")]
+        return [
+            Flag("no_interval", f"With fewer than {MIN_EPISODES} {unit_name} there is no interval.")
+        ]
     if regret != 0:
         return []
     message = (
@@ -94,8 +96,16 @@ class Coster:
             steps_for(loaded.model, self.options.horizon)
             params = jax.device_put(loaded.params, device)
             model, inputs = kernel_inputs(loaded, params, episodes, frames, self.options)
-            arrays = (params, inputs, starts, bank.sequences[:, :, : self.options.horizon], bank.discount)
-            return np.asarray(predicted_costs(model, *arrays, **self.options.pick("chunk", "precision")))
+            arrays = (
+                params,
+                inputs,
+                starts,
+                bank.sequences[:, :, : self.options.horizon],
+                bank.discount,
+            )
+            return np.asarray(
+                predicted_costs(model, *arrays, **self.options.pick("chunk", "precision"))
+            )
 
     def part(self, predicted: np.ndarray, loaded: Loaded | None = None) -> Part:
         """The regret of these predicted costs, at the horizon and at each step up to it."""
@@ -103,7 +113,9 @@ class Coster:
         rows = horizon // predicted.shape[-1]
         if not np.isfinite(predicted).all():
             predicted = np.full_like(predicted, np.nan)
-            flags.append(Flag("non_finite", "No regret: the model's predicted costs hold NaN or inf."))
+            flags.append(
+                Flag("non_finite", "No regret: the model's predicted costs hold NaN or inf.")
+            )
         elif not np.ptp(predicted[..., -1], axis=1).any():
             message = "The model gives all candidates one cost, so it chooses the first: at random."
             flags.append(Flag("constant_costs", message))
@@ -119,7 +131,9 @@ class Coster:
             "metrics": {n: estimate(*(x[i, -1] for x in estimates)) for n, i in place.items()},
             "curve": curve | {name: number(means[index, :, 0]) for name, index in place.items()},
             "flags": flag_list(flags),
-            "settings": {"frames_digest": self.frames_digest} if loaded and loaded.model.reads_pixels else {},
+            "settings": {"frames_digest": self.frames_digest}
+            if loaded and loaded.model.reads_pixels
+            else {},
         }
         return Part(result, {name: means[index, -1] for name, index in place.items()})
 

@@ -32,11 +32,18 @@ def export(checkpoint: StrPath, episodes: StrPath, out: StrPath, **options: Any)
         params = jax.device_put(loaded.params)
         model, inputs = kernel_inputs(loaded, params, data, frames, chosen)
         static = chosen.pick("horizon", "chunk", "precision")
-        arrays = jax.device_get(anchor_latents(model, params, inputs, frames, rows.reshape(-1, 2), **static))
+        arrays = jax.device_get(
+            anchor_latents(model, params, inputs, frames, rows.reshape(-1, 2), **static)
+        )
     episode, time = divmod(starts + chosen.horizon, data.shape[1] + 1)
-    observed = [x[episode, time - late] for late, x in enumerate((data.obs, data.reward)) if x is not None]
+    observed = [
+        x[episode, time - late] for late, x in enumerate((data.obs, data.reward)) if x is not None
+    ]
     if observed:
-        arrays |= {"observables": np.column_stack(observed), "observable_names": observable_names(recording)}
+        arrays |= {
+            "observables": np.column_stack(observed),
+            "observable_names": observable_names(recording),
+        }
     about = {"format": latents.FORMAT, "discount": loaded.discount, "horizon": chosen.horizon}
     write_npz(file, arrays | about | {"episode": np.asarray(recording.numbers)[episode]})
     flags = flag_list([*loaded.flags, *recording.flags])

@@ -55,7 +55,9 @@ def _skill_flags(scores: Scores) -> Iterator[Flag]:
     for name in [name for name in ("full_f", "shared_f") if name in value]:
         tail = "the order among such models means nothing."
         if value[name] >= 1:
-            yield Flag(NO_SKILL[0], f"{name} is 1 or more, no better than predicting the mean; {tail}")
+            yield Flag(
+                NO_SKILL[0], f"{name} is 1 or more, no better than predicting the mean; {tail}"
+            )
         if value[name] >= value.get(f"persistence.{name}", np.nan):
             yield Flag(NO_SKILL[1], f"{name} is no better than predicting no change; {tail}")
     if value.get("shuffled_actions.full_f", np.nan) < IGNORED_ACTIONS * value["full_f"]:

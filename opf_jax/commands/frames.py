@@ -32,7 +32,12 @@ def batch_size(side: int, chunk: int) -> int:
 
 
 def encoded(
-    model: WorldModel, params: PyTree, episodes: Episodes, frames: np.ndarray, size: int, precision: str
+    model: WorldModel,
+    params: PyTree,
+    episodes: Episodes,
+    frames: np.ndarray,
+    size: int,
+    precision: str,
 ) -> tuple[WorldModel, Episodes]:
     """An equivalent model and episodes, in which these frame numbers are already embeddings."""
     count, steps = episodes.shape
@@ -46,7 +51,9 @@ def encoded(
         for column, leaf in zip(table, leaves, strict=True):
             column[divmod(numbers, steps + 1)] = leaf
     embeddings = jax.tree.unflatten(structure, table or [])
-    return replace(model, encode=_already_encoded, frame_stack=1), episodes._replace(pixels=embeddings)
+    return replace(model, encode=_already_encoded, frame_stack=1), episodes._replace(
+        pixels=embeddings
+    )
 
 
 def frames_digest(episodes: Episodes) -> str:

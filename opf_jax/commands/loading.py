@@ -33,14 +33,18 @@ class Loaded(NamedTuple):
     flags: tuple[Flag, ...]
 
 
-def _check_width(path: Path, recording: Recording, field: str, wanted: int, padded: int = 0) -> list[Flag]:
+def _check_width(
+    path: Path, recording: Recording, field: str, wanted: int, padded: int = 0
+) -> list[Flag]:
     """Accept the model's width, with any zero padding; or a multitask model's `padded` one."""
     array = getattr(recording.episodes, field)
     width = 0 if array is None else array.shape[-1]
     if width >= wanted and not array[..., wanted:].any():
         return []
     if width == padded:
-        message = f"The task uses {wanted} entries of {field}, but the rest are not zero; check --task."
+        message = (
+            f"The task uses {wanted} entries of {field}, but the rest are not zero; check --task."
+        )
         return [Flag("task_mismatch", message)]
     raise InputError(
         f"{recording.name}: its {field} has width {width}, but {path} takes {wanted}"
@@ -78,7 +82,9 @@ def _bind_tdmpc2(
         *sides, channels = _check_frames(path, recording, (3, 3 * tdmpc2.FRAME_STACK))
         model = model if channels == 3 else replace(model, frame_stack=1)
         if sides != [tdmpc2.FRAME_SIZE] * 2:
-            message = f"Frames of {sides[0]}×{sides[1]} were resized to the 64×64 that TD-MPC2 reads."
+            message = (
+                f"Frames of {sides[0]}×{sides[1]} were resized to the 64×64 that TD-MPC2 reads."
+            )
             flags.append(Flag("resized_frames", message))
     for field, (wanted, padded) in widths.items():
         flags += _check_width(path, recording, field, wanted, padded)
@@ -99,7 +105,9 @@ def _bind_lewm(
     stats = stats or weights.params.get("action_stats")
     if stats is None:
         if recording is None:
-            raise InputError(f"{path}: LeWM needs its training actions' statistics; pass --action-stats.")
+            raise InputError(
+                f"{path}: LeWM needs its training actions' statistics; pass --action-stats."
+            )
         stats = stats_of(recording.episodes)
         message = (
             "No checkpoint holds LeWM's action mean and std, so these episodes' own were assumed. "
@@ -124,7 +132,9 @@ def _bind_lewm(
         _check_width(path, recording, "action", width)
     config = replace(config, frameskip=frameskip)
     params = weights.params | {"action_stats": stats}
-    return lewm.lewm_world_model(config, options.context), Weights("lewm", config, params, tuple(flags))
+    return lewm.lewm_world_model(config, options.context), Weights(
+        "lewm", config, params, tuple(flags)
+    )
 
 
 def given_stats(options: Options) -> Stats | None:
@@ -137,18 +147,28 @@ def load(
     """A located checkpoint, checked against the episodes if there are any."""
     weights = read_weights(path, **options.pick(*LEWM_SHAPE))
     learned = weights.params.get("params", weights.params)
-    parameters = sum(np.size(x) for name in learned.keys() - {"action_mask"} for x in jax.tree.leaves(learned[name]))
+    parameters = sum(
+        np.size(x)
+        for name in learned.keys() - {"action_mask"}
+        for x in jax.tree.leaves(learned[name])
+    )
     about: Json = {"architecture": weights.architecture}
     if weights.architecture == "tdmpc2":
         model, weights = _bind_tdmpc2(path, weights, options, recording)
     else:
-        model, weights = _bind_lewm(path, weights, options, recording, stats or given_stats(options))
+        model, weights = _bind_lewm(
+            path, weights, options, recording, stats or given_stats(options)
+        )
         about |= {f"action_{k}": number(x) for k, x in weights.params["action_stats"].items()}
     flags, recorded = weights.flags, recording.task if recording else None
     if options.task and recorded and tasks.canonical(options.task) != tasks.canonical(recorded):
         message = f"The episodes were recorded on {recorded}, but --task is {options.task}."
         flags += (Flag("task_mismatch", message),)
-    discount = tasks.discount_of(options.task or recorded) if options.discount is None else options.discount
+    discount = (
+        tasks.discount_of(options.task or recorded)
+        if options.discount is None
+        else options.discount
+    )
     about |= {"config": asdict(weights.config), "discount": discount}
     return Loaded(path, model, weights.params, weights.config, discount, parameters, about, flags)
 

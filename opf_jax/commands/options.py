@@ -9,7 +9,17 @@ from opf_jax.errors import InputError
 from opf_jax.formats.files import StrPath
 
 READING = ("task", "max_episodes", "seed", "obs_keys", "action_alignment", "reward_alignment")
-PLANNING = ("horizon", "stride", "protocol", "seed", "resamples", "controls", "probe", "chunk", "precision")
+PLANNING = (
+    "horizon",
+    "stride",
+    "protocol",
+    "seed",
+    "resamples",
+    "controls",
+    "probe",
+    "chunk",
+    "precision",
+)
 LEWM_SHAPE = ("encoder_heads", "predictor_heads", "image_size", "frameskip")
 
 
@@ -41,8 +51,12 @@ class Options:
 
     def __post_init__(self) -> None:
         at_least(0, seed=self.seed, resamples=self.resamples)
-        at_least(1, **self.pick("horizon", "stride", "chunk", "context", "max_episodes", *LEWM_SHAPE))
-        if self.discount is not None and not (math.isfinite(self.discount) and 0 <= self.discount <= 1):
+        at_least(
+            1, **self.pick("horizon", "stride", "chunk", "context", "max_episodes", *LEWM_SHAPE)
+        )
+        if self.discount is not None and not (
+            math.isfinite(self.discount) and 0 <= self.discount <= 1
+        ):
             raise InputError(f"--discount must lie between 0 and 1, not {self.discount}.")
 
     def pick(self, *names: str) -> dict[str, Any]:

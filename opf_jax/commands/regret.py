@@ -25,7 +25,18 @@ from opf_jax.formats.bank import read_bank, write_bank
 from opf_jax.formats.checkpoint import locate, read_weights
 from opf_jax.formats.costs import read_costs
 from opf_jax.formats.files import StrPath, writable_file, writable_folder
-from opf_jax.formats.results import FORMAT, Json, Part, estimate, flag_list, in_order, natural, number, to_json, write_text
+from opf_jax.formats.results import (
+    FORMAT,
+    Json,
+    Part,
+    estimate,
+    flag_list,
+    in_order,
+    natural,
+    number,
+    to_json,
+    write_text,
+)
 from opf_jax.kernel.regret import ELITES, one_choice
 from opf_jax.models.tasks import canonical, discount_of
 from opf_jax.report.page import write_regret_figures
@@ -50,13 +61,17 @@ def regret_from_costs(true: Mapping[str, float], predicted: Mapping[str, float])
     "normalised_regret", "elite_regret", "rank_agreement", "certified" and "random_regret".
     """
     if odd := sorted(true.keys() ^ predicted.keys()):
-        raise InputError(f"The candidates must match, but {odd[0]!r} has only one of its two costs.")
+        raise InputError(
+            f"The candidates must match, but {odd[0]!r} has only one of its two costs."
+        )
     if not true:
         raise InputError("There are no candidates; give at least one.")
     names = sorted(true)
     costs = np.array([[side[name] for name in names] for side in (true, predicted)], float)
     for side, index in np.argwhere(~np.isfinite(costs))[:1]:
-        raise InputError(f"The {('true', 'predicted')[side]} cost of {names[index]!r} is not finite.")
+        raise InputError(
+            f"The {('true', 'predicted')[side]} cost of {names[index]!r} is not finite."
+        )
     with np.errstate(invalid="ignore", over="ignore"):
         choice = one_choice(np, ELITES, *costs)
     values = {name: number(getattr(choice, name)) for name in METRICS}
@@ -69,7 +84,10 @@ def _from_table(path: StrPath, options: Options) -> tuple[list[str], list[Part],
     starts = sorted(table[names[0]], key=natural)
     counts, parts = unit_counts(len(starts), options), []
     for name in names:
-        sides = (({c: x[side] for c, x in table[name][start].items()} for side in (0, 1)) for start in starts)
+        sides = (
+            ({c: x[side] for c, x in table[name][start].items()} for side in (0, 1))
+            for start in starts
+        )
         choices = [regret_from_costs(*both) for both in sides]
         values = np.array([[choice[metric] for metric in METRICS] for choice in choices], float)
         means, (_, low, high) = jax.device_get(summarise(values, np.arange(len(starts)), counts))
@@ -77,7 +95,9 @@ def _from_table(path: StrPath, options: Options) -> tuple[list[str], list[Part],
         metrics = {metric: estimate(exact[i], low[i], high[i]) for i, metric in enumerate(METRICS)}
         result = {
             "metrics": {metric: metrics[metric] for metric in in_order(metrics)},
-            "chosen": {start: choice["chosen"] for start, choice in zip(starts, choices, strict=True)},
+            "chosen": {
+                start: choice["chosen"] for start, choice in zip(starts, choices, strict=True)
+            },
             "flags": flag_list(zero_flags(metrics["regret"]["value"], len(starts), "starts")),
         }
         parts.append(Part(result, dict(zip(METRICS, means, strict=True))))
@@ -99,9 +119,13 @@ def _frame_size(paths: Sequence[Path], options: Options) -> int | None:
     return max(sizes, default=0) or None
 
 
-def _make_bank(file: Path, paths: Sequence[Path], options: Options, recipe: Json, renderer: str | None) -> None:
+def _make_bank(
+    file: Path, paths: Sequence[Path], options: Options, recipe: Json, renderer: str | None
+) -> None:
     if not options.task:
-        raise InputError("Give --task NAME to simulate candidates, or --bank FILE with an existing bank.")
+        raise InputError(
+            "Give --task NAME to simulate candidates, or --bank FILE with an existing bank."
+        )
     at_least(1, starts=recipe["starts"], candidates=recipe["candidates"])
     proposal = recipe["proposal"] or PROPOSALS[bool(recipe["policy"])]
     if proposal not in PROPOSALS:
@@ -113,7 +137,9 @@ def _make_bank(file: Path, paths: Sequence[Path], options: Options, recipe: Json
     size = _frame_size(paths, options) if recipe["pixels"] is None else recipe["pixels"]
     camera = None if size is None else Camera(size, recipe["shadows"], renderer)
     count = min(recipe["num_episodes"], recipe["starts"])
-    recording = record(options.task, count, options.seed, agent, steps=recipe["steps"], camera=camera)
+    recording = record(
+        options.task, count, options.seed, agent, steps=recipe["steps"], camera=camera
+    )
     bank = build_bank(
         recording,
         episode_seeds(options.seed, count),
@@ -130,7 +156,10 @@ def _fitted_to_bank(file: Path, given: Json, recipe: Json) -> tuple[Options, lis
     """The options for an existing bank, which fixes the task and the discount."""
     bank = read_bank(file)
     options = Options(**{"task": bank.recording.task, "horizon": bank.costs.shape[2]} | given)
-    if canonical(str(options.task)) != bank.recording.task or options.discount not in (None, bank.discount):
+    if canonical(str(options.task)) != bank.recording.task or options.discount not in (
+        None,
+        bank.discount,
+    ):
         raise InputError(
             f"{file}: this bank is of {bank.recording.task} with discount {bank.discount}; "
             "drop --task and --discount, or name a new --bank."
@@ -157,11 +186,20 @@ def _from_bank(
         raise InputError(str(outcomes[0]))
     for outcome in outcomes:
         if isinstance(outcome, str):
-            failed = {"metrics": {}, "flags": flag_list([Flag("failed", outcome)]), "error": outcome}
+            failed = {
+                "metrics": {},
+                "flags": flag_list([Flag("failed", outcome)]),
+                "error": outcome,
+            }
             outcome = Part(failed, {})
         outcome.result["flags"] += flag_list(flags)
         parts.append(outcome)
-    return [entry.name for entry in entries], parts, stage.coster.counts.shape[1], stage.coster.settings
+    return (
+        [entry.name for entry in entries],
+        parts,
+        stage.coster.counts.shape[1],
+        stage.coster.settings,
+    )
 
 
 def regret(
@@ -188,7 +226,9 @@ def regret(
     folder = writable_folder(out) if out else None
     if costs:
         if unused := sorted(options.keys() - {"seed", "resamples"}):
-            raise InputError(f"--{unused[0].replace('_', '-')} has no effect on a table of --costs.")
+            raise InputError(
+                f"--{unused[0].replace('_', '-')} has no effect on a table of --costs."
+            )
         names, parts, units, settings = _from_table(costs, Options(**options))
     else:
         with TemporaryDirectory() as scratch:
@@ -197,7 +237,11 @@ def regret(
         settings["bank"] = bank and str(bank)
     models = [{"name": name} | part.result for name, part in zip(names, parts, strict=True)]
     samples = stack_samples(models, [part.arrays for part in parts])
-    result = {"format": FORMAT, "models": models} | reversals(models, samples, units) | {"settings": settings}
+    result = (
+        {"format": FORMAT, "models": models}
+        | reversals(models, samples, units)
+        | {"settings": settings}
+    )
     if folder:
         write_text(folder / "regret.json", to_json(result))
         write_regret_figures(folder, models)

@@ -69,7 +69,11 @@ def _executor(array: Array) -> Any:
     try:
         executor = submitit.AutoExecutor(array.logs, cluster=array.cluster)
         slurm = {f"slurm_{name}": value for name, value in array.parameters.items()}
-        timeout = {} if "time" in array.parameters and array.cluster == "slurm" else {"timeout_min": TIMEOUT_MINUTES}
+        timeout = (
+            {}
+            if "time" in array.parameters and array.cluster == "slurm"
+            else {"timeout_min": TIMEOUT_MINUTES}
+        )
         executor.update_parameters(name="opf", **timeout, **slurm)
     except (RuntimeError, NameError) as error:  # no srun on the PATH; an unknown parameter
         raise InputError(f"The array job cannot be set up: {error}") from None
@@ -89,7 +93,9 @@ def run_array(stage: Stage, paths: Sequence[Path], array: Array) -> list[Outcome
         raise InputError(f"Slurm refused the array job: {error}") from None
     causes: dict[Path, str] = {}
     try:
-        for job, share in zip(tqdm(jobs, stage.label, unit="task", disable=None), shares, strict=True):
+        for job, share in zip(
+            tqdm(jobs, stage.label, unit="task", disable=None), shares, strict=True
+        ):
             try:
                 causes |= job.result()
             except UncompletedJobError:

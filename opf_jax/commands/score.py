@@ -77,7 +77,11 @@ def _score_latents(path: StrPath, options: Options) -> Json:
         "latents": str(file.path),
         "latents_digest": file_digest(file.path),
     }
-    return {"name": file.path.name} | result | {"flags": flag_list([*found, *flags]), "settings": settings}
+    return (
+        {"name": file.path.name}
+        | result
+        | {"flags": flag_list([*found, *flags]), "settings": settings}
+    )
 
 
 def score(
@@ -110,7 +114,9 @@ def score(
         played = {"num_episodes": num_episodes}
     else:
         load(path, chosen)  # a bad file or a missing task is the more useful message
-        raise InputError("Give --episodes FILE, or --task NAME to play episodes with the checkpoint.")
+        raise InputError(
+            "Give --episodes FILE, or --task NAME to play episodes with the checkpoint."
+        )
     scorer, loaded = Scorer(recording, chosen), load(path, chosen, recording)
     result = scorer.part(loaded, digest(path), scorer.evaluate(loaded)).result
     return {"name": path.name} | result | {"settings": result["settings"] | played}

@@ -65,7 +65,9 @@ def describe(
     result: Json = {
         "format": FORMAT,
         "metrics": {name: estimate(*scores.metrics[name]) for name in in_order(scores.metrics)},
-        "functionals": {name: number(error) for name, error in errors.items() if np.isfinite(error)},
+        "functionals": {
+            name: number(error) for name, error in errors.items() if np.isfinite(error)
+        },
         "directions": int(np.isfinite(scores.functionals["geometry"]).sum()),
         "anchors": {"fit": len(plan.fit), "evaluated": len(plan.unit)},
         "episodes": {"number": [numbers[index] for index in scores.episodes]}
@@ -74,10 +76,14 @@ def describe(
     if scores.curve:
         steps = len(scores.curve["full_f"])
         horizons = [plan.horizon // steps * (step + 1) for step in range(steps)]
-        result["curve"] = {"horizon": horizons} | {n: number(scores.curve[n]) for n in in_order(scores.curve)}
+        result["curve"] = {"horizon": horizons} | {
+            n: number(scores.curve[n]) for n in in_order(scores.curve)
+        }
     arrays = {name: np.r_[scores.metrics[name].value, x] for name, x in scores.resampled.items()}
     if probes := scores.probes:
-        columns = zip(observables, probes.r2, probes.strength, scores.functionals["probes"], strict=True)
+        columns = zip(
+            observables, probes.r2, probes.strength, scores.functionals["probes"], strict=True
+        )
         result["probes"] = {
             name: {"r2": number(r2), "lambda": number(strength), "error": number(error)}
             for name, r2, strength, error in columns
@@ -96,9 +102,14 @@ class Scorer:
         with naming(recording.name):
             self.plan = make_plan(recording.episodes, **options.pick(*PLANNING))
         usable = int((recording.episodes.lengths() >= options.horizon).sum())
-        self.flags = [*recording.flags, *sample_flags(len(self.plan.episodes), usable, options.protocol)]
+        self.flags = [
+            *recording.flags,
+            *sample_flags(len(self.plan.episodes), usable, options.protocol),
+        ]
         if short := len(recording.numbers) - usable:
-            self.flags.append(Flag("short_episodes", f"{short} episodes are shorter than the horizon and unused."))
+            self.flags.append(
+                Flag("short_episodes", f"{short} episodes are shorter than the horizon and unused.")
+            )
         self.settings = options.as_json() | {
             "version": opf_jax.__version__,
             "episodes": recording.name,
@@ -129,8 +140,14 @@ class Scorer:
         """The score JSON of a model whose checkpoint has this digest."""
         names = observable_names(self.recording)
         result, flags, arrays = describe(scores, self.plan, self.recording.numbers, names)
-        settings = self.settings | loaded.about | {"checkpoint": str(loaded.path), "checkpoint_digest": digest}
+        settings = (
+            self.settings
+            | loaded.about
+            | {"checkpoint": str(loaded.path), "checkpoint_digest": digest}
+        )
         if loaded.model.reads_pixels:
             settings["frames_digest"] = self.frames_digest
         flags = flag_list([*flags, *loaded.flags, *self.flags])
-        return Part(result | {"parameters": loaded.parameters, "flags": flags, "settings": settings}, arrays)
+        return Part(
+            result | {"parameters": loaded.parameters, "flags": flags, "settings": settings}, arrays
+        )

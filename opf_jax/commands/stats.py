@@ -15,11 +15,15 @@ MIN_ROWS = 3
 MAX_ROWS = 10_000  # leave-one-out is quadratic
 
 
-def _from_table(path: Path, numeric: list[str], group: str | None) -> tuple[dict, np.ndarray | None]:
+def _from_table(
+    path: Path, numeric: list[str], group: str | None
+) -> tuple[dict, np.ndarray | None]:
     table = read_table(path, [*numeric, *filter(None, [group])])
     columns = list(table.cells.columns)
     if len(table.cells) > MAX_ROWS:
-        raise InputError(f"{path}: it has {len(table.cells):,} rows, above the limit of {MAX_ROWS:,}.")
+        raise InputError(
+            f"{path}: it has {len(table.cells):,} rows, above the limit of {MAX_ROWS:,}."
+        )
     skipped = {group, "name", "model", *(f"{c}_{end}" for c in columns for end in ("low", "high"))}
     names = [c for c in columns if c in numeric or (c not in skipped and table.is_numeric(c))]
     samples = {name: exact_order(table.numbers(name))[:, None] for name in names}
@@ -36,33 +40,47 @@ def _from_sweep(path: Path, numeric: list[str]) -> dict:
     for name, table in samples.items():
         values = np.float32([value_of(row, name) for row in rows])
         if not np.array_equal(table[:, 0], values, equal_nan=True):
-            raise InputError(f"{saved.path}: it is not from the run that wrote {path.name}; sweep again.")
+            raise InputError(
+                f"{saved.path}: it is not from the run that wrote {path.name}; sweep again."
+            )
     if any("return" in row for row in rows):
-        samples["return"] = exact_order(np.array([value_of(row, "return") for row in rows]))[:, None]
+        samples["return"] = exact_order(np.array([value_of(row, "return") for row in rows]))[
+            :, None
+        ]
     if missing := [name for name in numeric if name not in samples]:
         raise InputError(f"{path}: it has no {missing[0]}, only {', '.join(samples)}.")
     return samples
 
 
-def stats(table: StrPath, against: str, *, given: str | None = None, group: str | None = None) -> Json:
+def stats(
+    table: StrPath, against: str, *, given: str | None = None, group: str | None = None
+) -> Json:
     """Spearman's ρ of every numeric column with `against`, and its leave-one-out values.
 
     `given` and `group` add the partial correlation that controls for them. A sweep's folder or
     `results.json` has resamples, and so also gives intervals and P(ρ < 0).
     """
     path = Path(table).expanduser()
-    against, given, group = column_key(against), given and column_key(given), group and column_key(group)
+    against, given, group = (
+        column_key(against),
+        given and column_key(given),
+        group and column_key(group),
+    )
     numeric, labels = [against, *filter(None, [given])], None
     if not path.is_dir() and path.suffix != ".json":
         samples, labels = _from_table(path, numeric, group)
     elif group:
-        raise InputError(f"{path}: one sweep has no groups; join several results.csv with a {group} column.")
+        raise InputError(
+            f"{path}: one sweep has no groups; join several results.csv with a {group} column."
+        )
     else:
         samples = _from_sweep(path / "results.json" if path.is_dir() else path, numeric)
     control = samples[given][:, 0] if given else None
     target = samples.pop(against)[:, 0]
     if not samples or (~np.isnan(target)).sum() < MIN_ROWS:
-        raise InputError(f"{path}: correlating needs {MIN_ROWS} rows of {against} and another numeric column.")
+        raise InputError(
+            f"{path}: correlating needs {MIN_ROWS} rows of {against} and another numeric column."
+        )
     others = {name: values for name, values in samples.items() if name != given}
     return {
         "format": FORMAT,

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from opf_jax.commands.analysis import judge, rank, stack_samples
-from opf_jax.commands.comparison import Groups, compare_groups, comparison_sentence, group_members, restrict
+from opf_jax.commands.comparison import (
+    Groups,
+    compare_groups,
+    comparison_sentence,
+    group_members,
+    restrict,
+)
 from opf_jax.commands.costing import reversals
 from opf_jax.commands.discovery import Entry, discover
 from opf_jax.commands.options import Options, at_least
@@ -20,7 +26,16 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.formats.array_layouts import FORMAT as EPISODES_FORMAT
 from opf_jax.formats.arrays import write_npz
 from opf_jax.formats.files import StrPath, writable_folder
-from opf_jax.formats.results import FORMAT, Json, Part, flag_list, to_json, value_of, write_csv, write_text
+from opf_jax.formats.results import (
+    FORMAT,
+    Json,
+    Part,
+    flag_list,
+    to_json,
+    value_of,
+    write_csv,
+    write_text,
+)
 from opf_jax.formats.returns import read_returns
 from opf_jax.models.tasks import ACTION_REPEAT, canonical
 from opf_jax.report.page import write_report
@@ -41,8 +56,14 @@ def _pool(played: Sequence[Outcome], options: Options, file: Path) -> Path:
     places = [(part, index) for part in parts for index in range(len(part.arrays["obs"]))]
     chosen = np.random.default_rng(options.seed).permutation(len(places))
     sample = [places[i] for i in np.sort(chosen[: options.max_episodes or POOLED_EPISODES])]
-    arrays = {name: np.stack([part.arrays[name][i] for part, i in sample]) for name in parts[0].arrays}
-    about = {"task": canonical(str(options.task)), "action_repeat": ACTION_REPEAT, "policy": "the sweep's planners"}
+    arrays = {
+        name: np.stack([part.arrays[name][i] for part, i in sample]) for name in parts[0].arrays
+    }
+    about = {
+        "task": canonical(str(options.task)),
+        "action_repeat": ACTION_REPEAT,
+        "policy": "the sweep's planners",
+    }
     write_npz(file, {"format": EPISODES_FORMAT, **arrays, **about})
     return file
 
@@ -59,7 +80,9 @@ def _merge(entry: Entry, scored: Outcome, costed: Outcome | None, played: Outcom
         row["regret_curve"], arrays = costed.result["curve"], arrays | costed.arrays
     if isinstance(played, Part):
         row |= {"return": played.result["return"], "return_error": played.result["standard_error"]}
-    row["error"] = next((cause for cause in (scored, costed, played) if isinstance(cause, str)), None)
+    row["error"] = next(
+        (cause for cause in (scored, costed, played) if isinstance(cause, str)), None
+    )
     if row["error"]:
         row["flags"].insert(0, Flag("failed", row["error"])._asdict())
     return Part(row, arrays)
@@ -84,7 +107,9 @@ def _conclude(
         row["diagnosis"] = diagnosis(row, best, metric)
     if members is not None:
         summary["comparison"] = compare_groups(rows, samples, members, plan)
-        summary["verdict"]["sentences"][1:1] = map(comparison_sentence, summary["comparison"]["ratios"][:1])
+        summary["verdict"]["sentences"][1:1] = map(
+            comparison_sentence, summary["comparison"]["ratios"][:1]
+        )
     kinds = {row["settings"].get("architecture") for row in rows} - {None}
     if len(kinds) > 1 and RANKABLE[metric] != "probe":
         message = f"{metric} is measured in each model's own latent space; `opf compare` shares observables."
@@ -129,7 +154,9 @@ def sweep(
     at_least(1, plan_episodes=plan_episodes, array=array)
     if metric not in RANKABLE or cluster not in CLUSTERS:
         raise InputError(f"--metric is one of {', '.join(RANKABLE)}; --cluster one of {CLUSTERS}.")
-    if (needed := RANKABLE[metric] or (None if groups is None else "probe")) and not getattr(chosen, needed):
+    if (needed := RANKABLE[metric] or (None if groups is None else "probe")) and not getattr(
+        chosen, needed
+    ):
         raise InputError(f"Ranking by {metric}, or grouping, needs --{needed}.")
     if plan_episodes and (returns or not chosen.task):
         raise InputError("--plan-episodes needs --task, and takes the place of --returns.")
@@ -150,7 +177,9 @@ def sweep(
     if plan_episodes:
         Environment(str(chosen.task), 0)
         played = run_stage(Planning(store, chosen, plan_episodes), files, job)
-    scoring = scoring or Scoring(store, chosen, _pool(played, chosen, store.with_name("played.npz")))
+    scoring = scoring or Scoring(
+        store, chosen, _pool(played, chosen, store.with_name("played.npz"))
+    )
     scored = run_stage(scoring, files, job)
     costed = run_stage(costing, files, job) if costing else nothing
 
@@ -161,12 +190,19 @@ def sweep(
     if costing and "regret" in samples:
         rows = [part.result for part in parts]
         summary["regret"] = reversals(rows, samples, costing.coster.counts.shape[1])
-    settings = scoring.scorer.settings | {"returns": returns and str(returns), "plan_episodes": plan_episodes}
-    results = {"format": FORMAT} | summary | {
-        "flags": flag_list([*scoring.scorer.flags, *flags, *more]),
-        "settings": settings | ({"bank": costing.coster.settings} if costing else {}),
-        "checkpoints": [part.result for part in parts],
+    settings = scoring.scorer.settings | {
+        "returns": returns and str(returns),
+        "plan_episodes": plan_episodes,
     }
+    results = (
+        {"format": FORMAT}
+        | summary
+        | {
+            "flags": flag_list([*scoring.scorer.flags, *flags, *more]),
+            "settings": settings | ({"bank": costing.coster.settings} if costing else {}),
+            "checkpoints": [part.result for part in parts],
+        }
+    )
     write_npz(folder / "resamples.npz", {"format": FORMAT, **samples})
     write_text(folder / "results.json", to_json(results))
     write_csv(folder / "results.csv", results["checkpoints"])

@@ -39,24 +39,39 @@ def _choice(rows: Sequence[Json], metric: str, summary: Json) -> tuple[bool, str
     if not _has_skill(best, metric):
         return False, f"Inconclusive: {lead}, but even it is no better than a trivial predictor."
     if members is None:
-        return False, f"Inconclusive: {lead}, but without resamples there is no telling how sure that is."
+        return (
+            False,
+            f"Inconclusive: {lead}, but without resamples there is no telling how sure that is.",
+        )
     if len(members) == len(scored):
-        return False, f"Inconclusive: {lead}, but the data cannot tell the {len(scored)} checkpoints apart."
+        return (
+            False,
+            f"Inconclusive: {lead}, but the data cannot tell the {len(scored)} checkpoints apart.",
+        )
     if others := [name for name in members if name != best["name"]]:
         rest = len(scored) - len(members)
-        return True, f"{lead}. The data cannot tell it from {listed(others)}; they rule out the other {rest}."
+        return (
+            True,
+            f"{lead}. The data cannot tell it from {listed(others)}; they rule out the other {rest}.",
+        )
     return True, f"{lead}, and the data tell it from every other checkpoint."
 
 
 def _tracking(name: str, entry: Json) -> tuple[str, str]:
-    """"tracks", "misleads" or "inconclusive", with its sentence."""
+    """ "tracks", "misleads" or "inconclusive", with its sentence."""
     rho, count = entry["value"], entry["n"]
     if rho is None:
-        return "inconclusive", f"Whether {name} tracks return is inconclusive: nothing varies to compare."
+        return (
+            "inconclusive",
+            f"Whether {name} tracks return is inconclusive: nothing varies to compare.",
+        )
     figures = f"Spearman {rho:+.2f} over {count} checkpoints"
     low, high = entry["ci"] or (rho, rho)
     if entry["p_permutation"] >= LEVEL or low <= 0 <= high:
-        return "inconclusive", f"Whether {name} tracks return is inconclusive: {figures} could be chance."
+        return (
+            "inconclusive",
+            f"Whether {name} tracks return is inconclusive: {figures} could be chance.",
+        )
     lost = f"its top pick loses {entry['return_lost']['top_1']:.4g} of return"
     if (rho > 0) == (name in HIGHER_IS_BETTER):
         return "tracks", f"{name} tracks return here: {figures}, and {lost}."
@@ -70,7 +85,11 @@ def diagnosis(row: Json, best: Json, metric: str) -> str:
     reasons = [_REASONS[code] for code in _REASONS if any(f["code"] == code for f in row["flags"])]
     if reasons or row["shortlist"] or row is best or not value_of(best, metric):
         return "; ".join(reasons)
-    parts = {"reward_slice": "reward", "value_slice": "reward and value", "geometry": "latent geometry"}
+    parts = {
+        "reward_slice": "reward",
+        "value_slice": "reward and value",
+        "geometry": "latent geometry",
+    }
     ratios = {
         label: value_of(row, name) / value_of(best, name)
         for name, label in parts.items()

@@ -35,7 +35,9 @@ def read_action_stats(source: StrPath) -> Stats:
         with reading(path):
             actions = np.asarray(file["action"]).reshape(len(file["action"]), -1)
         return _summarise(actions[~np.isnan(actions).any(1)])
-    if not zipfile.is_zipfile(path) or not {"action_mean", "action_std"} <= set(arrays := Npz(path)):
+    if not zipfile.is_zipfile(path) or not {"action_mean", "action_std"} <= set(
+        arrays := Npz(path)
+    ):
         return stats_of(load_episodes(path))
     mean, std = (arrays[f"action_{name}"].ravel().astype(np.float32) for name in ("mean", "std"))
     if mean.shape != std.shape or not np.isfinite([mean, std]).all() or (std < 0).any():

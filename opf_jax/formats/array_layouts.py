@@ -55,7 +55,9 @@ def _columns(
     if any(not column.shape or not column.size for column in columns):
         raise InputError(f"{path}: its observations, actions or rewards are empty.")
     if reward is not None and reward.size not in (len(reward), np.prod(actions[0].shape[:2])):
-        raise InputError(f"{path}: reward has the shape {reward.shape}; it needs one number a step.")
+        raise InputError(
+            f"{path}: reward has the shape {reward.shape}; it needs one number a step."
+        )
     return obs, actions, reward
 
 
@@ -71,7 +73,9 @@ def _padded(path: Path, arrays: Arrays, columns: tuple, aligned: tuple[bool, boo
     frames = {tuple(x.shape[:2]) for x in obs.values()}
     others = {tuple(x.shape[:2]) for x in (*actions, *([] if reward is None else [reward]))}
     if others != {(count, steps)} or frames not in ({(count, steps + 1)}, {(count, steps)}):
-        raise _mismatch(path, *columns, rule="obs needs (E, T+1, …), action (E, T, A), reward (E, T)")
+        raise _mismatch(
+            path, *columns, rule="obs needs (E, T+1, …), action (E, T, A), reward (E, T)"
+        )
     extra = frames.pop()[1] - steps
     if not extra and not (aligned[0] and (aligned[1] or reward is None)):
         raise InputError(
@@ -89,7 +93,9 @@ def _padded(path: Path, arrays: Arrays, columns: tuple, aligned: tuple[bool, boo
             return Rows(array, 0, int(length[index]) + more, (index,))
 
         seen = {key: rows(array, extra) for key, array in obs.items()}
-        return RawEpisode(seen, [rows(x) for x in actions], None if reward is None else rows(reward))
+        return RawEpisode(
+            seen, [rows(x) for x in actions], None if reward is None else rows(reward)
+        )
 
     return Source("padded arrays", count, episode)
 
@@ -100,17 +106,23 @@ def _end_to_end(
     """Episodes that are ranges of rows of equally long columns."""
     obs, actions, reward = columns
     total = len(actions[0])
-    if any(len(x) != total for x in (*obs.values(), *actions, *([] if reward is None else [reward]))):
+    if any(
+        len(x) != total for x in (*obs.values(), *actions, *([] if reward is None else [reward]))
+    ):
         raise _mismatch(path, *columns, rule="the columns of a table need equally many rows")
     if starts.shape != stops.shape or ((starts < 0) | (stops < starts) | (stops > total)).any():
-        raise InputError(f"{path}: its episodes' offsets and lengths point outside its {total} rows.")
+        raise InputError(
+            f"{path}: its episodes' offsets and lengths point outside its {total} rows."
+        )
 
     def episode(index: int) -> RawEpisode:
         def rows(array: Any) -> Rows:
             return Rows(array, int(starts[index]), int(stops[index]))
 
         seen = {key: rows(array) for key, array in obs.items()}
-        return RawEpisode(seen, [rows(x) for x in actions], None if reward is None else rows(reward))
+        return RawEpisode(
+            seen, [rows(x) for x in actions], None if reward is None else rows(reward)
+        )
 
     return Source(layout, len(starts), episode)
 
@@ -131,13 +143,17 @@ def _stable_worldmodel(path: Path, arrays: Arrays, columns: tuple) -> Source:
 def _continues(obs: Arrays, following: Arrays) -> np.ndarray:
     """Whether each row's next observation is the observation of the row after it [N-1]."""
     key = min(following, key=lambda key: obs[key].dtype == np.uint8)  # frames only as a last resort
-    keys = [key] if obs[key].dtype == np.uint8 else [k for k in following if obs[k].dtype != np.uint8]
+    keys = (
+        [key] if obs[key].dtype == np.uint8 else [k for k in following if obs[k].dtype != np.uint8]
+    )
     same = np.ones(len(obs[key]) - 1, bool)
     for key in keys:
         block = max(1, (1 << 22) // int(np.prod(obs[key].shape[1:])))
         for start in range(0, len(same), block):
             stop = min(start + block, len(same))
-            close = np.isclose(following[key][start:stop], obs[key][start + 1 : stop + 1], 1e-6, 0, True)
+            close = np.isclose(
+                following[key][start:stop], obs[key][start + 1 : stop + 1], 1e-6, 0, True
+            )
             same[start:stop] &= close.reshape(stop - start, -1).all(1)
     return same
 
@@ -186,12 +202,18 @@ def array_source(
     columns = obs, actions, reward = _columns(path, arrays, obs_keys)
     first = next(iter(obs.values()))
     by_reward = reward is not None and reward.size > len(reward)
-    longer = min(len(first.shape), len(actions[0].shape)) > 1 and first.shape[1] == actions[0].shape[1] + 1
+    longer = (
+        min(len(first.shape), len(actions[0].shape)) > 1
+        and first.shape[1] == actions[0].shape[1] + 1
+    )
     marked = any(name in arrays for name in (*_ENDS, *_EPISODE_INDEX, *_NEXT_OBS, "is_first"))
     if "ep_len" in arrays and "ep_offset" in arrays:
         source = _stable_worldmodel(path, arrays, columns)
     elif len(actions[0].shape) > 2 or by_reward or (longer and len(first.shape) > 2 and not marked):
-        if any(np.any(arrays[name][:, :-1]) for name in _ENDS if name in arrays) and "length" not in arrays:
+        if (
+            any(np.any(arrays[name][:, :-1]) for name in _ENDS if name in arrays)
+            and "length" not in arrays
+        ):
             raise InputError(
                 f"{path}: its done flags end episodes in the middle of a row. Add `length`, or cut "
                 "batched rollouts with Episodes.from_time_major."
@@ -200,4 +222,6 @@ def array_source(
     else:
         source = _transitions(path, arrays, columns)
     task, repeat, policy = (scalar(arrays, name) for name in ("task", "action_repeat", "policy"))
-    return source._replace(task=task if isinstance(task, str) else None, action_repeat=repeat, policy=policy)
+    return source._replace(
+        task=task if isinstance(task, str) else None, action_repeat=repeat, policy=policy
+    )

@@ -60,7 +60,11 @@ class Npz(Mapping[str, np.ndarray]):
     def _load(self, info: zipfile.ZipInfo) -> np.ndarray:
         with self._archive.open(info) as member:
             first = np.lib.format.read_magic(member) == (1, 0)
-            header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+            header = (
+                np.lib.format.read_array_header_1_0
+                if first
+                else np.lib.format.read_array_header_2_0
+            )
             shape, fortran, dtype = header(member)
             start, order = member.tell(), "F" if fortran else "C"
             if dtype.hasobject:
@@ -115,7 +119,9 @@ def check_version(arrays: Mapping[str, Any], path: Path, newest: int, key: str =
     """Refuse a file whose format is from a later release."""
     version = scalar(arrays, key)
     if isinstance(version, int) and version > newest:
-        raise InputError(f"{path}: its format is {version}, and this reads {newest}; upgrade opf-jax.")
+        raise InputError(
+            f"{path}: its format is {version}, and this reads {newest}; upgrade opf-jax."
+        )
 
 
 def write_npz(path: StrPath, arrays: Mapping[str, Any]) -> None:

@@ -39,7 +39,9 @@ def write_bank(path: StrPath, bank: Bank) -> None:
 
 def read_bank(path: StrPath) -> Bank:
     file = Npz(path)
-    if missing := [name for name in ("bank_format", "reward", *Bank._fields[1:]) if name not in file]:
+    if missing := [
+        name for name in ("bank_format", "reward", *Bank._fields[1:]) if name not in file
+    ]:
         raise InputError(
             f"{file.path}: not a candidate bank, as it lacks {missing[0]}; "
             "make one with `opf regret CKPT --task NAME --bank NEW_FILE`."
@@ -62,7 +64,9 @@ def read_bank(path: StrPath) -> Bank:
         and (bank.recording.episodes.length == steps).all()
     )
     if not fits:
-        raise InputError(f"{file.path}: its starts, sequences and costs do not match; make it again.")
+        raise InputError(
+            f"{file.path}: its starts, sequences and costs do not match; make it again."
+        )
     for name in ("costs", "sequences"):
         if len(bad := np.argwhere(~np.isfinite(file[name]))):
             raise InputError(

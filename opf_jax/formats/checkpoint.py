@@ -43,7 +43,9 @@ def model_tensors(file: TorchFile) -> tuple[str, StateDict]:
         homes = [n.removesuffix(marker) for n in tensors if f".{n}".endswith(f".{marker}")]
         homes = [home for home in _HOMES if home in homes][:1] or homes
         if len(homes) > 1:
-            raise InputError(f"{file.path}: it holds several models, under {homes}; save one alone.")
+            raise InputError(
+                f"{file.path}: it holds several models, under {homes}; save one alone."
+            )
         for home in homes:
             own = {n.removeprefix(home): x for n, x in tensors.items() if n.startswith(home)}
             return marker, StateDict(file.path, own)

@@ -16,7 +16,9 @@ def read_costs(path: StrPath) -> dict[str, dict[str, Costs]]:
     models: dict[str, dict[str, Costs]] = {}
     first: dict[tuple[str, str], tuple[int, float]] = {}
     labels = cells[["model", "start", "candidate"]]
-    for (line, model, start, candidate), (true, predicted) in zip(labels.itertuples(), values, strict=True):
+    for (line, model, start, candidate), (true, predicted) in zip(
+        labels.itertuples(), values, strict=True
+    ):
         if not (model and start and candidate):
             empty = "model" if not model else "start" if not start else "candidate"
             raise table.refusal(line, f"the {empty} is empty; fill it in on every row.")
@@ -25,7 +27,9 @@ def read_costs(path: StrPath) -> dict[str, dict[str, Costs]]:
             raise table.refusal(line, f"the {side} cost of {candidate!r} is missing or not finite.")
         costs = models.setdefault(model, {}).setdefault(start, {})
         if candidate in costs:
-            raise table.refusal(line, f"{candidate!r} is a duplicate candidate for its model and start.")
+            raise table.refusal(
+                line, f"{candidate!r} is a duplicate candidate for its model and start."
+            )
         costs[candidate] = (true, predicted)
         other, known = first.setdefault((start, candidate), (line, true))
         if not np.isclose(true, known, rtol=1e-6, atol=0):
@@ -38,6 +42,7 @@ def read_costs(path: StrPath) -> dict[str, dict[str, Costs]]:
         for model, starts in models.items():
             if candidate not in starts.get(start, ()):
                 raise table.refusal(
-                    line, f"{model!r} has no row for this candidate {candidate!r}; candidates must match."
+                    line,
+                    f"{model!r} has no row for this candidate {candidate!r}; candidates must match.",
                 )
     return models

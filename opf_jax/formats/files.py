@@ -85,7 +85,9 @@ def writable_folder(path: StrPath) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"{folder}: cannot write there ({error.strerror}); choose another path.") from None
+        raise InputError(
+            f"{folder}: cannot write there ({error.strerror}); choose another path."
+        ) from None
     return folder
 
 

@@ -31,7 +31,10 @@ def local_path(path: StrPath, *, beside: tuple[str, ...] = ()) -> Path:
     patterns = [inner, f"{inner}/*", *("/".join([*parts[2:-1], name]) for name in beside)]
     try:
         root = huggingface_hub.snapshot_download(
-            repo, repo_type=kind, revision=revision or None, allow_patterns=patterns if inner else None
+            repo,
+            repo_type=kind,
+            revision=revision or None,
+            allow_patterns=patterns if inner else None,
         )
     except Exception as error:  # the classes differ between its versions and their HTTP clients
         cause = " ".join(str(error).split())[:300]

@@ -46,7 +46,11 @@ def read_latents(file: Npz) -> dict[str, np.ndarray]:
         if (f"{head}_predicted" in arrays) != (f"{head}_target" in arrays):
             raise InputError(f"{path}: give both {head}_predicted and {head}_target, or neither.")
     for name in ("observables", "episode"):
-        if name in arrays and arrays[name].dtype.kind == "f" and not np.isfinite(arrays[name]).all():
+        if (
+            name in arrays
+            and arrays[name].dtype.kind == "f"
+            and not np.isfinite(arrays[name]).all()
+        ):
             row = np.argwhere(~np.isfinite(arrays[name]))[0, 0]
             raise InputError(f"{path}: {name} holds NaN or inf in row {row}; mend the data.")
     return arrays

@@ -53,7 +53,11 @@ def _infer(state: StateDict, given: Settings) -> tuple[LeWMConfig, tuple[Flag, .
                 f"{state.path}: its {name.replace('_', ' ')} cannot be told from the weights; "
                 f"put its config.json beside it, or pass {option}."
             )
-        rules = {"width": width % value, "inner width": inner % value, "grid": value // patch - grid}
+        rules = {
+            "width": width % value,
+            "inner width": inner % value,
+            "grid": value // patch - grid,
+        }
         if rules[fits]:
             raise InputError(
                 f"{state.path}: {name} = {value} does not fit the {fits} of its weights; "
@@ -170,7 +174,13 @@ def to_flax(state: StateDict, given: Settings) -> Weights:
     variables = {"params": params}
     for name, source, inputs, hidden, norm in (
         ("projector", "projector.net", c.encoder_dim, c.projector_dim, c.projector_norm),
-        ("prediction", "pred_proj.net", c.predictor_output_dim, c.prediction_dim, c.prediction_norm),
+        (
+            "prediction",
+            "pred_proj.net",
+            c.predictor_output_dim,
+            c.prediction_dim,
+            c.prediction_norm,
+        ),
     ):
         if not hidden and inputs == c.latent_dim:
             continue

@@ -107,7 +107,10 @@ def minari_source(folder: Path) -> Source:
         try:
             column = columns_of(number)
             obs, actions = (
-                {"/".join(map(str, keys)) or "obs": rows(column((field, *keys)), space) for keys, space in leaves}
+                {
+                    "/".join(map(str, keys)) or "obs": rows(column((field, *keys)), space)
+                    for keys, space in leaves
+                }
                 for field, leaves in spaces.items()
             )
             return RawEpisode(obs, list(actions.values()), Rows(column(("rewards",))))

@@ -197,7 +197,9 @@ def assemble(
         columns = [_numbers(path, f"the action {of}", x, late_action, n) for x in raw.action]
         action[index, :n] = np.hstack(columns)
         if reward is not None and raw.reward:
-            reward[index, :n] = _numbers(path, f"the reward {of}", raw.reward, late_reward, n).sum(1)
+            reward[index, :n] = _numbers(path, f"the reward {of}", raw.reward, late_reward, n).sum(
+                1
+            )
     pixels = Frames(path, [pieces(raw, image) for raw in raws], shape[1] + 1) if image else None
     flags = source.flags
     if len(keys) > 1 and not obs_keys:

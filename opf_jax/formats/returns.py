@@ -40,7 +40,9 @@ def read_returns(path: StrPath, names: Sequence[str]) -> tuple[dict[str, float],
     returns: dict[str, float] = {}
     lines: dict[str, int] = {}
     strangers = []
-    for (line, typed), value in zip(table.cells["name"].items(), table.numbers("return"), strict=True):
+    for (line, typed), value in zip(
+        table.cells["name"].items(), table.numbers("return"), strict=True
+    ):
         found = _matches(typed, stems)
         if math.isinf(value):
             raise table.refusal(line, f"the return of {typed!r} is infinite; leave it empty.")

@@ -15,7 +15,9 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
     node = TorchFile(path).root
     if isinstance(node, Record):  # tensordict 0.1 and 0.2 set a state; later ones pass it
         states = [node.state, *(node.args if isinstance(node.args, tuple) else ())]
-        node = next((x["_tensordict"] for x in states if isinstance(x, dict) and "_tensordict" in x), None)
+        node = next(
+            (x["_tensordict"] for x in states if isinstance(x, dict) and "_tensordict" in x), None
+        )
     entries = node.items if isinstance(node, Record) else node if isinstance(node, dict) else {}
     tensors = {name: x for name, x in entries.items() if isinstance(x, np.ndarray)}
     ranks = {"obs": 3, "action": 3, "reward": 2}

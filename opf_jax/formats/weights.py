@@ -76,7 +76,10 @@ class StateDict:
     def dense(self, name: str, inputs: int, outputs: int, *lead: int) -> Tree:
         """`nn.Linear` as `nn.Dense`, with any leading ensemble axes."""
         weight = self.take(f"{name}.weight", *lead, outputs, inputs)
-        return {"kernel": weight.swapaxes(-1, -2), "bias": self.take(f"{name}.bias", *lead, outputs)}
+        return {
+            "kernel": weight.swapaxes(-1, -2),
+            "bias": self.take(f"{name}.bias", *lead, outputs),
+        }
 
     def conv(self, name: str, inputs: int, outputs: int, size: int) -> Tree:
         """`nn.Conv2d` as `nn.Conv`."""

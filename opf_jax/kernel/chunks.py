@@ -44,7 +44,9 @@ def as_table(tree: PyTree) -> tuple[jax.Array, Callable[[jax.Array], PyTree]]:
 
     def split(table: jax.Array) -> PyTree:
         parts = zip(jnp.split(table, edges, axis=-1), shapes, strict=True)
-        return jax.tree.unflatten(structure, [x.reshape(x.shape[:-1] + shape) for x, shape in parts])
+        return jax.tree.unflatten(
+            structure, [x.reshape(x.shape[:-1] + shape) for x, shape in parts]
+        )
 
     return jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1), split
 
@@ -61,13 +63,17 @@ def sum_by_group(
             return total + terms.sum(0, where=real.reshape(-1, *[1] * total.ndim))
 
         grouped, overall = batched(index)
-        table = sums[0].at[jnp.where(real, group[index], groups)].add(as_table(grouped)[0], mode="drop")
+        table = (
+            sums[0].at[jnp.where(real, group[index], groups)].add(as_table(grouped)[0], mode="drop")
+        )
         return (table, jax.tree.map(to_all, sums[1], overall)), None
 
     positions, real = chunk_positions(len(group), limit)
     batched = jax.jit(jax.vmap(fn))  # jit, so that the shapes and the loop share one trace
     grouped, overall = batched.eval_shape(positions[0])
-    table, split = as_table(jax.tree.map(lambda x: jnp.zeros((groups, *x.shape[1:]), x.dtype), grouped))
+    table, split = as_table(
+        jax.tree.map(lambda x: jnp.zeros((groups, *x.shape[1:]), x.dtype), grouped)
+    )
     start = (table, jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), overall))
     table, overall = jax.lax.scan(add, start, (positions, real))[0]
     return split(table), overall

@@ -88,7 +88,9 @@ def _r2(
 ) -> jax.Array:
     rows, chunk = subject.plan.path[:, -1], subject.plan.chunk
     actual = moments(observables, rows, chunk)
-    missed = moments(lambda row: (table[row] - probe.standardise(observables(row))) ** 2, rows, chunk)
+    missed = moments(
+        lambda row: (table[row] - probe.standardise(observables(row))) ** 2, rows, chunk
+    )
     fitted = take(probe.summary, slice(-table.shape[1], None))
     r2 = 1 - missed.mean * fitted.variance / actual.variance
     return jnp.where(actual.varies & fitted.varies, r2, jnp.nan)
@@ -124,7 +126,9 @@ def _by_episode(
 ) -> tuple[Named, Named]:
     """Each episode's metrics, and its shares of what makes the score."""
     table, split = as_table((sums.count, sums.centred_squares, sums.errors[:, 0]))
-    count, squares, errors = split(jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes)))
+    count, squares, errors = split(
+        jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes))
+    )
     values = jax.vmap(metrics, (0, None))(errors / count[:, None], variance)
     parts = {"error": values[:, metrics.names.index("full_f")] ** 2 * count}
     for name in HEADS:
@@ -160,7 +164,9 @@ def _evaluate(
     usable = jax.vmap(readout.usable)(truth.functionals)
     variances = jnp.where(usable, truth.functionals.spread, jnp.nan)
     estimates, values, squared = bootstrap(metrics, usable[-1], sums, plan)
-    names = metrics.prefixed(sums.errors.shape[1]) + ("logged_reward_error",) * (sums.logged is not None)
+    names = metrics.prefixed(sums.errors.shape[1]) + ("logged_reward_error",) * (
+        sums.logged is not None
+    )
     estimates = Estimate(*map(jnp.append, estimates, (basis.effective_rank, jnp.nan, jnp.nan)))
     episode_errors, episode_shares = _by_episode(plan, readout, metrics, sums, variances[-1])
     probes = None
@@ -175,7 +181,9 @@ def _evaluate(
         resampled=Named(names, values[1:]),
         status=status,
         functionals={name: jnp.sqrt(squared[0, 0, at]) for name, at in readout.columns.items()},
-        curve={} if totals.curve is None else _curve(metrics, variances, totals.curve / len(plan.unit)),
+        curve={}
+        if totals.curve is None
+        else _curve(metrics, variances, totals.curve / len(plan.unit)),
         episodes=plan.episodes,
         episode_errors=episode_errors,
         episode_shares=episode_shares,

@@ -43,7 +43,9 @@ class Readout:
                     "pass anything else as a Functional."
                 )
             latent = features_of(model, params, state)
-            found = heads | {"geometry": basis(latent)} | ({"probes": probe(latent)} if probe else {})
+            found = (
+                heads | {"geometry": basis(latent)} | ({"probes": probe(latent)} if probe else {})
+            )
             found |= {functional.name: functional.fn(params, state) for functional in custom}
             return {name: flatten(values) for name, values in found.items()}
 

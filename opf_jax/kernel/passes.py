@@ -69,9 +69,13 @@ class Totals(NamedTuple):
     alignment: dict[str, jax.Array]
 
 
-def observable_reader(subject: Subject, given: jax.Array | None) -> Callable[[jax.Array], jax.Array]:
+def observable_reader(
+    subject: Subject, given: jax.Array | None
+) -> Callable[[jax.Array], jax.Array]:
     """A row's observables [K]: those given, or its observation and the reward for arriving."""
-    obs, reward = (subject.episodes.obs, subject.episodes.reward) if given is None else (given, None)
+    obs, reward = (
+        (subject.episodes.obs, subject.episodes.reward) if given is None else (given, None)
+    )
     if obs is None and reward is None:
         raise InputError("Probes need observables, and the episodes have no obs and no reward.")
 

@@ -15,7 +15,9 @@ LEVEL = 0.05
 
 
 @partial(jax.jit, static_argnames="units")
-def paired_difference(values: jax.Array, resampled: jax.Array, units: int | None = None) -> Estimate:
+def paired_difference(
+    values: jax.Array, resampled: jax.Array, units: int | None = None
+) -> Estimate:
     """Each model's error [C] less that of the best, from their shared resamples [C, R]."""
     both = jnp.concatenate([values[:, None], resampled], axis=1)
     gaps = both - both[jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))][None]

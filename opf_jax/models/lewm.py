@@ -83,7 +83,9 @@ class PredictorLayer(nn.Module):
     def __call__(self, x: jax.Array, condition: jax.Array) -> jax.Array:
         c, width = self.config, x.shape[-1]
         dense = nn.Dense(6 * width, kernel_init=nn.initializers.zeros, name="modulation")
-        shift_1, scale_1, gate_1, shift_2, scale_2, gate_2 = jnp.split(dense(nn.silu(condition)), 6, -1)
+        shift_1, scale_1, gate_1, shift_2, scale_2, gate_2 = jnp.split(
+            dense(nn.silu(condition)), 6, -1
+        )
         plain = nn.LayerNorm(1e-6, use_bias=False, use_scale=False, use_fast_variance=False)
 
         u = layer_norm(1e-5, "attention_norm")(plain(x) * (1 + scale_1) + shift_1)

@@ -73,7 +73,9 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         def norm(index: int) -> nn.Module:
-            return nn.LayerNorm(1e-5, use_fast_variance=False, name=f"norm_{index}")
+            # The one-pass variance is safe here: the norm passes no gradient to the mean of a
+            # layer's outputs, so training leaves it as small as it began.
+            return nn.LayerNorm(1e-5, use_fast_variance=True, name=f"norm_{index}")
 
         for index, width in enumerate(self.hidden):
             x = mish(norm(index)(nn.Dense(width, name=f"dense_{index}")(x)))

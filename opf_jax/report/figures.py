@@ -99,15 +99,27 @@ def overview(rows: Rows, metric: str) -> Figure | None:
         return None
     x, unit = _axis(rows)
     colours = {"reward_error": ORANGE, "return": GREEN, metric: BLUE}
-    shown = [name for name in dict.fromkeys((metric, "return", "reward_error")) if _scored(rows, name)]
+    shown = [
+        name for name in dict.fromkeys((metric, "return", "reward_error")) if _scored(rows, name)
+    ]
     named = unit == "checkpoint" and len(rows) <= NAMED_UP_TO
     room = _room(map(_label, rows)) if named else 0
-    figure, panels = _panels(len(shown), 2.5, left=max(0.6, 0.6 * room), below=max(0.5, 0.1 + 0.7 * room))
+    figure, panels = _panels(
+        len(shown), 2.5, left=max(0.6, 0.6 * room), below=max(0.5, 0.1 + 0.7 * room)
+    )
     line = "-" if unit != "checkpoint" and len(set(x)) == len(x) and len(x) <= 40 else ""
     order, size = np.argsort(x, kind="stable"), 4 if len(rows) <= 40 else 2
     for axes, name in zip(panels, shown, strict=True):
         y, colour = _values(rows, name), colours[name]
-        axes.errorbar(x[order], y[order], _reach(rows, name)[:, order], fmt=f"o{line}", ms=size, lw=0.8, color=colour)
+        axes.errorbar(
+            x[order],
+            y[order],
+            _reach(rows, name)[:, order],
+            fmt=f"o{line}",
+            ms=size,
+            lw=0.8,
+            color=colour,
+        )
         better = "higher" if name == "return" else "lower"
         axes.set(title=f"{name} ({better} is better)", xlabel=unit)
         _log_if_wide(axes, "y", y if name != "return" else y[:0])
@@ -121,7 +133,16 @@ def overview(rows: Rows, metric: str) -> Figure | None:
     if np.isfinite(still := _values(rows, f"persistence.{metric}")).any():
         panels[0].plot(x, still, "_", color=GREY, ms=size + 4, label="persistence")
     if chosen.any():
-        panels[0].plot(x[chosen], _values(rows, metric)[chosen], "o", ms=size + 5, mfc="none", mec="k", mew=0.7, label="shortlist")
+        panels[0].plot(
+            x[chosen],
+            _values(rows, metric)[chosen],
+            "o",
+            ms=size + 5,
+            mfc="none",
+            mec="k",
+            mew=0.7,
+            label="shortlist",
+        )
     if panels[0].get_legend_handles_labels()[0]:
         panels[0].legend()
     return figure
@@ -129,7 +150,9 @@ def overview(rows: Rows, metric: str) -> Figure | None:
 
 def _scatter(axes: Any, rows: Rows, across: str, up: str) -> None:
     x, y, returns = (_values(rows, name) for name in (across, up, "return"))
-    axes.errorbar(x, y, _reach(rows, up), _reach(rows, across), fmt="none", color="#c4c4c4", lw=0.7, zorder=1)
+    axes.errorbar(
+        x, y, _reach(rows, up), _reach(rows, across), fmt="none", color="#c4c4c4", lw=0.7, zorder=1
+    )
     size = 30 if len(rows) <= 40 else 10
     if np.isfinite(returns).any():
         palette = colormaps["viridis"].with_extremes(bad=GREY)
@@ -159,11 +182,15 @@ def _curves(axes: Any, rows: Rows, key: str, metric: str, baseline: str, label: 
     lines, width = [], 1.3 if few else 0.4
     for row, colour in zip(rows, _colours(rows), strict=True):
         x, y, base = (np.array(row[key][name], float) for name in ("horizon", metric, baseline))
-        dashed = axes.plot(x, base, "--_", color=GREY, lw=width / 2, alpha=0.7 if few else 0.2, zorder=1)
+        dashed = axes.plot(
+            x, base, "--_", color=GREY, lw=width / 2, alpha=0.7 if few else 0.2, zorder=1
+        )
         lines += axes.plot(x, y, "o-", color=colour, lw=width, ms=2.5 * width)
     picked = range(len(rows)) if few else np.linspace(0, len(rows) - 1, 6).astype(int)
     labels = [*(_label(rows[i]) for i in picked), label]
-    axes.legend([*(lines[i] for i in picked), *dashed], labels, loc="center left", bbox_to_anchor=(1, 0.5))
+    axes.legend(
+        [*(lines[i] for i in picked), *dashed], labels, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
     axes.set(xlabel="horizon", ylabel=metric)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _log_if_wide(axes, "y", _values(rows, metric))
@@ -183,16 +210,27 @@ def heat_map(rows: Rows, cells: Sequence[dict[Any, Any]], across: str, scale: st
     kept = [(row, own) for row, own in zip(rows, cells, strict=True) if any(own.values())]
     if not kept:
         return None
-    columns = list(dict.fromkeys(name for _, own in sorted(kept, key=lambda x: -len(x[1])) for name in own))
+    columns = list(
+        dict.fromkeys(name for _, own in sorted(kept, key=lambda x: -len(x[1])) for name in own)
+    )
     grid = np.array([[own.get(name) for name in columns] for _, own in kept], float)
-    down, along = (np.unique(np.linspace(0, n - 1, min(n, 24)).round().astype(int)) for n in grid.shape)
-    labels, names = [_label(kept[i][0]) for i in down], [_label({"name": columns[i]}) for i in along]
+    down, along = (
+        np.unique(np.linspace(0, n - 1, min(n, 24)).round().astype(int)) for n in grid.shape
+    )
+    labels, names = (
+        [_label(kept[i][0]) for i in down],
+        [_label({"name": columns[i]}) for i in along],
+    )
     slanted = max(map(len, names)) > 3
     below = 0.25 + 0.7 * _room(names) if slanted else 0.5
-    figure, (axes,) = _panels(1, min(0.9 + 0.2 * len(kept), 5), left=_room(labels), right=1, below=below)
+    figure, (axes,) = _panels(
+        1, min(0.9 + 0.2 * len(kept), 5), left=_room(labels), right=1, below=below
+    )
     top = 1 if scale == "R²" else min(np.nanmax(grid), 1.5)
     palette = colormaps["magma" if scale == "R²" else "magma_r"].with_extremes(bad="#dddddd")
-    image = axes.imshow(grid, aspect="auto", interpolation="nearest", cmap=palette, vmin=0, vmax=top)
+    image = axes.imshow(
+        grid, aspect="auto", interpolation="nearest", cmap=palette, vmin=0, vmax=top
+    )
     clipped = "min" if np.nanmin(grid) < 0 else "max" if np.nanmax(grid) > top else "neither"
     _colour_bar(axes, image, label=scale, extend=clipped)
     axes.set_yticks(down, labels, size=8)
@@ -204,7 +242,9 @@ def heat_map(rows: Rows, cells: Sequence[dict[Any, Any]], across: str, scale: st
 def comparison(rows: Rows) -> Figure | None:
     if not (rows := _scored(rows, "shared_f")[:40]):
         return None
-    figure, (axes,) = _panels(1, 0.7 + 0.4 * len(rows), left=1.1 * _room(map(_label, rows)), right=2)
+    figure, (axes,) = _panels(
+        1, 0.7 + 0.4 * len(rows), left=1.1 * _room(map(_label, rows)), right=2
+    )
     y = np.arange(len(rows))
     for name, offset, colour in (("shared_f", -0.2, BLUE), ("restricted_f", 0.2, "#9cc3e6")):
         if _scored(rows, name):
@@ -214,7 +254,10 @@ def comparison(rows: Rows) -> Figure | None:
         still = _values(rows, "persistence.shared_f")
         axes.plot(still, y - 0.2, "|", color=ORANGE, ms=10, mew=2, label="persistence of shared_f")
     axes.set_yticks(y, map(_label, rows))
-    axes.set(xlabel="operator error on shared observables (lower is better)", ylim=(len(rows) - 0.4, -0.6))
+    axes.set(
+        xlabel="operator error on shared observables (lower is better)",
+        ylim=(len(rows) - 0.4, -0.6),
+    )
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
@@ -224,7 +267,9 @@ def regret_against_mse(rows: Rows) -> Figure | None:
         return None
     figure, (axes,) = _panels(1, right=1.1)
     _scatter(axes, rows, "mse", "regret")
-    axes.axhline(value_of(rows[0], "random_regret"), color=GREY, ls="--", lw=0.8, label="random choice")
+    axes.axhline(
+        value_of(rows[0], "random_regret"), color=GREY, ls="--", lw=0.8, label="random choice"
+    )
     axes.set(xlabel="mse of the predicted costs", ylabel="regret, relative to these candidates")
     axes.legend()
     return figure

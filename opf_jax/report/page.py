@@ -52,7 +52,9 @@ def _drawings(results: Json) -> Drawings:
     error = "shared_f" if shared else "full_f"
 
     def heat_map(cells: Callable[[Json], dict], across: str, scale: str) -> Callable[[], Any]:
-        return lambda: figures.heat_map(best_first, [cells(row) for row in best_first], across, scale)
+        return lambda: figures.heat_map(
+            best_first, [cells(row) for row in best_first], across, scale
+        )
 
     def probes(field: str) -> Callable[[Json], dict]:
         return lambda row: {name: probe[field] for name, probe in row.get("probes", {}).items()}

@@ -51,7 +51,9 @@ def span(ci: Sequence[float] | None, spec: str = "#.3g") -> str:
 
 def with_interval(entry: Json | None, spec: str = "#.3g") -> str:
     entry = entry or {}
-    return shown(entry.get("value"), spec) + (f" {span(entry['ci'], spec)}" if entry.get("ci") else "")
+    return shown(entry.get("value"), spec) + (
+        f" {span(entry['ci'], spec)}" if entry.get("ci") else ""
+    )
 
 
 def _value(row: Json, metric: str) -> str:
@@ -60,7 +62,9 @@ def _value(row: Json, metric: str) -> str:
 
 def _table(rows: Sequence[dict[str, str]]) -> Table:
     """A table without the columns that are empty in every row."""
-    header = [name for name in (rows[0] if rows else ()) if any(r[name] not in ("", "–") for r in rows)]
+    header = [
+        name for name in (rows[0] if rows else ()) if any(r[name] not in ("", "–") for r in rows)
+    ]
     return Table(header, [[printable(row[name]) for name in header] for row in rows])
 
 
@@ -84,7 +88,12 @@ def score_table(result: Json) -> Table:
 def probe_table(result: Json) -> Table:
     return _table(
         [
-            {"observable": name, "R²": shown(x["r2"], ".2f"), "λ": shown(x["lambda"], "g"), "error": shown(x["error"])}
+            {
+                "observable": name,
+                "R²": shown(x["r2"], ".2f"),
+                "λ": shown(x["lambda"], "g"),
+                "error": shown(x["error"]),
+            }
             for name, x in result.get("probes", {}).items()
         ]
     )
@@ -110,7 +119,9 @@ def ranking_table(results: Json, *, wide: bool = False) -> Table:
                 "#": str(row["rank"]) + "*" * bool(row["shortlist"]),
                 "checkpoint": row["name"],
                 metric: with_interval(row["metrics"].get(metric)),
-                "gap to best": with_interval(row["difference_to_best"]) if wide and row["rank"] > 1 else "",
+                "gap to best": with_interval(row["difference_to_best"])
+                if wide and row["rank"] > 1
+                else "",
                 "persistence": _value(row, f"persistence.{metric}"),
             }
             | {name: _value(row, name) for name in (*beside, "regret") if name != metric}
@@ -148,7 +159,9 @@ def correlation_table(result: Json, *, wide: bool = False) -> Table:
 
 def _plus_minus(spread: Json | None) -> str:
     spread = spread or {}
-    return shown(spread.get("mean")) + (f" ± {spread['sd']:.2g}" if spread.get("sd") is not None else "")
+    return shown(spread.get("mean")) + (
+        f" ± {spread['sd']:.2g}" if spread.get("sd") is not None else ""
+    )
 
 
 def group_table(comparison: Json) -> Table:
@@ -157,7 +170,10 @@ def group_table(comparison: Json) -> Table:
     return _table(
         [
             {"model": group["name"], "seeds": str(len(group["members"]))}
-            | {n: _plus_minus(group.get(n)) for n in ("shared_f", "persistence.shared_f", "restricted_f")}
+            | {
+                n: _plus_minus(group.get(n))
+                for n in ("shared_f", "persistence.shared_f", "restricted_f")
+            }
             for group in (groups if any(len(group["members"]) > 1 for group in groups) else ())
         ]
     )
@@ -180,12 +196,20 @@ def ratio_table(comparison: Json) -> Table:
 
 def regret_table(models: Sequence[Json]) -> Table:
     labels = {"random_regret": "random choice", "mse": "mse", "normalised_regret": "normalised"}
-    labels |= {"elite_regret": "elite", "rank_agreement": "rank agreement", "certified": "certified"}
+    labels |= {
+        "elite_regret": "elite",
+        "rank_agreement": "rank agreement",
+        "certified": "certified",
+    }
     return _table(
         [
             {"model": row["name"], "regret": with_interval(row["metrics"].get("regret"))}
             | {label: _value(row, name) for name, label in labels.items()}
-            | {"chosen": next(iter(row["chosen"].values())) if len(row.get("chosen", ())) == 1 else ""}
+            | {
+                "chosen": next(iter(row["chosen"].values()))
+                if len(row.get("chosen", ())) == 1
+                else ""
+            }
             for row in models
         ]
     )
@@ -202,7 +226,10 @@ def horizon_table(models: Sequence[Json]) -> Table:
     return _table(
         [
             {"regret at horizon": name}
-            | {str(k): shown(dict(zip(curve["horizon"], curve[metric], strict=True)).get(k)) for k in horizons}
+            | {
+                str(k): shown(dict(zip(curve["horizon"], curve[metric], strict=True)).get(k))
+                for k in horizons
+            }
             for name, curve, metric in (*lines, ("random choice", finest, "random_regret"))
         ]
     )
@@ -216,8 +243,12 @@ def reversal_sentences(regret: Json, most: int = 8) -> list[str]:
         for pair in regret["reversals"][:most]
     ]
     if (more := regret["reversal_count"] - len(sentences)) > 0:
-        sentences.append(f"MSE and regret order {more} more pairs differently; the JSON lists them.")
-    return [printable(x) for x in sentences] or ["No pair of models is ordered differently by MSE and regret."]
+        sentences.append(
+            f"MSE and regret order {more} more pairs differently; the JSON lists them."
+        )
+    return [printable(x) for x in sentences] or [
+        "No pair of models is ordered differently by MSE and regret."
+    ]
 
 
 def caveats(rows: Sequence[Json], shared: Sequence[Json] = ()) -> list[str]:

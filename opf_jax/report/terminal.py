@@ -24,10 +24,19 @@ def _grid(table: Table, most: int | None = None) -> str:
 
 def _lines(sentences: Iterable[str], bullet: str = "", most: int | None = None) -> str:
     every = [printable(sentence) for sentence in sentences]
-    kept = every[:most] + ([f"… and {len(every) - most} more"] if most and len(every) > most else [])
+    kept = every[:most] + (
+        [f"… and {len(every) - most} more"] if most and len(every) > most else []
+    )
     indent = " " * len(bullet)
     return "\n".join(
-        textwrap.fill(x, _WIDTH, initial_indent=bullet, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        textwrap.fill(
+            x,
+            _WIDTH,
+            initial_indent=bullet,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
         for x in kept
     )
 
@@ -61,7 +70,11 @@ def score(result: Json) -> str:
 
 def sweep(results: Json, out: object) -> str:
     comparison, regret = results.get("comparison"), results.get("regret")
-    notes = ["* on the shortlist: the data cannot tell it from the best."] if results["shortlist"] else []
+    notes = (
+        ["* on the shortlist: the data cannot tell it from the best."]
+        if results["shortlist"]
+        else []
+    )
     notes += [regret["note"]] if regret else []
     return _join(
         _lines(results["verdict"]["sentences"]),
@@ -91,7 +104,11 @@ def regret(result: Json) -> str:
 
 
 def collect(result: Json) -> str:
-    error = "" if result["standard_error"] is None else f" ± {result['standard_error']:.1f} (standard error)"
+    error = (
+        ""
+        if result["standard_error"] is None
+        else f" ± {result['standard_error']:.1f} (standard error)"
+    )
     return printable(
         f"Mean return {shown(result['return'], '.1f')}{error} over {len(result['returns'])} "
         f"episodes of {result['task']}, written to {result['out']}"
