@@ -62,7 +62,8 @@ def reference(bench: Bench) -> Measurements:
     kinds = {"eager": False} | ({} if bench.smoke else {"compiled": True})
     tuned = {name: peers.tuned(anchors, few, compiled=compiled) for name, compiled in kinds.items()}
     stock = partial(peers.stock, anchors=anchors)
-    for peer in (partial(stock, resamples=few), *tuned.values()):
+    _agree(ours(paths[:1])[0], stock(paths[0], resamples=few))
+    for peer in tuned.values():
         _agree(ours(paths[:1])[0], peer(paths[0]))
     _agree(ours_many(paths[:1])[0], stock(paths[0], resamples=many))
     # The sweeps of all the files are timed whole. Stock has no pipeline, so some files suffice.

@@ -1,4 +1,4 @@
-"""How often the intervals and the shortlist hold the truth: `python -m benchmarks.calibration POOL...`.
+"""How often intervals and shortlists hold the truth: `python -m benchmarks.calibration POOL...`.
 
 The pool of episodes stands for the world: a model's true `full_f` is its score on all of it.
 Datasets are drawn from the pool with replacement, and scored as a user's would be.

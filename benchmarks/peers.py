@@ -16,8 +16,8 @@ from opf_jax.kernel.bootstrap import draw_counts
 from opf_jax.kernel.episodes import Episodes
 
 HORIZON, DIRECTIONS, DISCOUNT = 5, 16, 0.99
-NAMES = ("full_f", "geometry", "value_slice", "reward_slice", "reward_error", "value_only_error")
-NAMES += ("bellman_residual", "latent_mse", "kernel_divergence")  # type: ignore[assignment]
+NAMES = ["full_f", "geometry", "value_slice", "reward_slice", "reward_error", "value_only_error"]
+NAMES += ["bellman_residual", "latent_mse", "kernel_divergence"]
 Result = dict[str, tuple[float, ...]]
 
 

@@ -24,7 +24,7 @@ def _growth(small: float, large: float) -> dict[str, Any]:
 
 
 def scaling(bench: Bench) -> Measurements:
-    """Up to a million anchors and 100,000 resamples, under the default protocol without controls."""
+    """Up to a million anchors and 100,000 resamples, by episode and without controls."""
     model, params = opf.load_model(CHECKPOINT)
     count, resamples = bench.pick((2017, 100_000), (40, 100))
     shapes = {"large": (count, resamples), "fewer_anchors": (count // 10 + 1, resamples)}
@@ -78,7 +78,7 @@ def _simulated(model: opf.WorldModel, bits: int) -> opf.WorldModel:
 
 
 def precision(bench: Bench) -> Measurements:
-    """The largest relative change of `full_f` over the trained sweep. A CPU can only simulate it."""
+    """The largest relative change of `full_f` over the trained sweep, simulated on a CPU."""
     data, on_cpu = (
         workloads.episodes(*bench.pick((32, 500), (6, 30))),
         jax.default_backend() == "cpu",

@@ -102,22 +102,20 @@ def profile(bench: Bench) -> Measurements:
         "with_controls": {"controls": True},
         "with_ridge": {"probe": "ridge"},
     }
-    seconds = bench.time(
-        {
-            "digest": partial(digest, path),
-            "read_check_transfer": lambda: jax.device_put(load(path, options).params),
-            "rollout": partial(_rollouts, loaded.model, params, starts, actions),
-            "heads": partial(_heads, loaded.model, params, both),
-            "pca": partial(
-                jax.jit(lambda x: fit_basis(lambda i: x[i], jnp.arange(len(x)), CHUNK)), starts
-            ),
-            "product": partial(jax.jit(matmul), square, square),
-        }
-        | {
-            name: partial(sweeper(bench, resamples=resamples, **variants[name]), [path])
-            for name in bench.pick(variants, ["whole"])
-        }
-    )
+    stages: dict[str, Any] = {
+        "digest": partial(digest, path),
+        "read_check_transfer": lambda: jax.device_put(load(path, options).params),
+        "rollout": partial(_rollouts, loaded.model, params, starts, actions),
+        "heads": partial(_heads, loaded.model, params, both),
+        "pca": partial(
+            jax.jit(lambda x: fit_basis(lambda i: x[i], jnp.arange(len(x)), CHUNK)), starts
+        ),
+        "product": partial(jax.jit(matmul), square, square),
+    } | {
+        name: partial(sweeper(bench, resamples=resamples, **variants[name]), [path])
+        for name in bench.pick(variants, ["whole"])
+    }
+    seconds = bench.time(stages)
     seconds["products_at_matrix_rate"] = seconds.pop("product") * flops / (2 * len(square) ** 3)
     return {f"profile.{name}": milliseconds(value) for name, value in seconds.items()}
 
@@ -162,7 +160,7 @@ def planner(bench: Bench) -> Measurements:
 
 
 def first_result(bench: Bench) -> Measurements:
-    """`opf score` on the reference workload in a new process, with an empty cache and then a full one."""
+    """`opf score` on the reference workload in a new process: an empty cache, then a full one."""
     command = [sys.executable, "-m", "opf_jax", "score", str(bench.checkpoint("5M"))]
     command += ["--episodes", str(bench.episodes()), "--protocol", "paper", "--no-controls"]
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(bench.scratch / "cache")}

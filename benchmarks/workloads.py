@@ -41,7 +41,7 @@ def write_checkpoint(path: Path, size: Size, seed: int, *, multitask: bool = Fal
         return torch.randn(shape, generator=generator).mul_(shape[-1] ** -0.5)
 
     def mlp(widths: list[int], *lead: int, latent: bool = False) -> dict[str, torch.Tensor]:
-        layers = {}
+        layers: dict[str, torch.Tensor] = {}
         for i, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
             layers |= {
                 f"{i}.weight": draw(*lead, outputs, inputs),

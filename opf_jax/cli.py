@@ -157,7 +157,7 @@ PLAYING = _together(
 
 
 def _configure() -> None:
-    """Settings that suit a process of our own. They are environment variables, so workers inherit them."""
+    """Settings for a process of our own, as environment variables so that workers inherit them."""
     import platformdirs
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -184,7 +184,7 @@ def _run(
         cause = str(error)
         if isinstance(error, OSError):
             where = error.filename or given.get("out") or "a file"
-            cause = f"{where}: {error.strerror or error}. Nothing is half-written; mend that and run again."
+            cause = f"{where}: {error.strerror or error}. Mend that, and run it again."
         elif isinstance(error, MemoryError):
             cause = "Out of memory; lower --chunk, --max-episodes or --resamples."
         click.echo(f"Error: {tables.printable(cause)}", err=True)

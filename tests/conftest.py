@@ -1,15 +1,67 @@
+import os
 from pathlib import Path
 
-import jax
 import pytest
 from hypothesis import settings
 
-jax.config.update("jax_numpy_rank_promotion", "raise")
+# The tests' arrays are so small that optimising a program takes longer than running it.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Commands run as subprocesses share a compilation cache, and leave the user's alone."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
 
 
 @pytest.fixture(scope="session")
 def data():
     """The folder of ground-truth files."""
     return Path(__file__).parent / "data"
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """The bundled checkpoints, episodes, returns and bank."""
+    import opf_jax
+
+    return Path(opf_jax.__file__).parent / "sample"
+
+
+@pytest.fixture(scope="session")
+def best(sample):
+    return sample / "models" / "step_40000.pt"
+
+
+@pytest.fixture(scope="session")
+def short_episodes(sample, tmp_path_factory):
+    """Eight real episodes of 40 steps. Tests that share it share their compilations."""
+    import numpy as np
+
+    path, full = tmp_path_factory.mktemp("episodes") / "short.npz", np.load(sample / "episodes.npz")
+    steps = {name: full[name][24:, 100 : 140 + (name == "obs")] for name in full}
+    np.savez(path, **steps)
+    return path
+
+
+@pytest.fixture
+def opf():
+    """Run the command line in this process, and check its exit code."""
+    from click.testing import CliRunner
+
+    from opf_jax.cli import main
+
+    def run(*arguments, code=0):
+        restored = {name: os.environ.get(name) for name in ("MUJOCO_GL", "XLA_FLAGS")}
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), env=restored, catch_exceptions=False
+        )
+        assert result.exit_code == code, result.output
+        return result
+
+    return run

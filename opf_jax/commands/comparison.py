@@ -53,7 +53,8 @@ def group_members(entries: Sequence[Entry], groups: Groups) -> dict[str, list[in
         path = entry.path.as_posix()
         return entry.name == pattern or any(fnmatchcase(path, p) for p in (pattern, f"*/{pattern}"))
 
-    members, owners = {}, {}
+    members: dict[str, list[int]] = {}
+    owners: dict[int, str] = {}
     for group, given in groups.items():
         patterns = [given] if isinstance(given, str) else given
         members[group] = [i for i, e in enumerate(entries) if any(matches(e, p) for p in patterns)]

@@ -120,7 +120,7 @@ class Coster:
             message = "The model gives all candidates one cost, so it chooses the first: at random."
             flags.append(Flag("constant_costs", message))
         if loaded and not loaded.model.reward:
-            message = "It has no reward head, so a ridge probe fitted on the bank's episodes predicts costs."
+            message = "It has no reward head, so a probe fitted on the bank's episodes gives costs."
             flags.append(Flag("reward_probe", message))
         values = _regrets(self.bank.costs[..., rows - 1 : horizon : rows], predicted)
         means, estimates = jax.device_get(summarise(values, self.unit, self.counts))

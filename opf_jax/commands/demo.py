@@ -14,5 +14,7 @@ def demo(out: StrPath = "opf-demo") -> Json:
 
     Every fifth anchor is scored, which keeps the first run short.
     """
-    data = {"returns": SAMPLE / "returns.csv", "bank": SAMPLE / "bank.npz"}
-    return sweep(SAMPLE / "models", SAMPLE / "episodes.npz", out=out, stride=5, **data)
+    returns, bank = SAMPLE / "returns.csv", SAMPLE / "bank.npz"
+    return sweep(
+        SAMPLE / "models", SAMPLE / "episodes.npz", out=out, returns=returns, bank=bank, stride=5
+    )

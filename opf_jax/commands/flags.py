@@ -68,10 +68,10 @@ def _skill_flags(scores: Scores) -> Iterator[Flag]:
 def _data_flags(scores: Scores, numbers: Sequence[object]) -> Iterator[Flag]:
     for field, errors in scores.alignment.items():
         if errors.min() < SHIFTED * errors[1]:
-            later = errors.argmin() == 2
+            later, gain = errors.argmin() == 2, 1 - errors.min() / errors[1]
             yield Flag(
                 f"shifted_{field}s",
-                f"The data look shifted by a row: the one-step error is {1 - errors.min() / errors[1]:.0%} "
+                f"The data look shifted by a row: the one-step error is {gain:.0%} "
                 f"lower with the {field} of the {'next' if later else 'previous'} row. Try "
                 f"--{field}-alignment {'arriving' if later else 'leaving'}.",
             )
@@ -81,7 +81,8 @@ def _data_flags(scores: Scores, numbers: Sequence[object]) -> Iterator[Flag]:
         subject = "the squared error" if what == "error" else f"the {what} head's variance"
         yield Flag(
             "dominant_episode",
-            f"Episode {numbers[scores.episodes[shares.argmax()]]} alone carries {shares.max():.0%} "
+            f"Episode {numbers[int(scores.episodes[shares.argmax()])]} "
+            f"alone carries {shares.max():.0%} "
             f"of {subject}, so the interval is less reliable.",
         )
 
@@ -91,7 +92,8 @@ def sample_flags(evaluated: int, total: int, protocol: str) -> Iterator[Flag]:
     if protocol == "episode" and total < MIN_EPISODES:
         yield Flag(
             "no_interval",
-            f"With fewer than {MIN_EPISODES} episodes, anchors are split instead and there is no interval.",
+            f"With fewer than {MIN_EPISODES} episodes, anchors are split instead "
+            "and there is no interval.",
         )
     elif evaluated < FEW_EPISODES:
         yield Flag(

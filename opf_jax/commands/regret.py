@@ -219,7 +219,7 @@ def regret(
         costs: in place of those two, a table of true and predicted costs.
         out: a folder for `regret.json` and the figures.
         renderer: "egl" or "osmesa", for a new bank with frames.
-        **options: the other flags of `opf regret`, such as `task`, `policy`, `starts`, `candidates`.
+        **options: the other flags of `opf regret`, such as `task`, `policy` and `starts`.
     """
     if bool(costs) == bool(checkpoints) or (costs and bank):
         raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")

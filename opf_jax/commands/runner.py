@@ -1,7 +1,6 @@
 """Run a stage over many checkpoints: on all of this host's devices, or as an array job."""
 
 import queue
-import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 from tqdm import tqdm
 
+from opf_jax.commands.devices import SharedDevice
 from opf_jax.commands.stages import Stage
 from opf_jax.errors import InputError
 from opf_jax.formats.results import Part
@@ -29,16 +29,19 @@ class Array(NamedTuple):
 
 
 def run_here(stage: Stage, paths: Sequence[Path]) -> list[Outcome]:
-    """Two threads take turns on each device: while one computes, the other reads the next file."""
-    seats: queue.SimpleQueue[tuple[Any, threading.Lock]] = queue.SimpleQueue()
-    devices = [(device, threading.Lock()) for device in jax.local_devices()]
+    """Two threads feed each device: one reads its file while the other's checkpoint runs.
+
+    On a CPU, each also fills the cores that the other's serial stretches leave idle.
+    """
+    seats: queue.SimpleQueue[SharedDevice] = queue.SimpleQueue()
+    devices = [SharedDevice(device) for device in jax.local_devices()]
     for seat in devices * 2:
         seats.put(seat)
 
     def run(path: Path) -> Outcome:
         seat = seats.get()
         try:
-            return stage.run(path, *seat)
+            return stage.run(path, seat)
         except InputError as error:
             return str(error)
         finally:
@@ -99,7 +102,7 @@ def run_array(stage: Stage, paths: Sequence[Path], array: Array) -> list[Outcome
             try:
                 causes |= job.result()
             except UncompletedJobError:
-                cause = f"task {job.job_id} did not finish (see {job.paths.stderr}); run the sweep again."
+                cause = f"its task did not finish (see {job.paths.stderr}); run the sweep again."
                 causes |= {path: f"{path}: {cause}" for path in share}
     except KeyboardInterrupt:
         for job in jobs:

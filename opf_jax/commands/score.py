@@ -56,7 +56,7 @@ def _score_latents(path: StrPath, options: Options) -> Json:
     stored = scalar(file, "discount") if options.discount is None else options.discount
     discount = DISCOUNT if stored is None else stored
     options = replace(options, controls=options.controls and "start" in arrays, discount=discount)
-    episodes, observables, names = as_episodes(arrays), None, ()
+    episodes, observables, names = as_episodes(arrays), None, tuple[str, ...]()
     if options.probe:
         observables = np.stack([arrays["observables"]] * 2, axis=1)
         names = entry_names({"observables": observables.shape[-1]})
@@ -64,7 +64,7 @@ def _score_latents(path: StrPath, options: Options) -> Json:
             names = tuple(map(str, file["observable_names"]))
     groups = np.zeros(count, int) if labels is None else labels
     with naming(file.path):
-        plan = make_plan(episodes, **options.pick(*PLANNING) | {"horizon": 1}, groups=groups)
+        plan = make_plan(episodes, **replace(options, horizon=1).pick(*PLANNING), groups=groups)
         scores = evaluate(REPLAY, None, episodes, plan, discount=discount, observables=observables)
         scores = _without_model_controls(jax.device_get(scores))
     numbers = np.unique(groups).tolist()

@@ -147,7 +147,8 @@ class Scorer:
         )
         if loaded.model.reads_pixels:
             settings["frames_digest"] = self.frames_digest
-        flags = flag_list([*flags, *loaded.flags, *self.flags])
+        listed = flag_list([*flags, *loaded.flags, *self.flags])
         return Part(
-            result | {"parameters": loaded.parameters, "flags": flags, "settings": settings}, arrays
+            result | {"parameters": loaded.parameters, "flags": listed, "settings": settings},
+            arrays,
         )

@@ -5,7 +5,6 @@ and the settings. So a changed input is simply a part that does not exist yet.
 """
 
 import json
-import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 import opf_jax
 from opf_jax.commands.collect import load_agent, record, return_summary
 from opf_jax.commands.costing import Coster
+from opf_jax.commands.devices import SharedDevice
 from opf_jax.commands.loading import given_stats, load
 from opf_jax.commands.options import READING, Options
 from opf_jax.commands.scoring import Scorer, naming
@@ -49,8 +49,8 @@ class Stage(ABC):
         """What decides the result, besides the checkpoint and the options."""
 
     @abstractmethod
-    def compute(self, path: Path, digest: str, device: Any, turn: threading.Lock) -> Part:
-        """Read the checkpoint onto `device` at once, and run it while holding `turn`."""
+    def compute(self, path: Path, digest: str, shared: SharedDevice) -> Part:
+        """Read the checkpoint, and run it on the device."""
 
     def frames_digest(self) -> str | None:
         return None
@@ -73,13 +73,13 @@ class Stage(ABC):
         """The result for this checkpoint as it is now, if an earlier run left it."""
         return self._saved(checkpoint.digest(path)) if path.exists() else None
 
-    def run(self, path: Path, device: Any, turn: threading.Lock) -> Part:
+    def run(self, path: Path, shared: SharedDevice) -> Part:
         """The saved result, or a new one that is saved first."""
         before = _signature(path if path.is_dir() else existing_file(path))
         digest = checkpoint.digest(path)
         if part := self._saved(digest):
             return part
-        part = self.compute(path, digest, device, turn)
+        part = self.compute(path, digest, shared)
         if _signature(path) != before:
             raise InputError(f"{path}: it changed while it was being read; run the sweep again.")
         if file := self._file(digest):
@@ -106,12 +106,12 @@ class Scoring(Stage):
     def frames_digest(self) -> str | None:
         return self.scorer.frames_digest
 
-    def compute(self, path: Path, digest: str, device: Any, turn: threading.Lock) -> Part:
+    def compute(self, path: Path, digest: str, shared: SharedDevice) -> Part:
         loaded = load(path, self.options, self.scorer.recording, self.stats)
         with naming(path):
-            loaded = loaded._replace(params=jax.device_put(loaded.params, device))
-        with turn:
-            scores = self.scorer.evaluate(loaded, device)
+            loaded = loaded._replace(params=jax.device_put(loaded.params, shared.device))
+        with shared.running(loaded.model):
+            scores = self.scorer.evaluate(loaded, shared.device)
         return self.scorer.part(loaded, digest, scores)
 
 
@@ -128,10 +128,10 @@ class Costing(Stage):
     def frames_digest(self) -> str | None:
         return self.coster.frames_digest
 
-    def compute(self, path: Path, digest: str, device: Any, turn: threading.Lock) -> Part:
+    def compute(self, path: Path, digest: str, shared: SharedDevice) -> Part:
         loaded = load(path, self.options, self.coster.bank.recording, self.stats)
-        with turn:
-            part = self.coster.part(self.coster.predict(loaded, device), loaded)
+        with shared.running(loaded.model):
+            part = self.coster.part(self.coster.predict(loaded, shared.device), loaded)
         part.result["settings"] |= {"checkpoint_digest": digest}
         return part
 
@@ -149,9 +149,9 @@ class Planning(Stage):
     def settings(self) -> Json:
         return {"count": self.count}
 
-    def compute(self, path: Path, digest: str, device: Any, turn: threading.Lock) -> Part:
+    def compute(self, path: Path, digest: str, shared: SharedDevice) -> Part:
         agent = load_agent(path, self.options)
-        with turn, jax.default_device(device):
+        with shared.running(agent.config), jax.default_device(shared.device):
             episodes = record(str(self.options.task), self.count, self.options.seed, agent).episodes
         arrays = {name: getattr(episodes, name) for name in ("obs", "action", "reward")}
         return Part(return_summary(episodes.reward) | {"settings": {}}, arrays)

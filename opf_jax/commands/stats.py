@@ -38,7 +38,7 @@ def _from_sweep(path: Path, numeric: list[str]) -> dict:
     rows, saved = read_results(path)["checkpoints"], Npz(path.with_name("resamples.npz"))
     samples = {name: saved[name] for name in saved if name != "format"}
     for name, table in samples.items():
-        values = np.float32([value_of(row, name) for row in rows])
+        values = np.array([value_of(row, name) for row in rows], np.float32)
         if not np.array_equal(table[:, 0], values, equal_nan=True):
             raise InputError(
                 f"{saved.path}: it is not from the run that wrote {path.name}; sweep again."

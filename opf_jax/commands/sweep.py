@@ -49,7 +49,7 @@ RANKABLE = {  # each metric, and the option that it needs
 
 
 def _pool(played: Sequence[Outcome], options: Options, file: Path) -> Path:
-    """Write a seeded sample of the episodes that the checkpoints played, for all to be scored on."""
+    """Write a seeded sample of the checkpoints' own episodes, for all to be scored on."""
     parts = [part for part in played if isinstance(part, Part)]
     if not parts:
         raise InputError(f"No checkpoint could play an episode. {played[0]}")
@@ -92,7 +92,7 @@ def _conclude(
     parts: Sequence[Part], scoring: Scoring, metric: str, members: Mapping[str, list[int]] | None
 ) -> tuple[Json, dict[str, np.ndarray], list[Flag]]:
     """What can be said across the checkpoints; each row gains its place among the others."""
-    rows, plan, flags = [part.result for part in parts], scoring.scorer.plan, []
+    rows, plan, flags = [part.result for part in parts], scoring.scorer.plan, list[Flag]()
     summary: Json = {"metric": metric}
     if plan.probe:
         names = observable_names(scoring.scorer.recording)
@@ -112,7 +112,7 @@ def _conclude(
         )
     kinds = {row["settings"].get("architecture") for row in rows} - {None}
     if len(kinds) > 1 and RANKABLE[metric] != "probe":
-        message = f"{metric} is measured in each model's own latent space; `opf compare` shares observables."
+        message = f"{metric} lies in each model's own latent space; use `opf compare` across them."
         flags.append(Flag("mixed_architectures", message))
     return summary, samples, flags
 
@@ -194,7 +194,7 @@ def sweep(
         "returns": returns and str(returns),
         "plan_episodes": plan_episodes,
     }
-    results = (
+    results: Json = (
         {"format": FORMAT}
         | summary
         | {

@@ -41,7 +41,7 @@ def _choice(rows: Sequence[Json], metric: str, summary: Json) -> tuple[bool, str
     if members is None:
         return (
             False,
-            f"Inconclusive: {lead}, but without resamples there is no telling how sure that is.",
+            f"Inconclusive: {lead}, but with no interval it may be chance.",
         )
     if len(members) == len(scored):
         return (
@@ -102,7 +102,7 @@ def diagnosis(row: Json, best: Json, metric: str) -> str:
 
 
 def verdict(rows: Sequence[Json], metric: str, summary: Json) -> Json:
-    """The conclusion, as a flag for scripts and as sentences. Adds `finding` to each judged metric."""
+    """The conclusion, as a boolean and as sentences. Adds `finding` to each judged metric."""
     conclusive, first = _choice(rows, metric, summary)
     sentences, judged = [first], summary.get("spearman", {})
     for name in sorted(judged, key=lambda name: name != metric):

@@ -104,4 +104,4 @@ class Environment:
         for index, sequence in enumerate(sequences):
             self.restore(state)
             rewards[index] = [self.step(action) for action in sequence]
-        return -np.cumsum(rewards * discount ** np.arange(rewards.shape[1]), axis=1)
+        return -np.cumsum(rewards * discount ** np.arange(sequences.shape[1]), axis=1)

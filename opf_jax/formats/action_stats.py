@@ -17,7 +17,7 @@ _STD_FLOOR = 1e-8
 
 def _summarise(actions: np.ndarray) -> Stats:
     mean, std = actions.mean(0, dtype=float), actions.std(0, dtype=float)
-    return {"mean": np.float32(mean), "std": np.float32(np.maximum(std, _STD_FLOOR))}
+    return {"mean": mean.astype("f"), "std": np.maximum(std, _STD_FLOOR).astype("f")}
 
 
 def stats_of(episodes: Episodes) -> Stats:

@@ -16,8 +16,8 @@ Arrays = Mapping[str, Any]
 _OBS = ("obs", "observations", "observation", "state", "proprio")
 _NEXT_OBS = ("next_obs", "next_observations", "next_observation")
 _FRAMES = ("pixels", "image", "images")
-_ENDS = ("terminals", "timeouts", "dones", "done", "terminations", "truncations", "terminated")
-_ENDS += ("truncated", "terminal", "is_last", "is_terminal")
+_ENDS = ["terminals", "timeouts", "dones", "done", "terminations", "truncations", "terminated"]
+_ENDS += ["truncated", "terminal", "is_last", "is_terminal"]
 _EPISODE_INDEX = ("episode", "episode_idx", "episode_index", "episode_id", "ep_idx")
 
 
@@ -47,8 +47,8 @@ def _columns(
     if not obs or not actions:
         raise InputError(
             f"{path}: episodes need `obs` (or `pixels`) and `action`, but it holds "
-            f"{', '.join(list(arrays)[:20]) or 'no arrays'}. Rename them, or name the observation's "
-            "arrays with --obs-keys."
+            f"{', '.join(list(arrays)[:20]) or 'no arrays'}. Rename them, or name the "
+            "observation's arrays with --obs-keys."
         )
     reward = _first(arrays, "reward", "rewards")
     columns = [*obs.values(), *actions, *([] if reward is None else [reward])]
@@ -61,7 +61,8 @@ def _columns(
     return obs, actions, reward
 
 
-def _mismatch(path: Path, obs: Arrays, actions: list[Any], reward: Any, rule: str) -> InputError:
+def _mismatch(path: Path, columns: tuple, rule: str) -> InputError:
+    obs, actions, reward = columns
     shapes = {**obs, "action": actions[0], **({} if reward is None else {"reward": reward})}
     listed = ", ".join(f"{name} {tuple(x.shape)}" for name, x in shapes.items())
     return InputError(f"{path}: its shapes do not fit together ({listed}); {rule}.")
@@ -73,9 +74,7 @@ def _padded(path: Path, arrays: Arrays, columns: tuple, aligned: tuple[bool, boo
     frames = {tuple(x.shape[:2]) for x in obs.values()}
     others = {tuple(x.shape[:2]) for x in (*actions, *([] if reward is None else [reward]))}
     if others != {(count, steps)} or frames not in ({(count, steps + 1)}, {(count, steps)}):
-        raise _mismatch(
-            path, *columns, rule="obs needs (E, T+1, …), action (E, T, A), reward (E, T)"
-        )
+        raise _mismatch(path, columns, "obs needs (E, T+1, …), action (E, T, A), reward (E, T)")
     extra = frames.pop()[1] - steps
     if not extra and not (aligned[0] and (aligned[1] or reward is None)):
         raise InputError(
@@ -109,7 +108,7 @@ def _end_to_end(
     if any(
         len(x) != total for x in (*obs.values(), *actions, *([] if reward is None else [reward]))
     ):
-        raise _mismatch(path, *columns, rule="the columns of a table need equally many rows")
+        raise _mismatch(path, columns, "the columns of a table need equally many rows")
     if starts.shape != stops.shape or ((starts < 0) | (stops < starts) | (stops > total)).any():
         raise InputError(
             f"{path}: its episodes' offsets and lengths point outside its {total} rows."

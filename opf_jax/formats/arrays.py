@@ -98,7 +98,7 @@ def open_hdf5(path: Path) -> Any:
 
 def datasets(group: Any) -> dict[str, Any]:
     """Every array in an HDF5 group, by its path."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, node in group.items():
         if hasattr(node, "items"):
             found |= {f"{name}/{inner}": array for inner, array in datasets(node).items()}

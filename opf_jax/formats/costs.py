@@ -43,6 +43,6 @@ def read_costs(path: StrPath) -> dict[str, dict[str, Costs]]:
             if candidate not in starts.get(start, ()):
                 raise table.refusal(
                     line,
-                    f"{model!r} has no row for this candidate {candidate!r}; candidates must match.",
+                    f"{model!r} has no row for the candidate {candidate!r}; all must match.",
                 )
     return models

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     lead: tuple[int, ...] = ()
 
     @property
-    def count(self) -> int:
+    def held(self) -> int:
         return (self.array.shape[len(self.lead)] if self.stop is None else self.stop) - self.start
 
     @property
@@ -92,11 +92,11 @@ class Frames:
     def _read(self, episode: int, first: int, count: int) -> np.ndarray:
         pieces = []
         for rows in self._episodes[episode]:
-            if (held := min(count, rows.count - first)) > 0:
+            if (held := min(count, rows.held - first)) > 0:
                 with reading(self._path):
                     pieces.append(rows.read(first, held))
                 count -= held
-            first = max(0, first - rows.count)
+            first = max(0, first - rows.held)
         frames = [np.moveaxis(x, 1, -1) if self._channels_first else x for x in pieces]
         return np.concatenate([*frames, np.zeros((count, *self.shape[2:]), np.uint8)])
 
@@ -168,9 +168,9 @@ def assemble(
         return [raw.obs[key], *([raw.final[key]] if raw.final else [])]
 
     def steps(raw: RawEpisode) -> int:
-        counts = [sum(x.count for x in pieces(raw, key)) - 1 for key in raw.obs]
-        counts += [rows.count - late_action for rows in raw.action]
-        return max(0, min(counts + ([raw.reward.count - late_reward] if raw.reward else [])))
+        counts = [sum(x.held for x in pieces(raw, key)) - 1 for key in raw.obs]
+        counts += [rows.held - late_action for rows in raw.action]
+        return max(0, min(counts + ([raw.reward.held - late_reward] if raw.reward else [])))
 
     length = np.array([steps(raw) for raw in raws])
     widths = {key: int(np.prod(raws[0].obs[key].item_shape)) for key in keys}
@@ -189,7 +189,7 @@ def assemble(
         if obs is not None and n:
             row = 0
             for part in zip(*(pieces(raw, key) for key in keys), strict=True):
-                held = min(part[0].count, n + 1 - row)
+                held = min(part[0].held, n + 1 - row)
                 entries = zip(keys, part, strict=True)
                 columns = [_numbers(path, f"{key} {of}", rows, 0, held) for key, rows in entries]
                 obs[index, row : row + held] = np.hstack(columns)

@@ -98,7 +98,7 @@ def _r2(
 
 def _statistic(metrics: Metrics, usable: jax.Array, total: UnitSums) -> tuple[jax.Array, jax.Array]:
     """Every variant's metrics as one vector, and e² [V, K], from the sums over one resample."""
-    mean = jax.tree.map(lambda x: x / total.count, total)
+    mean = jax.tree.map(lambda x: x / total.anchors, total)
     variance = variance_from_sums(mean.centred, mean.centred_squares, usable)
     errors = jnp.hstack([mean.errors[:, :KERNEL], mean.errors[:, KERNEL:] / mean.spread[:, None]])
     values = jax.vmap(metrics, (0, None))(errors, variance).ravel()
@@ -125,7 +125,7 @@ def _by_episode(
     plan: Plan, readout: Readout, metrics: Metrics, sums: UnitSums, variance: jax.Array
 ) -> tuple[Named, Named]:
     """Each episode's metrics, and its shares of what makes the score."""
-    table, split = as_table((sums.count, sums.centred_squares, sums.errors[:, 0]))
+    table, split = as_table((sums.anchors, sums.centred_squares, sums.errors[:, 0]))
     count, squares, errors = split(
         jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes))
     )
@@ -167,7 +167,9 @@ def _evaluate(
     names = metrics.prefixed(sums.errors.shape[1]) + ("logged_reward_error",) * (
         sums.logged is not None
     )
-    estimates = Estimate(*map(jnp.append, estimates, (basis.effective_rank, jnp.nan, jnp.nan)))
+    estimates = jax.tree.map(
+        jnp.append, estimates, Estimate(basis.effective_rank, jnp.nan, jnp.nan)
+    )
     episode_errors, episode_shares = _by_episode(plan, readout, metrics, sums, variances[-1])
     probes = None
     if probe and r2 is not None:

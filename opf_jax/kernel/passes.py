@@ -53,7 +53,7 @@ class Truth(NamedTuple):
 class UnitSums(NamedTuple):
     """Sums over the anchors of each unit [U, ...]; V counts the variants of the prediction."""
 
-    count: jax.Array
+    anchors: jax.Array
     centred: jax.Array  # [K], the true functionals less their mean
     centred_squares: jax.Array  # [K]
     errors: jax.Array  # [V, K+3]
@@ -194,7 +194,7 @@ def roll_out(
         # The model's states at the steps that are scored, then the last one under other actions.
         states = jax.tree.map(lambda x: jnp.concatenate([x[0, -steps:], x[1:, -1]]), paths)
         points = jax.lax.map(lambda s: Point(features_of(model, params, s), readout(s)), states)
-        ends, curve, logged, alignment = points, None, None, {}
+        ends, curve, logged, alignment = points, None, None, dict[str, jax.Array]()
         if plan.controls:
             still = true_point(row)
             ends = jax.tree.map(lambda x, y: jnp.stack([x[-2], y, x[-1]]), points, still)
@@ -202,8 +202,9 @@ def roll_out(
                 lambda x, y: jnp.stack(jnp.broadcast_arrays(x[:-1], y[None])), points, still
             )
             curve = jax.vmap(lambda side: jax.vmap(errors_of)(side, true, truth.latents))(both)
-            own = take((actions, paths), 0)
-            logged, alignment = _data_checks(subject, row, *own, true.latent[0])
+            logged, alignment = _data_checks(
+                subject, row, take(actions, 0), take(paths, 0), true.latent[0]
+            )
         target = take(true, -1)
         centred = target.functionals - truth.functionals.mean[-1]
         errors = jax.vmap(lambda end: errors_of(end, target, final))(ends)

@@ -27,7 +27,7 @@ def anchor_latents(
     chunk: int,
     precision: str,
 ) -> dict[str, jax.Array]:
-    """The arrays of a latents file, for anchors whose start and target are `frames[rows]` [N, 2]."""
+    """The arrays of a latents file, for anchors that start and end at `frames[rows]` [N, 2]."""
 
     def anchor(pair: jax.Array) -> dict[str, jax.Array]:
         start = state(pair[0])

@@ -145,13 +145,13 @@ class LeWM(nn.Module):
         return self.projector(self.encoder(preprocess(frames, self.config.image_size)), train)
 
     def predict(self, latents: jax.Array, blocks: jax.Array, train: bool = False) -> jax.Array:
-        """Row t is the latent one block after frame t, from [..., T, D] and z-scored [..., T, F·A]."""
+        """The latent one block after each of [..., T, D], under z-scored blocks [..., T, F·A]."""
         return self.prediction(self.predictor(latents, self.action_encoder(blocks)), train)
 
     def __call__(
         self, frames: jax.Array, blocks: jax.Array, train: bool = False
     ) -> tuple[jax.Array, jax.Array]:
-        """The latents of T+1 frames, and the predictions of the last T from the T blocks between."""
+        """The latents of T+1 frames, and predictions of the last T from the blocks between."""
         latents = self.encode(frames, train)
         return latents, self.predict(latents[..., :-1, :], blocks, train)
 

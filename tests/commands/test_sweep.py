@@ -1,0 +1,320 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import opf_jax
+from opf_jax.commands import collect, stages
+from opf_jax.commands.discovery import discover
+from opf_jax.commands.scoring import Scorer
+from opf_jax.report import page
+from tests.helpers import codes, compilations, edited, values
+
+NASTY = "=1+1 <b onclick='x'>$\\frac{&\x1b[31m日本.pt"
+
+
+@pytest.fixture
+def folder(sample, tmp_path):
+    (tmp_path / "models").mkdir()
+    for step in (1000, 12000, 40000):
+        shutil.copy(sample / f"models/step_{step}.pt", tmp_path / "models")
+    return tmp_path / "models"
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The names of the checkpoints as they are scored; the figures are skipped."""
+    names, evaluate = [], Scorer.evaluate
+    monkeypatch.setattr(page, "_save", lambda *_: {})
+    monkeypatch.setattr(
+        Scorer, "evaluate", lambda self, x, *a: names.append(x.path.name) or evaluate(self, x, *a)
+    )
+    return names
+
+
+def test_the_demo(opf, tmp_path):
+    text = opf("demo", "--out", tmp_path).stdout
+    results, html = (
+        json.loads((tmp_path / "results.json").read_text()),
+        (tmp_path / "report.html").read_text(),
+    )
+    assert text.startswith("step_40000.pt has the lowest full_f")
+    assert results["verdict"]["conclusive"]
+    findings = {
+        name: results["spearman"][name]["finding"]
+        for name in ("full_f", "bellman_residual", "reward_error", "regret")
+    }
+    assert list(findings.values()) == ["tracks", "misleads", "inconclusive", "tracks"]
+    assert results["spearman"]["bellman_residual"]["return_lost"] == pytest.approx(
+        {"top_1": 413.5, "top_3": 357}
+    )
+    figures = {
+        "overview",
+        "bellman",
+        "horizon",
+        "functionals",
+        "episodes",
+        "regret",
+        "regret_horizon",
+    }
+    assert (
+        {p.stem for p in tmp_path.glob("*.png")}
+        == {p.stem for p in tmp_path.glob("*.pdf")}
+        == figures
+    )
+    assert html.count("data:image/png") == len(figures)
+    assert "relative to these candidates" in html
+    again = opf_jax.stats(tmp_path, "return")["spearman"]["full_f"]
+    assert again == {key: results["spearman"]["full_f"][key] for key in again}
+    assert (
+        opf_jax.stats(tmp_path / "results.csv", "return")["spearman"]["full_f"]["value"]
+        == again["value"]
+    )
+
+
+def test_failures_become_rows_and_names_stay_text(
+    opf, folder, best, data, short_episodes, tmp_path
+):
+    (folder / "broken.pt").write_bytes(b"PK")
+    edited(best, folder / "collapsed.pt", _encoder__state__1__weight=0)
+    shutil.copy(data / "tdmpc2/single_old.pt", folder / NASTY)
+    result = opf("sweep", folder, "--episodes", short_episodes, "--out", tmp_path / "out", code=1)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    rows = {row["name"]: row for row in results["checkpoints"]}
+    assert "truncated" in rows["broken.pt"]["error"]
+    assert (results["ranking"][0], results["ranking"][-2:]) == (
+        "step_40000.pt",
+        ["broken.pt", "collapsed.pt"],
+    )
+    assert values(rows["step_40000.pt"]) == values(opf_jax.score(best, short_episodes))
+    assert "\x1b" not in result.output
+    with (tmp_path / "out/results.csv").open(encoding="utf-8") as stream:
+        assert next(csv.DictReader(stream))["name"] == f"'{NASTY}"
+    parser, tags = HTMLParser(), set()
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.feed(html := (tmp_path / "out/report.html").read_text())
+    assert "b" not in tags
+    assert "&lt;b onclick" in html
+
+
+def test_a_rerun_does_only_what_is_missing_or_changed(
+    folder, sample, short_episodes, tmp_path, scored
+):
+    episodes = shutil.copy(short_episodes, tmp_path)
+
+    def rerun(**options):
+        scored.clear()
+        results = opf_jax.sweep(folder, episodes, out=tmp_path / "out", **options)
+        return sorted(scored), results
+
+    everything, first = rerun()
+    assert len(everything) == 3
+    with compilations() as seen:
+        assert rerun() == ([], first)
+        assert rerun(chunk=100)[0] == []
+        assert rerun(seed=1)[0] == everything
+    assert not seen
+    shutil.copy(sample / "models/step_5000.pt", folder / "step_1000.pt")
+    shutil.copy(sample / "models/step_8000.pt", folder)
+    assert rerun()[0] == ["step_1000.pt", "step_8000.pt"]
+    for part in (tmp_path / "out/parts").iterdir():
+        part.write_bytes(part.read_bytes()[:50])
+    assert len(rerun()[0]) == 4
+    arrays = dict(np.load(episodes))
+    arrays["reward"][0, 0] += 1
+    np.savez(episodes, **arrays)
+    assert len(rerun()[0]) == 4
+
+
+def test_changed_frames_and_configs_are_noticed(data, tmp_path, scored):
+    model, arrays = (
+        shutil.copytree(data / "lewm/a_hub", tmp_path / "lewm"),
+        dict(np.load(data / "lewm/episodes.npz")),
+    )
+
+    def count():
+        np.savez(tmp_path / "x.npz", **arrays)
+        opf_jax.sweep(model, tmp_path / "x.npz", out=tmp_path / "out", controls=False)
+        return len(scored)
+
+    assert (count(), count()) == (1, 1)
+    arrays["pixels"] = 255 - arrays["pixels"]
+    assert count() == 2
+    (model / "config.json").write_text((model / "config.json").read_text() + " ")
+    assert count() == 3
+
+
+def test_a_killed_sweep_four_devices_and_an_array_job_agree(best, short_episodes, tmp_path, scored):
+    (folder := tmp_path / "models").mkdir()
+    for index in range(24):
+        edited(
+            best,
+            folder / f"epoch_{index}.pt",
+            _dynamics__1__weight=1 + index / 50,
+            _dynamics__0__bias=index / 8,
+        )
+    (folder / "epoch_99.pt").write_text("no checkpoint")
+    arguments = ["sweep", folder, "--episodes", short_episodes, "--no-controls", "--json", "--out"]
+    command = [sys.executable, "-m", "opf_jax", *map(str, arguments)]
+    whole = opf_jax.sweep(folder, short_episodes, out=tmp_path / "whole", controls=False)
+
+    with subprocess.Popen([*command, tmp_path / "killed"], stdout=subprocess.DEVNULL) as process:
+        while len(list(tmp_path.glob("killed/parts/*.npz"))) < 6 and process.poll() is None:
+            time.sleep(0.002)
+        process.kill()
+    saved = len(list(tmp_path.glob("killed/parts/*.npz")))
+    scored.clear()
+    assert opf_jax.sweep(folder, short_episodes, out=tmp_path / "killed", controls=False) == whole
+    assert len(scored) == 24 - saved
+
+    env = os.environ | {
+        "XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
+    }
+    four = subprocess.run([*command, tmp_path / "four"], env=env, capture_output=True, check=False)
+    assert (four.returncode, json.loads(four.stdout)) == (1, whole)
+
+    scored.clear()
+    job = {"out": tmp_path / "array", "controls": False, "array": 2, "cluster": "local"}
+    assert opf_jax.sweep(folder, short_episodes, **job) == whole
+    assert not scored
+
+
+def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, scored):
+    for name in "ab":
+        shutil.copy(best, tmp_path / f"{name}.pt")
+    results = opf_jax.sweep(tmp_path / "*.pt", short_episodes, out=tmp_path / "out")
+    assert results["shortlist"] == ["a.pt", "b.pt"]
+    assert results["verdict"]["sentences"][0].startswith("Inconclusive")
+    results = opf_jax.sweep(
+        tmp_path / "*.pt", short_episodes, out=tmp_path / "out", max_episodes=3, controls=False
+    )
+    assert (results["shortlist"], results["verdict"]["conclusive"]) == (None, False)
+
+
+def test_returns_from_the_planner(folder, tmp_path, monkeypatch, scored):
+    play = collect.play
+    monkeypatch.setattr(
+        collect, "play", lambda task, seeds, _, *x, **k: play(task, seeds, 6, *x, **k)
+    )
+    options = {"out": tmp_path, "task": "cheetah-run", "plan_episodes": 2, "controls": False}
+    results = opf_jax.sweep(folder, **options)
+    played = opf_jax.load_episodes(tmp_path / "played.npz").reward.sum(1).reshape(3, 2).mean(1)
+    assert [row["return"] for row in results["checkpoints"]] == pytest.approx(played, rel=1e-5)
+    assert results["spearman"]["full_f"]["finding"] == "inconclusive"
+    monkeypatch.delattr(collect, "play")
+    assert opf_jax.sweep(folder, **options) == results
+
+
+def test_a_full_disk_stops_the_sweep_with_its_cause(
+    opf, folder, short_episodes, tmp_path, monkeypatch
+):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(stages, "write_part", full)
+    result = opf("sweep", folder, "--episodes", short_episodes, "--out", tmp_path / "out", code=2)
+    assert "No space left" in result.stderr
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_discovery(data, tmp_path):
+    for name in (
+        "a/epoch_10.pt",
+        "a/epoch_9.pt",
+        "a/notes.txt",
+        "a/.partial-1/x.pt",
+        "b/epoch_9.pt",
+        "b/c/x.ckpt",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    shutil.copytree(data / "stored/v1/tdmpc2", tmp_path / "b/flax")
+
+    def names(*paths):
+        return [entry.name for entry in discover([tmp_path / path for path in paths])]
+
+    assert names("a", "a/*.pt") == ["epoch_9.pt", "epoch_10.pt"]
+    assert names("a", "b") == ["a/epoch_9.pt", "b/epoch_9.pt", "c/x.ckpt", "epoch_10.pt", "flax"]
+    with pytest.raises(opf_jax.InputError, match="no checkpoint is there"):
+        names("a", "typo")
+
+
+def test_compare_architectures(opf, data, sample, tmp_path):
+    models = [sample / "models/step_30000.pt", sample / "models/step_40000.pt", data / "lewm/a_hub"]
+    arrays = {
+        name: x[24:, 100 : 160 + (name == "obs")]
+        for name, x in np.load(sample / "episodes.npz").items()
+    }
+    pixels = np.uint8(128 + 100 * np.tanh(arrays["obs"][..., :12])).reshape(8, 61, 2, 2, 3)
+    np.savez(tmp_path / "x.npz", **arrays, pixels=pixels)
+    text = opf(
+        "compare",
+        *models,
+        "--episodes",
+        tmp_path / "x.npz",
+        "--group",
+        "TD-MPC2=step_*",
+        "--out",
+        tmp_path,
+    ).stdout
+    results = json.loads((tmp_path / "results.json").read_text())
+    *seeds, lewm = rows = results["checkpoints"]
+    shared = [values(row)["shared_f"] for row in seeds]
+    group, (pair,) = results["comparison"]["groups"][0], results["comparison"]["ratios"]
+    assert group["shared_f"] == pytest.approx(
+        {"mean": np.mean(shared), "sd": np.std(shared, ddof=1)}, rel=1e-4
+    )
+    assert pair["ratio"]["value"] == pytest.approx(
+        np.mean(shared) / values(lewm)["shared_f"], rel=1e-5
+    )
+    assert pair["disjoint"]
+    assert {"assumed_action_stats", "assumed_setting", "poor_probe"} <= codes(lewm)
+    good = [
+        name for name in lewm["probes"] if all(row["probes"][name]["r2"] >= 0.7 for row in rows)
+    ]
+    assert results["restricted_to"] == good
+    for row in rows:
+        expected = (
+            np.sqrt(np.mean([row["probes"][name]["error"] ** 2 for name in good])) if good else None
+        )
+        assert values(row)["restricted_f"] == pytest.approx(expected, rel=1e-5)
+    assert "TD-MPC2 has" in text
+    assert (tmp_path / "comparison.pdf").exists()
+
+
+def test_the_papers_statistics(opf, data):
+    arguments = (
+        "stats",
+        data / "paper_sweep.csv",
+        "--against",
+        "return",
+        "--given",
+        "reward_error",
+    )
+    result = json.loads(opf(*arguments, "--json").stdout)
+    rho = {
+        name: result["spearman"][name]["value"]
+        for name in ("full_f", "reward_error", "bellman_residual")
+    }
+    assert list(rho.values()) == pytest.approx([-0.9, -0.3, -0.1])
+    assert result["spearman"]["full_f"]["leave_one_out"] == pytest.approx(
+        [-0.8, -1, -0.8, -1, -0.8]
+    )
+    assert result["spearman"]["full_f"]["ci"] is None
+    assert result["partial"]["full_f"]["value"] == pytest.approx(-0.892, abs=5e-4)
+    assert "-0.892" in opf(*arguments).stdout
+
+
+def test_pooling_controls_for_the_task(tmp_path):
+    rows = [f"{task},{1e9 + 10 * task + i},{100 * task - i}" for task in range(3) for i in range(4)]
+    (tmp_path / "x.csv").write_text("\n".join(["Task,Error,Return", *rows]))
+    result = opf_jax.stats(tmp_path / "x.csv", "return", group="task")
+    assert result["spearman"]["error"]["value"] > 0.7
+    assert result["partial"]["error"]["value"] == pytest.approx(-1)

@@ -1,0 +1,98 @@
+"""Write Torch files without Torch, well formed or not, and read results tersely."""
+
+import contextlib
+import pickle
+import zipfile
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from opf_jax.formats.torch_file import TorchFile
+
+_STORAGES = {"float32": "Float", "float64": "Double", "float16": "Half", "bfloat16": "BFloat16"}
+_STORAGES |= {"int64": "Long", "int32": "Int", "int8": "Char"}
+
+
+class View(NamedTuple):
+    """A tensor whose geometry is stated, whether or not it fits its storage."""
+
+    storage: np.ndarray
+    offset: int
+    shape: tuple
+    strides: tuple
+
+
+def _pickled(node, storages):
+    if isinstance(node, np.ndarray):
+        flat = np.array(node, order="C")
+        node = View(flat, 0, flat.shape, tuple(s // flat.itemsize for s in flat.strides))
+    if isinstance(node, View):
+        key = str(len(storages))
+        storages[key] = node.storage.tobytes()
+        kind = f"ctorch\n{_STORAGES[node.storage.dtype.name]}Storage\n".encode()
+        before, *after = (_pickled(x, {}) for x in ("storage", key, "cpu", node.storage.size))
+        geometry = b"".join(_pickled(x, {}) for x in (*node[1:], False, None))
+        return (
+            b"ctorch._utils\n_rebuild_tensor_v2\n(("
+            + before
+            + kind
+            + b"".join(after)
+            + b"tQ"
+            + geometry
+            + b"tR"
+        )
+    if isinstance(node, dict):
+        return b"}(" + b"".join(_pickled(x, storages) for item in node.items() for x in item) + b"u"
+    return pickle.dumps(node, 2)[2:-1]
+
+
+def save_archive(path, pickled, storages=None, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        archive.writestr("archive/data.pkl", pickled)
+        for key, content in (storages or {}).items():
+            archive.writestr(f"archive/data/{key}", content)
+    return path
+
+
+def save_torch(path, tree, **options):
+    storages = {}
+    return save_archive(path, b"\x80\x02" + _pickled(tree, storages) + b".", storages, **options)
+
+
+def state_dict(path):
+    """A checkpoint's tensors, as writable copies."""
+    file = TorchFile(path)
+    return {k: np.array(x) for k, x in file.tensors(file.root.get("model", file.root)).items()}
+
+
+def edited(source, target, **changes):
+    """A copy of a checkpoint with these tensors scaled; `__` in a keyword stands for a dot."""
+    state = state_dict(source)
+    for name, factor in changes.items():
+        state[name.replace("__", ".")] *= np.float32(factor)
+    return save_torch(target, {"model": state})
+
+
+def codes(result):
+    return {flag["code"] for flag in result["flags"]}
+
+
+def values(result):
+    return {name: entry["value"] for name, entry in result["metrics"].items()}
+
+
+@contextlib.contextmanager
+def compilations():
+    """Yield a list that gains an entry for each program that is lowered meanwhile."""
+    seen, active = [], [True]
+
+    def listen(event, *_, **__):
+        if active and event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        active.clear()

@@ -1,0 +1,287 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import opf_jax as opf
+from opf_jax.kernel import rollout
+from tests.helpers import compilations
+from tests.kernel.linear import DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
+
+EPISODES, PARAMS = world()
+
+
+def plan_for(episodes=EPISODES, **options):
+    return opf.make_plan(episodes, **{"resamples": 100, "chunk": 50} | options)
+
+
+def scores_of(params=PARAMS, episodes=EPISODES, model=MODEL, functionals=(), **options):
+    plan = plan_for(episodes, **options)
+    return jax.device_get(
+        opf.evaluate(model, params, episodes, plan, discount=DISCOUNT, functionals=functionals)
+    )
+
+
+def assert_metrics(scores, expected, prefix="", rtol=1e-4):
+    for name, value in expected.items():
+        assert scores.metrics[prefix + name].value == pytest.approx(value, rel=rtol), name
+
+
+@pytest.mark.parametrize("protocol", ["episode", "paper"])
+def test_metrics_and_controls_match_float64(protocol):
+    scores, truth = scores_of(protocol=protocol), Reference(EPISODES, PARAMS, protocol)
+    other = jax.device_get(plan_for(protocol=protocol).other)
+    assert (other != np.arange(len(other))).all()
+    assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
+    assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
+    assert_metrics(
+        scores, truth.metrics(truth.predicted(donors=other), truth.true()), "shuffled_actions."
+    )
+    logged = [
+        truth.predicted(k + 1) @ truth.p["r"] - EPISODES.reward[truth.e, truth.t + k]
+        for k in range(HORIZON)
+    ]
+    rank = np.exp(stats.entropy(truth.singular))
+    assert_metrics(
+        scores, {"logged_reward_error": np.sqrt(np.mean(np.square(logged))), "effective_rank": rank}
+    )
+    for step in range(1, HORIZON + 1):
+        for prefix, predicted in (("", truth.predicted(step)), ("persistence.", truth.true(0))):
+            for name, value in truth.metrics(predicted, truth.true(step)).items():
+                assert scores.curve[prefix + name][step - 1] == pytest.approx(value, rel=1e-4)
+    anchors = np.bincount(truth.e)[scores.episodes]
+    pooled = np.sqrt(np.average(scores.episode_errors["full_f"] ** 2, weights=anchors))
+    assert pooled == pytest.approx(scores.metrics["full_f"].value, rel=1e-5)
+
+
+@pytest.mark.parametrize("protocol", ["episode", "paper"])
+def test_intervals_match_a_loop_over_the_resamples(protocol):
+    scores, truth = scores_of(protocol=protocol), Reference(EPISODES, PARAMS, protocol)
+    counts, predicted = jax.device_get(plan_for(protocol=protocol).counts), truth.predicted()
+    assert (counts.sum(1) == counts.shape[1]).all()
+    picks = [np.repeat(np.arange(len(truth.unit)), row[truth.unit]) for row in counts]
+    draws = [truth.metrics(predicted[rows], truth.true()[rows]) for rows in picks]
+    for name in draws[0]:
+        own, (value, *ci) = np.array([draw[name] for draw in draws]), scores.metrics[name]
+        m = counts.shape[1]
+        reach = stats.t.ppf(0.975, m - 1) * np.sqrt(m / (m - 1)) * np.log(own).std(ddof=1)
+        expected = (
+            np.percentile(own, [2.5, 97.5])
+            if protocol == "paper"
+            else value * np.exp([-reach, reach])
+        )
+        rtol = 2e-2 if name == "kernel_divergence" else 1e-4  # its σ enter to first order
+        np.testing.assert_allclose(scores.resampled[name], own, rtol=rtol)
+        np.testing.assert_allclose(ci, expected, rtol=rtol)
+
+
+def test_ragged_episodes_ignore_their_padding():
+    length = np.array([40, 3, 17, 5, 40, 22, 0, 31, 9, 40, 12, 28])
+    padding = np.arange(41) > length[:, None]
+    ragged = EPISODES._replace(
+        length=length, obs=np.where(padding[..., None], np.nan, EPISODES.obs)
+    )
+    truth = Reference(ragged, PARAMS, "episode", stride=2)
+    assert_metrics(
+        scores_of(episodes=ragged, stride=2, controls=False),
+        truth.metrics(truth.predicted(), truth.true()),
+    )
+
+
+def test_a_latent_wider_than_the_sample():
+    episodes = opf.Episodes(EPISODES.obs[:2, :24], EPISODES.action[:2, :23])
+    truth = Reference(episodes, PARAMS, "paper")
+    assert len(truth.singular) < WIDTH
+    scores = scores_of(episodes=episodes, protocol="paper", controls=False)
+    assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()), rtol=1e-3)
+
+
+def test_a_large_mean_with_a_small_spread_keeps_its_interval():
+    params = PARAMS | {"v": PARAMS["v"] / 20, "v0": np.array(150, np.float32)}
+    plain, shifted = scores_of(), scores_of(params)
+    np.testing.assert_allclose(
+        shifted.metrics["value_slice"], plain.metrics["value_slice"], rtol=2e-3
+    )
+
+
+@given(st.integers(0, 1000), st.floats(0.01, 100))
+def test_geometry_ignores_rotation_scale_and_offset_of_the_latent(seed, scale):
+    rng = np.random.default_rng(seed)
+    turn = np.linalg.qr(rng.normal(size=(WIDTH, WIDTH)))[0]
+    moved = {
+        "encoder": scale * turn,
+        "A": turn.T @ PARAMS["A"] @ turn,
+        "B": scale * PARAMS["B"] @ turn,
+    }
+    moved["offset"] = scale * rng.normal(size=WIDTH)
+    scores = scores_of(PARAMS | {name: np.float32(x) for name, x in moved.items()})
+    np.testing.assert_allclose(
+        scores.metrics["geometry"], scores_of().metrics["geometry"], rtol=1e-3
+    )
+
+
+def test_states_that_are_not_held_give_the_same_scores(monkeypatch):
+    wide = opf.WorldModel(
+        encode=lambda p, obs: (obs, jnp.tile(obs, 4)),
+        step=lambda p, s, a: (MODEL.step(p, s[0], a), s[1]),
+        features=lambda p, s: s[0],
+    )
+    monkeypatch.setattr(rollout, "HELD_STATE_BYTES", 0)
+    found = scores_of(model=wide, controls=False).metrics["full_f"]
+    np.testing.assert_allclose(found, scores_of().metrics["geometry"], rtol=1e-4)
+
+
+def test_a_model_that_steps_in_blocks():
+    def five_steps(p, z, actions):
+        return jax.lax.scan(lambda z, a: (MODEL.step(p, z, a), None), z, actions)[0]
+
+    blocked = replace(MODEL, step=five_steps, reward=None, action_rows=5)
+    np.testing.assert_allclose(
+        scores_of(model=blocked).metrics["full_f"], scores_of().metrics["full_f"], rtol=1e-4
+    )
+    with pytest.raises(opf.InputError, match="multiple of 5"):
+        scores_of(model=blocked, horizon=7)
+
+
+def test_own_functionals_are_weighted():
+    functionals = [
+        opf.Functional("ends", lambda p, z: z[:2], 3.0),
+        opf.Functional("size", lambda p, z: z @ z),
+    ]
+    scores, truth = (
+        scores_of(functionals=functionals, controls=False),
+        Reference(EPISODES, PARAMS, "episode"),
+    )
+    predicted, true = (
+        np.column_stack([z[:, :2], (z**2).sum(1)]) for z in (truth.predicted(), truth.true())
+    )
+    weighted = ((predicted - true) ** 2).mean(0) / true.var(0) @ [3, 3, 1]
+    full = truth.metrics(truth.predicted(), truth.true())["full_f"]
+    expected = {
+        "custom_f": np.sqrt(weighted / 7),
+        "extended_f": np.sqrt((weighted + 18 * full**2) / 25),
+    }
+    assert_metrics(scores, expected | {"full_f": full})
+
+
+def test_jit_vmap_and_scan_agree_with_a_loop_and_compile_once():
+    variants = [PARAMS | {"A": PARAMS["A"] * np.float32(x)} for x in (1, 0.9, np.nan)]
+    scores_of(controls=False)
+    with compilations() as seen:
+        looped = np.array(
+            [scores_of(params, controls=False).metrics["full_f"] for params in variants]
+        )
+    assert not seen
+    assert np.isnan(looped[2]).all()
+    stacked, episodes = jax.device_put((jax.tree.map(lambda *x: np.stack(x), *variants), EPISODES))
+    plan = plan_for(controls=False)
+
+    def scan(model, stacked, episodes, plan):
+        return jax.lax.map(lambda params: opf.evaluate(model, params, episodes, plan), stacked)
+
+    for batched in (jax.vmap(opf.evaluate, (None, 0, None, None)), scan):
+        found = jax.device_get(jax.jit(batched)(MODEL, stacked, episodes, plan).metrics["full_f"])
+        np.testing.assert_allclose(np.transpose(found), looped, rtol=1e-4)
+
+
+class TestMisleadingCases:
+    def test_a_collapsed_encoder_has_no_score(self):
+        scores = scores_of(
+            PARAMS
+            | {"encoder": PARAMS["encoder"] * np.float32(1e-6), "offset": PARAMS["offset"] + 1}
+        )
+        assert scores.status.collapsed
+        assert np.isnan(list(scores.metrics.values())).all()
+
+    def test_only_directions_above_noise_count(self):
+        rank_4 = PARAMS | {"encoder": np.float32(np.diag(np.arange(WIDTH) < 4) @ PARAMS["A"])}
+        scores = scores_of(rank_4)
+        assert np.isfinite(scores.functionals["geometry"]).sum() == 4
+        assert scores.metrics["effective_rank"].value < 4.1
+        assert scores.metrics["geometry"].value < 5
+
+    def test_a_constant_head_is_left_out(self):
+        scores = scores_of(PARAMS | {"v": PARAMS["v"] * np.float32(1e-6)})
+        assert np.isnan(
+            [scores.metrics[name].value for name in ("value_only_error", "bellman_residual")]
+        ).all()
+        assert scores.metrics["value_slice"].value == scores.metrics["reward_slice"].value
+        errors = np.r_[scores.functionals["geometry"], scores.functionals["reward"]]
+        assert scores.metrics["full_f"].value == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+    @pytest.mark.parametrize(
+        ("name", "factor", "cause"),
+        [
+            ("B", np.nan, "finite_weights"),
+            ("r", np.inf, "finite_weights"),
+            ("A", 1e9, "finite_rollout"),
+        ],
+    )
+    def test_non_finite_values_give_no_score_and_a_cause(self, name, factor, cause):
+        scores = scores_of(PARAMS | {name: PARAMS[name] * np.float32(factor)})
+        assert not getattr(scores.status, cause)
+        assert np.isnan(list(scores.metrics.values())).all()
+
+
+def test_few_episodes_are_split_by_anchors_without_an_interval():
+    episodes = opf.Episodes(EPISODES.obs[:3], EPISODES.action[:3])
+    scores, truth = (
+        scores_of(episodes=episodes, controls=False),
+        Reference(episodes, PARAMS, "paper"),
+    )
+    assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
+    assert np.isnan(scores.metrics["full_f"].low)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"horizon": 41}, "shorter than the horizon"),
+        ({"stride": 0}, "at least 1"),
+        ({"protocol": "blocks"}, "protocol must be"),
+        ({"resamples": 10**7}, "between 0 and"),
+    ],
+)
+def test_bad_plans_are_refused(options, message):
+    with pytest.raises(opf.InputError, match=message):
+        plan_for(**options)
+
+
+def test_mismatched_shapes_are_refused():
+    with pytest.raises(opf.InputError, match="one more observation"):
+        plan_for(EPISODES._replace(obs=EPISODES.obs[:, 1:]))
+    with pytest.raises(opf.InputError, match="make a new one"):
+        opf.evaluate(MODEL, PARAMS, world(count=5)[0], plan_for())
+
+
+def test_time_major_arrays_are_cut_at_their_done_flags():
+    obs = np.arange(14.0).reshape(2, 7).T
+    done = np.zeros((7, 2), bool)
+    done[2, 0] = done[6, 1] = True
+    episodes = opf.Episodes.from_time_major({"x": obs}, obs + 0.5, -obs, done)
+    assert episodes.length.tolist() == [2, 3, 6]
+    for index, kept in enumerate([[0, 1, 2], [3, 4, 5, 6], [7, 8, 9, 10, 11, 12, 13]]):
+        assert episodes.obs["x"][index, : len(kept)].tolist() == kept
+        assert episodes.action[index, : len(kept) - 1].tolist() == [x + 0.5 for x in kept[:-1]]
+    longer = opf.Episodes.from_time_major(obs, obs[:6], None, done[:6])
+    assert longer.length.tolist() == [2, 3, 6]
+
+
+def test_the_kernel_changes_no_setting_and_loads_nothing_heavy():
+    code = """
+import sys, jax
+before = dict(jax.config.values)
+import opf_jax as opf
+opf.evaluate, opf.make_plan, opf.spearman, opf.shortlist, opf.planning_regret
+assert all(jax.config.values[name] == value for name, value in before.items())
+heavy = {"flax", "orbax", "optax", "dm_control", "matplotlib", "pandas", "torch"}
+print(sorted(heavy & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -1,0 +1,112 @@
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import opf_jax as opf
+from opf_jax.kernel.bootstrap import percentile_interval
+
+SEEDS = st.integers(0, 10**6)
+
+
+def call(function, *arrays, **static):
+    return jax.device_get(function(*jax.device_put(arrays), **static))
+
+
+def scipy_rho(x, y):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return stats.spearmanr(x, y, nan_policy="omit").statistic
+
+
+def tied(rng, *shape):
+    return np.float32(rng.integers(0, rng.integers(2, 30), shape))
+
+
+@pytest.mark.parametrize("count", [7, 130])
+@given(SEEDS)
+def test_spearman_and_leave_one_out_match_scipy(count, seed):
+    rng = np.random.default_rng(seed)
+    x, y = tied(rng, 2, count)
+    x[rng.integers(count)] = rng.choice([np.nan, np.inf, -np.inf, 0])
+    np.testing.assert_allclose(call(opf.spearman, x, y), scipy_rho(x, y), atol=1e-5)
+    expected = [scipy_rho(np.delete(x, i), np.delete(y, i)) for i in range(7)]
+    np.testing.assert_allclose(call(opf.leave_one_out, x, y)[:7], expected, atol=1e-5)
+
+
+@given(SEEDS, st.booleans(), st.booleans())
+def test_partial_spearman_matches_regression_on_ranks(seed, controlled, pooled):
+    rng = np.random.default_rng(seed)
+    (x, y, z), group = tied(rng, 3, 24), np.arange(24) % 3
+    controls = np.column_stack(
+        [np.ones(24), stats.rankdata(z) * controlled, np.eye(3)[group] * pooled]
+    )
+    ranks = np.column_stack([stats.rankdata(x), stats.rankdata(y)])
+    residuals = ranks - controls @ np.linalg.lstsq(controls, ranks, rcond=None)[0]
+    found = call(opf.partial_spearman, x, y, z if controlled else None, group if pooled else None)
+    assert found == pytest.approx(np.corrcoef(residuals.T)[0, 1], abs=1e-4)
+
+
+def test_nothing_remains_of_a_metric_given_itself():
+    x, y = np.float32(np.random.default_rng(0).normal(size=(2, 24)))
+    assert np.isnan(call(opf.partial_spearman, x, y, x, None))
+
+
+@given(SEEDS)
+def test_the_rank_interval_matches_a_loop(seed):
+    rng = np.random.default_rng(seed)
+    x, y = np.float32(rng.normal(size=(2, 6)))
+    resampled = np.float32(x[:, None] + rng.normal(size=(6, 40)))
+    rhos = np.array([scipy_rho(column, y) for column in resampled.T])
+    expected = [scipy_rho(x, y), *np.percentile(rhos, [2.5, 97.5]), (rhos < -1e-9).mean()]
+    np.testing.assert_allclose(call(opf.spearman_interval, x, resampled, y), expected, atol=1e-5)
+
+
+@given(SEEDS, st.floats(0, 0.99))
+def test_percentiles_match_numpy_around_missing_resamples(seed, missing):
+    rng = np.random.default_rng(seed)
+    values = np.float32(rng.normal(size=(3, 202)))
+    values[:, 2:][rng.random((3, 200)) < missing] = np.nan
+    _, *ends = call(jax.jit(percentile_interval), values)
+    np.testing.assert_allclose(
+        ends, np.nanpercentile(values[:, 1:], [2.5, 97.5], axis=1), atol=1e-5
+    )
+
+
+def _means(rng, levels, units=16):
+    """Errors that are means over units, some of which are hard for every model."""
+    losses = np.multiply.outer(levels, rng.lognormal(0, 0.5, units)) * rng.lognormal(
+        0, 0.1, (len(levels), units)
+    )
+    picks = rng.integers(units, size=(300, units))
+    return np.float32(losses.mean(1)), np.float32(losses[:, picks].mean(2))
+
+
+def test_the_shortlist_keeps_equals_at_its_level_and_drops_the_rest():
+    rng, levels = np.random.default_rng(0), [1, 1, 1, 1.5, 3, np.nan]
+    kept = np.array([call(opf.shortlist, *_means(rng, levels), units=16) for _ in range(200)])
+    assert 0.9 <= kept[:, :3].all(1).mean() < 1
+    assert not kept[:, 3:].any()
+
+
+def test_identical_models_stay_together():
+    values, resampled = _means(np.random.default_rng(0), [1, 2])
+    rows = [0, 0, 0, 1, 1, 1]
+    assert (
+        call(opf.shortlist, values[rows], resampled[rows], units=16).tolist()
+        == [True] * 3 + [False] * 3
+    )
+
+
+def test_differences_are_paired():
+    values, resampled = _means(np.random.default_rng(0), [1.2, 1, np.nan])
+    gaps = resampled[0] - resampled[1]
+    _, low, high = call(opf.paired_difference, values, resampled)
+    np.testing.assert_allclose([low[0], high[0]], np.percentile(gaps, [2.5, 97.5]), rtol=1e-5)
+    value, low, _ = call(opf.paired_difference, values, resampled, units=16)
+    reach = stats.t.ppf(0.975, 15) * np.sqrt(16 / 15) * gaps.std(ddof=1)
+    np.testing.assert_allclose(low, [value[0] - reach, 0, np.nan], rtol=1e-4)
