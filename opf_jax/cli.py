@@ -239,9 +239,7 @@ def demo(**given: Any) -> None:
 @main.command()
 @click.argument("checkpoint", metavar="[CKPT]", required=False)
 @option("--latents", metavar="FILE", help="Score these arrays, from any framework, instead.")
-@option(
-    "--num-episodes", type=int, help="Episodes to play, with --task and no file.  [default: 20]"
-)
+@option("--num-episodes", type=int, help="Episodes to play, with --task and no file.  [default: 8]")
 @SCORING
 def score(**given: Any) -> None:
     """Score one checkpoint, with intervals."""

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,32 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Commands run as subprocesses share a compilation cache, and leave the user's alone."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+def pytest_configure(config):
+    """Workers and subprocesses share one compilation cache, and leave the user's alone."""
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 30)  # which turns its lock on
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("opf_jax.report.page._save", lambda *_: {})
+
+
+@pytest.fixture(scope="session")
+def renderer():
+    """Skip a test that renders where nothing can; CI installs OSMesa, and must not skip."""
+    from opf_jax import InputError
+    from opf_jax.control.workers import Camera, working_renderer
+
+    try:
+        return working_renderer("cheetah-run", Camera())
+    except InputError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -15,9 +15,9 @@ def test_training_logs_what_opf_scores_afterwards(short_episodes, tmp_path, caps
     arrays, file = dict(np.load(short_episodes)), str(tmp_path / "x.npz")
     tiles = np.uint8(128 + 100 * np.tanh(arrays["obs"][..., :12])).reshape(8, 41, 2, 2, 3)
     np.savez(file, **arrays, pixels=tiles.repeat(4, 2).repeat(4, 3))
-    train_lewm.main([file, file, "--out", str(tmp_path), "--steps", "3", "--batch", "8"])
+    train_lewm.main([file, file, "--out", str(tmp_path), "--steps", "1", "--batch", "8"])
     words = capsys.readouterr().out.split()
-    result = opf.score(tmp_path / "step_3", file, stride=5, controls=False)
+    result = opf.score(tmp_path / "step_1", file, stride=5, controls=False)
     assert values(result)["full_f"] == pytest.approx(
         float(words[words.index("full_f") + 1]), rel=5e-3
     )

@@ -55,7 +55,6 @@ def record(
     at_least(0, noise=noise, seed=seed)
     task = canonical(task)
     episodes = play(task, episode_seeds(seed, count), steps, agent, noise=noise, camera=camera)
-    episodes = episodes._replace(length=np.full(count, steps))
     policy = (
         "random" if agent is None else f"{agent.name} ({'planner' if agent.mppi else 'policy'})"
     )

@@ -44,6 +44,10 @@ def run_here(stage: Stage, paths: Sequence[Path]) -> list[Outcome]:
             return stage.run(path, seat)
         except InputError as error:
             return str(error)
+        except OSError:
+            raise  # such as a full disk, which the other checkpoints would meet too
+        except Exception as error:
+            return f"{path}: it could not be run ({error!r:.300})."
         finally:
             seats.put(seat)
 

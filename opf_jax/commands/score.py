@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import opf_jax
-from opf_jax.commands.collect import NUM_EPISODES, load_agent, record
+from opf_jax.commands.collect import load_agent, record
 from opf_jax.commands.flags import sample_flags
 from opf_jax.commands.loading import load
 from opf_jax.commands.options import PLANNING, READING, Options
@@ -89,7 +89,7 @@ def score(
     episodes: StrPath | None = None,
     *,
     latents: StrPath | None = None,
-    num_episodes: int = NUM_EPISODES,
+    num_episodes: int = 8,
     **options: Any,
 ) -> Json:
     """Score a checkpoint on episodes, or a file of `latents`, and return the score JSON.

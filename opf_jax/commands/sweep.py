@@ -188,6 +188,11 @@ def sweep(
         row |= {"return": known[row["name"]]} if row["name"] in known else {}
     summary, samples, more = _conclude(parts, scoring, metric, members)
     if costing and "regret" in samples:
+        tasks = (scoring.scorer.recording.task, costing.coster.bank.recording.task)
+        if tasks[0] and canonical(tasks[0]) != tasks[1]:
+            more.append(
+                Flag("task_mismatch", "The episodes are of {}, but the bank of {}.".format(*tasks))
+            )
         rows = [part.result for part in parts]
         summary["regret"] = reversals(rows, samples, costing.coster.counts.shape[1])
     settings = scoring.scorer.settings | {

@@ -42,7 +42,8 @@ def _assign(target: Any, flat: list[Any]) -> None:
     if not isinstance(items, dict):
         raise ValueError("items are set on something that is no mapping")
     for key, value in zip(flat[::2], flat[1::2], strict=True):
-        items[key if isinstance(key, str | int) else Record("key", key)] = value
+        plain = isinstance(key, str) or (isinstance(key, int) and key.bit_length() < 64)
+        items[key if plain else Record("key", key)] = value
 
 
 def _extend(target: Any, values: list[Any]) -> None:
@@ -51,12 +52,9 @@ def _extend(target: Any, values: list[Any]) -> None:
 
 def _call(function: Any, args: Any, rebuild: Callable[[Record], Any]) -> Any:
     name = function.name if isinstance(function, Global | Record) else "unknown"
-    if name != "collections.OrderedDict":
-        return rebuild(Record(name, args))
-    mapping: dict[Any, Any] = {}
-    for key, value in args[0] if args else ():
-        _assign(mapping, [key, value])
-    return mapping
+    # An ordered dict's items follow as opcodes. Copying arguments instead would let a short
+    # pickle ask for any amount of work.
+    return {} if name == "collections.OrderedDict" and not args else rebuild(Record(name, args))
 
 
 def load_inert(stream: Any, rebuild: Callable[[Record], Any] = lambda record: record) -> Any:
@@ -113,7 +111,7 @@ def load_inert(stream: Any, rebuild: Callable[[Record], Any] = lambda record: re
             case "GLOBAL":
                 stack.append(Global(str(arg).replace(" ", ".")))
             case "STACK_GLOBAL":
-                stack.append(Global(".".join(pop(2))))
+                stack.append(Global(".".join(part[:200] for part in pop(2))))
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 function, args, *_ = pop(len(op.stack_before))
                 stack.append(_call(function, args, rebuild))

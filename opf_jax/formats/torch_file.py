@@ -191,7 +191,7 @@ class TorchFile:
 
     @staticmethod
     def _identify(storage: Record) -> tuple[np.dtype, str]:
-        _, kind, key, *_ = storage.args
+        kind, key = storage.args[1:3]
         if not isinstance(kind, Global) or not isinstance(key, str):
             raise ValueError("a storage has no type or name")
         return np.dtype(_DTYPES.get(kind.name, np.uint8)), key
@@ -205,7 +205,9 @@ class TorchFile:
         dtype, key = self._identify(storage)
         if storage.args[1].name not in _DTYPES:
             return record
-        if len(shape) > 32 or not all(map(_is_count, (offset, *shape, *strides))):
+        if max(len(shape), len(strides)) > 32 or not all(
+            map(_is_count, (offset, *shape, *strides))
+        ):
             raise ValueError("a tensor has an impossible shape, stride or offset")
         if 0 in shape:
             return np.empty(shape, dtype)
@@ -225,6 +227,6 @@ def _children(node: Any) -> Iterator[tuple[str, Any]]:
             if isinstance(node.state.get(group), dict):
                 yield from _children(node.state[group])
     elif isinstance(node, dict):
-        yield from ((key, child) for key, child in node.items() if isinstance(key, str))
+        yield from ((str(key), child) for key, child in node.items())
     elif isinstance(node, list | tuple):
         yield from ((str(index), child) for index, child in enumerate(node))

@@ -5,6 +5,7 @@ The first `training` items fit each candidate strength, and the others choose am
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -68,21 +69,53 @@ def _forward(layers: Layers, x: jax.Array) -> jax.Array:
     return x
 
 
-def _normal_equations(
-    read: Reader, items: jax.Array, width: int, chunk: int
-) -> tuple[Moments, jax.Array, jax.Array, Callable[[jax.Array], jax.Array]]:
-    """(summary, G, B, lift), such that the ridge weights are `lift((G + λI)⁻¹ B)`.
+class _Ridge:
+    """The normal equations (G + λI) A = B of some rows, for weights [D, K].
 
     A latent that is wider than the sample gets the dual form, whose G is the smaller matrix.
     """
-    summary = moments(read, items, chunk, full=len(items) >= width)
-    if len(items) >= width:
-        scale = _scale(summary)
-        products = (summary.spread * jnp.outer(scale, scale))[:width]
-        return summary, products[:, :width], products[:, width:], lambda weights: weights
-    rows = map_chunks(jax.vmap(_standardised(read, summary)), items, chunk)
-    x, y = rows[:, :width], rows[:, width:]
-    return summary, matmul(x, x.T) / len(x), y / len(x), lambda dual: matmul(x.T, dual)
+
+    def __init__(self, read: Reader, items: jax.Array, width: int, chunk: int) -> None:
+        wide = len(items) < width
+        summary = moments(read, items, chunk, full=not wide)
+        self.summary, self._x = Moments(summary.mean, summary.variance), None
+        if wide:
+            rows = map_chunks(jax.vmap(_standardised(read, summary)), items, chunk)
+            self._x, self._products = jnp.split(rows / len(items) ** 0.5, [width], 1)
+            self._gram = matmul(self._x, self._x.T)
+        else:
+            products = summary.spread * jnp.outer(_scale(summary), _scale(summary))
+            self._gram, self._products = jnp.split(products[:width], [width], 1)
+
+    def _solve(
+        self, invert: Callable[[jax.Array], jax.Array], products: jax.Array, ridge: jax.Array
+    ) -> jax.Array:
+        solution = invert(products)
+        if self._x is None:
+            return solution
+        # What the latent cannot explain is amplified by 1/λ in the dual, and with it the Gram
+        # matrix's rounding. One step of refinement against the rows themselves removes that.
+        weights = matmul(self._x.T, solution)
+        residual = products - matmul(self._x, weights) - ridge * solution
+        return weights + matmul(self._x.T, invert(residual))
+
+    def over_grid(self, grid: jax.Array) -> jax.Array:
+        """The weights [D, λs · K] for every λ, from one eigendecomposition."""
+        values, vectors = eigh(self._gram)
+        ridge = jnp.repeat(grid, self._products.shape[1])[None]
+
+        def invert(right: jax.Array) -> jax.Array:
+            return matmul(vectors, matmul(vectors.T, right) / (values[:, None] + ridge))
+
+        return self._solve(invert, jnp.tile(self._products, (1, len(grid))), ridge)
+
+    def at(self, ridge: jax.Array) -> jax.Array:
+        """The weights for one λ, from a Cholesky factor."""
+        shifted = self._gram + ridge * jnp.eye(len(self._gram), dtype="f")
+        factor = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+        return self._solve(
+            partial(jax.scipy.linalg.cho_solve, (factor, True)), self._products, ridge
+        )
 
 
 def fit_ridge(read: Reader, items: jax.Array, training: int, width: int, chunk: int) -> Probe:
@@ -92,30 +125,25 @@ def fit_ridge(read: Reader, items: jax.Array, training: int, width: int, chunk: 
     only the chosen λs, for which Cholesky factors are cheaper and more accurate.
     """
     grid = jnp.asarray(GRIDS["ridge"])
-    summary, gram, products, lift = _normal_equations(read, items[:training], width, chunk)
-    values, vectors = eigh(gram)
-    shrunk = matmul(vectors.T, products)[:, None] / (values[:, None] + grid[None])[..., None]
-    candidates = lift(matmul(vectors, shrunk.reshape(len(values), -1)))
+    trial = _Ridge(read, items[:training], width, chunk)
+    candidates = trial.over_grid(grid)
 
     def squared_errors(item: jax.Array) -> jax.Array:
-        row = _standardised(read, summary)(item)
-        return (matmul(row[:width], candidates).reshape(len(grid), -1) - row[None, width:]) ** 2
+        row = _standardised(read, trial.summary)(item)
+        return (matmul(row[:width], candidates) - jnp.tile(row[width:], len(grid))) ** 2
 
-    losses = moments(lambda item: squared_errors(item).ravel(), items[training:], chunk).mean
+    losses = moments(squared_errors, items[training:], chunk).mean
     strength = grid[losses.reshape(len(grid), -1).argmin(0)]
-    summary, gram, products, lift = _normal_equations(read, items, width, chunk)
+    whole = _Ridge(read, items, width, chunk)
 
-    def refit(solution: jax.Array, ridge: jax.Array) -> tuple[jax.Array, None]:
-        def solve() -> jax.Array:
-            factor = jax.scipy.linalg.cho_factor(gram + ridge * jnp.eye(len(gram), dtype="f"))
-            solved = jax.scipy.linalg.cho_solve(factor, products)
-            return jnp.where((strength == ridge)[None], solved, solution)
+    def refit(weights: jax.Array, ridge: jax.Array) -> tuple[jax.Array, None]:
+        chosen = (strength == ridge)[None]
+        return jax.lax.cond(
+            chosen.any(), lambda: jnp.where(chosen, whole.at(ridge), weights), lambda: weights
+        ), None
 
-        return jax.lax.cond((strength == ridge).any(), solve, lambda: solution), None
-
-    weights = lift(jax.lax.scan(refit, jnp.zeros_like(products), grid)[0])
-    layers = [(weights, jnp.zeros_like(strength))]
-    return Probe(Moments(summary.mean, summary.variance), layers, strength, jnp.array(True))
+    weights = jax.lax.scan(refit, jnp.zeros((width, len(strength)), "f"), grid)[0]
+    return Probe(whole.summary, [(weights, jnp.zeros_like(strength))], strength, jnp.array(True))
 
 
 def _train(

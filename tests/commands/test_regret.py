@@ -74,7 +74,9 @@ def test_a_lower_mse_with_more_regret_is_named(opf, tmp_path):
     assert (tmp_path / "regret.png").exists()
 
 
-def test_a_bank_is_simulated_once_and_serves_every_kind_of_model(opf, best, data, tmp_path):
+def test_a_bank_is_simulated_once_and_serves_every_kind_of_model(
+    opf, best, data, tmp_path, renderer
+):
     models = (best, data / "lewm/a_hub", edited(best, tmp_path / "nan.pt", _reward__0__bias=np.nan))
     recipe = (
         "--starts",
@@ -89,7 +91,9 @@ def test_a_bank_is_simulated_once_and_serves_every_kind_of_model(opf, best, data
         "--no-shadows",
     )
     arguments = ("regret", *models, "--bank", tmp_path / "bank.npz", "--json")
-    first = json.loads(opf(*arguments, "--task", "cheetah-run", *recipe).stdout)
+    first = json.loads(
+        opf(*arguments, "--task", "cheetah-run", *recipe, "--renderer", renderer).stdout
+    )
     nan, tdmpc2, lewm = first["models"]
     assert (values(nan)["regret"], "non_finite" in codes(nan)) == (None, True)
     assert (tdmpc2["curve"]["horizon"], lewm["curve"]["horizon"]) == ([1, 2, 3, 4, 5], [5])

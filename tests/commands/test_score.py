@@ -12,7 +12,7 @@ from tests.helpers import codes, compilations, edited, values
 
 
 @pytest.mark.parametrize("protocol", ["paper", "episode"])
-def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, protocol):
+def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, protocol, no_figures):
     expected = json.loads((data / "cheetah_sweep/expected.json").read_text())
     options = {
         "returns": sample / "returns.csv",
@@ -51,7 +51,7 @@ def test_exported_latents_score_as_the_checkpoint_does(opf, best, short_episodes
     assert replayed["probes"].keys() == direct["probes"].keys()
     for name, entry in replayed["metrics"].items():
         assert entry["value"] == pytest.approx(values(direct)[name], rel=1e-3)
-        assert entry["ci"] == pytest.approx(direct["metrics"][name]["ci"], rel=2e-3)
+        assert (entry["ci"] or []) == pytest.approx(direct["metrics"][name]["ci"] or [], rel=2e-3)
 
 
 class TestLatents:

@@ -14,7 +14,6 @@ import opf_jax
 from opf_jax.commands import collect, stages
 from opf_jax.commands.discovery import discover
 from opf_jax.commands.scoring import Scorer
-from opf_jax.report import page
 from tests.helpers import codes, compilations, edited, values
 
 NASTY = "=1+1 <b onclick='x'>$\\frac{&\x1b[31m日本.pt"
@@ -29,10 +28,9 @@ def folder(sample, tmp_path):
 
 
 @pytest.fixture
-def scored(monkeypatch):
+def scored(monkeypatch, no_figures):
     """The names of the checkpoints as they are scored; the figures are skipped."""
     names, evaluate = [], Scorer.evaluate
-    monkeypatch.setattr(page, "_save", lambda *_: {})
     monkeypatch.setattr(
         Scorer, "evaluate", lambda self, x, *a: names.append(x.path.name) or evaluate(self, x, *a)
     )
@@ -151,7 +149,9 @@ def test_changed_frames_and_configs_are_noticed(data, tmp_path, scored):
     assert count() == 3
 
 
-def test_a_killed_sweep_four_devices_and_an_array_job_agree(best, short_episodes, tmp_path, scored):
+def test_a_sweep_killed_on_four_devices_and_an_array_job_agree_with_a_plain_one(
+    best, short_episodes, tmp_path, scored
+):
     (folder := tmp_path / "models").mkdir()
     for index in range(24):
         edited(
@@ -165,20 +165,17 @@ def test_a_killed_sweep_four_devices_and_an_array_job_agree(best, short_episodes
     command = [sys.executable, "-m", "opf_jax", *map(str, arguments)]
     whole = opf_jax.sweep(folder, short_episodes, out=tmp_path / "whole", controls=False)
 
-    with subprocess.Popen([*command, tmp_path / "killed"], stdout=subprocess.DEVNULL) as process:
-        while len(list(tmp_path.glob("killed/parts/*.npz"))) < 6 and process.poll() is None:
+    flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
+    with subprocess.Popen(
+        [*command, tmp_path / "killed"], env=os.environ | {"XLA_FLAGS": flags}
+    ) as process:
+        while len(list(tmp_path.glob("killed/parts/*.npz"))) < 12 and process.poll() is None:
             time.sleep(0.002)
         process.kill()
     saved = len(list(tmp_path.glob("killed/parts/*.npz")))
     scored.clear()
     assert opf_jax.sweep(folder, short_episodes, out=tmp_path / "killed", controls=False) == whole
-    assert len(scored) == 24 - saved
-
-    env = os.environ | {
-        "XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
-    }
-    four = subprocess.run([*command, tmp_path / "four"], env=env, capture_output=True, check=False)
-    assert (four.returncode, json.loads(four.stdout)) == (1, whole)
+    assert len(scored) == 24 - saved <= 12
 
     scored.clear()
     job = {"out": tmp_path / "array", "controls": False, "array": 2, "cluster": "local"}

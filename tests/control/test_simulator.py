@@ -124,7 +124,7 @@ def test_a_multitask_planner_masks_its_actions(data):
     assert not means[..., 2:].any()
 
 
-def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path):
+def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path, renderer):
     checkpoint = data / "tdmpc2/rgb.pt"
     opf.collect(
         "cheetah-run",
@@ -134,6 +134,7 @@ def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path):
         num_episodes=1,
         steps=4,
         pixels=64,
+        renderer=renderer,
     )
     episodes, agent = opf.load_episodes(tmp_path / "x.npz"), load_agent(checkpoint, Options())
     frames, seeds = np.asarray(episodes.pixels), np.uint32(episode_seeds(0, 1))

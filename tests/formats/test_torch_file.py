@@ -122,7 +122,7 @@ for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     lines = subprocess.check_output(
         [sys.executable, "-c", code, tmp_path], text=True, env=env
     ).splitlines()
-    harmless = {"hash": "0", "memo": "0"}
+    harmless = {"hash": "0", "memo": "0", "copies": "0"}
     assert dict(map(str.split, lines)) == dict.fromkeys([*pickles, "zip"], "refused") | harmless
 
 

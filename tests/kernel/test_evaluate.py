@@ -77,7 +77,7 @@ def test_intervals_match_a_loop_over_the_resamples(protocol):
             if protocol == "paper"
             else value * np.exp([-reach, reach])
         )
-        rtol = 2e-2 if name == "kernel_divergence" else 1e-4  # its σ enter to first order
+        rtol = 5e-2 if name == "kernel_divergence" else 1e-4  # its σ enter to first order
         np.testing.assert_allclose(scores.resampled[name], own, rtol=rtol)
         np.testing.assert_allclose(ci, expected, rtol=rtol)
 

@@ -51,7 +51,7 @@ def test_ridge_matches_sklearn(count, width, rank):
     found, predicted, _ = jax.device_get(fitted(fit_ridge, *arrays, training))
     assert len(set(strength)) > 2
     np.testing.assert_allclose(found, strength, rtol=1e-6)
-    np.testing.assert_allclose(predicted / y.std(0), predict(x[count:]) / y.std(0), atol=2e-3)
+    np.testing.assert_allclose(predicted / y.std(0), predict(x[count:]) / y.std(0), atol=2e-4)
 
 
 def test_the_mlp_reads_what_ridge_cannot():
