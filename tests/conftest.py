@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import tempfile
 from pathlib import Path
@@ -29,7 +30,13 @@ def no_figures(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def renderer():
+def simulator():
+    if not importlib.util.find_spec("dm_control"):
+        pytest.skip("needs `pip install --no-deps dm_control`")
+
+
+@pytest.fixture(scope="session")
+def renderer(simulator):
     """Skip a test that renders where nothing can; CI installs OSMesa, and must not skip."""
     from opf_jax import InputError
     from opf_jax.control.workers import Camera, working_renderer

@@ -18,7 +18,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda x: x.name)
-def test_examples_run(page, opf, sample, best, short_episodes, tmp_path, monkeypatch, no_figures):
+def test_examples_run(
+    page, opf, sample, best, short_episodes, tmp_path, monkeypatch, no_figures, simulator
+):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(sample / "models", "checkpoints")
     shutil.copy(sample / "returns.csv", ".")

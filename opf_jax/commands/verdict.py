@@ -44,10 +44,7 @@ def _choice(rows: Sequence[Json], metric: str, summary: Json) -> tuple[bool, str
             f"Inconclusive: {lead}, but with no interval it may be chance.",
         )
     if len(members) == len(scored):
-        return (
-            False,
-            f"Inconclusive: {lead}, but the data cannot tell the {len(scored)} checkpoints apart.",
-        )
+        return False, f"Inconclusive: {lead}, but the data cannot tell the checkpoints apart."
     if others := [name for name in members if name != best["name"]]:
         rest = len(scored) - len(members)
         return (

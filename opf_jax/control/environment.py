@@ -1,5 +1,6 @@
 """dm_control under TD-MPC2's conventions. Worker processes import this, so it loads no JAX."""
 
+import importlib.util
 import logging
 import warnings
 from typing import Any
@@ -17,6 +18,8 @@ def _is_actionable(record: logging.LogRecord) -> bool:
 
 
 def _load(task: str, seed: int) -> Any:
+    if not importlib.util.find_spec("dm_control"):
+        raise InputError("Simulating needs dm_control; run `pip install --no-deps dm_control`.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # GLFW remarks on a missing display, which is not needed
         from dm_control import suite

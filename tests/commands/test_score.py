@@ -191,7 +191,7 @@ def test_streamed_frames_give_what_the_kernel_gives(data, checkpoint, context):
     )
 
 
-def test_a_task_alone_plays_its_own_episodes(best, monkeypatch):
+def test_a_task_alone_plays_its_own_episodes(best, monkeypatch, simulator):
     from opf_jax.commands import collect
 
     play = collect.play

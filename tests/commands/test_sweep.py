@@ -195,7 +195,7 @@ def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, scored):
     assert (results["shortlist"], results["verdict"]["conclusive"]) == (None, False)
 
 
-def test_returns_from_the_planner(folder, tmp_path, monkeypatch, scored):
+def test_returns_from_the_planner(folder, tmp_path, monkeypatch, scored, simulator):
     play = collect.play
     monkeypatch.setattr(
         collect, "play", lambda task, seeds, _, *x, **k: play(task, seeds, 6, *x, **k)

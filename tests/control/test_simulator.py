@@ -15,6 +15,8 @@ from opf_jax.formats.bank import read_bank, write_bank
 from opf_jax.models import tdmpc2
 from tests.helpers import codes, values
 
+pytestmark = pytest.mark.usefixtures("simulator")
+
 
 def stock(domain, name, seed):
     from dm_control import suite
