@@ -91,6 +91,7 @@ def judge(samples: Samples, returns: np.ndarray) -> Json:
         for n, x in samples.items()
         if "." not in n and len(set(x[np.isfinite(x[:, 0]), 0])) > 1
     }
+    own.pop("random_regret", None)  # the bank's, not the model's
     if not own or np.isnan(returns).all():
         return {}
     spearman = correlations(own, returns)

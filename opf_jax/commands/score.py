@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
 import opf_jax
 from opf_jax.commands.collect import load_agent, record
@@ -118,5 +119,7 @@ def score(
             "Give --episodes FILE, or --task NAME to play episodes with the checkpoint."
         )
     scorer, loaded = Scorer(recording, chosen), load(path, chosen, recording)
-    result = scorer.part(loaded, digest(path), scorer.evaluate(loaded)).result
+    # One compiled program does the work, so there are no steps to count.
+    with tqdm(bar_format=f"scoring {len(scorer.plan.unit):,} anchors…", disable=None, leave=False):
+        result = scorer.part(loaded, digest(path), scorer.evaluate(loaded)).result
     return {"name": path.name} | result | {"settings": result["settings"] | played}

@@ -12,6 +12,7 @@ from opf_jax.formats.results import FORMAT, Json, read_results, value_of
 from opf_jax.formats.tables import column_key, read_table
 
 MIN_ROWS = 3
+_SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average|avg|median):?"
 MAX_ROWS = 10_000  # leave-one-out is quadratic
 
 
@@ -24,6 +25,9 @@ def _from_table(
         raise InputError(
             f"{path}: it has {len(table.cells):,} rows, above the limit of {MAX_ROWS:,}."
         )
+    labels = table.cells.iloc[:, 0]
+    for line in labels.index[labels.str.fullmatch(_SUMMARY_ROW, case=False)][:1]:
+        raise table.refusal(line, f"{labels[line]!r} looks like a summary, not a model; remove it.")
     skipped = {group, "name", "model", *(f"{c}_{end}" for c in columns for end in ("low", "high"))}
     names = [c for c in columns if c in numeric or (c not in skipped and table.is_numeric(c))]
     samples = {name: exact_order(table.numbers(name))[:, None] for name in names}

@@ -46,16 +46,16 @@ def _choice(rows: Sequence[Json], metric: str, summary: Json) -> tuple[bool, str
     if len(members) == len(scored):
         return False, f"Inconclusive: {lead}, but the data cannot tell the checkpoints apart."
     if others := [name for name in members if name != best["name"]]:
-        rest = len(scored) - len(members)
+        rest = f"{len(scored) - len(members)} of {len(scored)}"
         return (
             True,
-            f"{lead}. The data cannot tell it from {listed(others)}; they rule out the other {rest}.",
+            f"{lead}. The data cannot tell it from {listed(others)}. Ruled out: {rest}.",
         )
     return True, f"{lead}, and the data tell it from every other checkpoint."
 
 
 def _tracking(name: str, entry: Json) -> tuple[str, str]:
-    """ "tracks", "misleads" or "inconclusive", with its sentence."""
+    """The finding ("tracks", "misleads" or "inconclusive"), with its sentence."""
     rho, count = entry["value"], entry["n"]
     if rho is None:
         return (

@@ -67,13 +67,13 @@ def working_renderer(task: str, camera: Camera) -> str:
 def render(task: str, seeds: Sequence[int], actions: np.ndarray, camera: Camera) -> np.ndarray:
     """Frames [E, T+1, size, size, 3] from replaying actions [E, T, A], held on disk."""
     shape = (len(seeds), actions.shape[1] + 1, camera.size, camera.size, 3)
-    with tempfile.TemporaryFile() as scratch:
-        pixels = np.memmap(scratch, np.uint8, "w+", shape=shape)
-    with workers(len(seeds), camera.renderer or working_renderer(task, camera)) as pool:
+    renderer = camera.renderer or working_renderer(task, camera)
+    with workers(len(seeds), renderer) as pool, tempfile.TemporaryFile() as scratch:
         jobs = pool.map(_frames, [task] * len(seeds), seeds, actions, [camera] * len(seeds))
-        for index, frames in enumerate(tqdm(jobs, "rendering", len(seeds), disable=None)):
-            pixels[index] = frames
-    return pixels
+        for frames in tqdm(jobs, "rendering", len(seeds), disable=None):
+            scratch.write(frames.tobytes())  # through a map, a full disk would be a crash
+        scratch.flush()
+        return np.memmap(scratch, np.uint8, "r", shape=shape)
 
 
 def true_costs(

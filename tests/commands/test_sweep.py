@@ -315,3 +315,16 @@ def test_pooling_controls_for_the_task(tmp_path):
     result = opf_jax.stats(tmp_path / "x.csv", "return", group="task")
     assert result["spearman"]["error"]["value"] > 0.7
     assert result["partial"]["error"]["value"] == pytest.approx(-1)
+    (tmp_path / "x.csv").write_text("\n".join(["Task,Error,Return", *rows, "Mean,5,98"]))
+    with pytest.raises(opf_jax.InputError, match=r"line 14.*summary"):
+        opf_jax.stats(tmp_path / "x.csv", "return")
+
+
+def test_a_sweep_in_which_everything_fails_still_reports(opf, short_episodes, sample, tmp_path):
+    (tmp_path / "step_1000.pt").touch()
+    data = ("--episodes", short_episodes, "--returns", sample / "returns.csv")
+    text = opf(
+        "compare", tmp_path, *data, "--bank", sample / "bank.npz", "--out", tmp_path, code=1
+    ).stdout
+    assert text.startswith("Inconclusive: no checkpoint has a shared_f score.")
+    assert "the file is empty" in (tmp_path / "report.html").read_text()
