@@ -1,5 +1,6 @@
 """The two ways in which trouble reaches a user: a refusal, or a flag beside the result."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -12,3 +13,8 @@ class Flag(NamedTuple):
 
     code: str
     message: str
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Some names for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

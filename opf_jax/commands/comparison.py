@@ -8,9 +8,8 @@ import jax
 import numpy as np
 
 from opf_jax.commands.discovery import Entry
-from opf_jax.errors import Flag, InputError
+from opf_jax.errors import Flag, InputError, listed
 from opf_jax.formats.results import Json, Part, estimate, number
-from opf_jax.formats.returns import listed
 from opf_jax.kernel.bootstrap import interval
 from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.kernel.metrics import VARIANTS

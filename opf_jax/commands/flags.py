@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opf_jax.errors import Flag
-from opf_jax.formats.returns import listed
+from opf_jax.errors import Flag, listed
 from opf_jax.kernel.functionals import GOOD_R2, HEADS
 from opf_jax.kernel.pca import DIRECTIONS
 from opf_jax.kernel.plan import MIN_EPISODES

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opf_jax.commands.analysis import HIGHER_IS_BETTER
+from opf_jax.errors import listed
 from opf_jax.formats.results import Json, value_of
-from opf_jax.formats.returns import listed
 from opf_jax.kernel.selection import LEVEL
 
 _REASONS = {

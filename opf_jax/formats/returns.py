@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from opf_jax.errors import Flag, InputError
+from opf_jax.errors import Flag, InputError, listed
 from opf_jax.formats.files import StrPath
 from opf_jax.formats.tables import read_table
 
@@ -26,11 +26,6 @@ def _matches(typed: str, stems: dict[str, str]) -> list[str]:
     )
     found = ([name for name, own in stems.items() if rule(name, own)] for rule in rules)
     return next(filter(None, found), [])
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """Some names for a message."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def read_returns(path: StrPath, names: Sequence[str]) -> tuple[dict[str, float], list[Flag]]:

@@ -119,6 +119,7 @@ def overview(rows: Rows, metric: str) -> Figure | None:
             ms=size,
             lw=0.8,
             color=colour,
+            ecolor=(colour, 1 if len(rows) <= 40 else 0.2),
         )
         better = "higher" if name == "return" else "lower"
         axes.set(title=f"{name} ({better} is better)", xlabel=unit)

@@ -1,11 +1,12 @@
 """Results as tables of text, which the terminal and the HTML page both show."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from opf_jax.errors import listed
 from opf_jax.formats.results import Json
 
+_MOST_NAMES = 3
 MEANINGS = {
     "full_f": "operator error on r, V and the principal directions",
     "shared_f": "operator error on probes of the observation and reward",
@@ -252,14 +253,25 @@ def reversal_sentences(regret: Json, most: int = 8) -> list[str]:
 
 
 def caveats(rows: Sequence[Json], shared: Sequence[Json] = ()) -> list[str]:
-    """Each distinct flag once, with the models that it is about."""
-    subjects = defaultdict(list)
+    """Each flag once with the models that it is about, failures first.
+
+    Where one kind of flag comes in many wordings, the first stands for them all.
+    """
+    kinds: dict[str, dict[str, list[str]]] = {"failed": {}}
     for row in rows:
         for flag in row["flags"]:
             if flag not in shared:
-                subjects[flag["code"], flag["message"]].append(row["name"])
-    sentences = [f"{flag['code']}: {flag['message']}" for flag in shared]
-    for (code, message), names in subjects.items():
-        who = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-        sentences.append(f"{code}{'' if len(names) == len(rows) else f' ({who})'}: {message}")
+                kinds.setdefault(flag["code"], {}).setdefault(flag["message"], []).append(
+                    row["name"]
+                )
+    sentences = []
+    for code, wordings in kinds.items():
+        if len(wordings) > _MOST_NAMES and code != "failed":
+            message, names = next(iter(wordings.items()))
+            everyone = dict.fromkeys(name for names in wordings.values() for name in names)
+            wordings = {f"For {names[0]}: {message}": list(everyone)}
+        for message, names in wordings.items():
+            who = "" if len(names) == len(rows) else f" ({listed(names, _MOST_NAMES)})"
+            sentences.append(f"{code}{who}: {message}")
+    sentences += [f"{flag['code']}: {flag['message']}" for flag in shared]
     return [printable(sentence) for sentence in sentences]
