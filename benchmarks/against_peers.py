@@ -75,7 +75,10 @@ def reference(bench: Bench) -> Measurements:
             "stock": lambda: [stock(path, resamples=few) for path in paths[:2]],
             "stock_many": lambda: stock(paths[0], resamples=many),
         }
-        | {name: partial(lambda peer: list(map(peer, paths)), peer) for name, peer in tuned.items()}
+        | {
+            name: partial(lambda peer: list(map(peer, paths)), peer) for name, peer in tuned.items()
+        },
+        rounds=3,
     )
     each = {name: seconds / files.get(name, len(paths)) for name, seconds in total.items()}
     return {

@@ -244,9 +244,7 @@ def reversal_sentences(regret: Json, most: int = 8) -> list[str]:
         for pair in regret["reversals"][:most]
     ]
     if (more := regret["reversal_count"] - len(sentences)) > 0:
-        sentences.append(
-            f"MSE and regret order {more} more pairs differently; the JSON lists them."
-        )
+        sentences.append(f"MSE and regret order {more} more pairs differently; see the JSON.")
     return [printable(x) for x in sentences] or [
         "No pair of models is ordered differently by MSE and regret."
     ]
