@@ -24,7 +24,7 @@ SIGREG_DIRECTIONS = 128
 
 
 def small_config(action_dim: int, image_size: int) -> opf.LeWMConfig:
-    """About 0.4M parameters and 17 tokens a frame, so that two CPU cores train it in minutes."""
+    """About 0.3M parameters and 17 tokens a frame, so that two CPU cores train it in minutes."""
     return opf.LeWMConfig(
         block_dim=FRAMESKIP * action_dim,
         frameskip=FRAMESKIP,

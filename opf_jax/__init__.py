@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from opf_jax.commands.demo import demo as demo
     from opf_jax.commands.export import export as export
     from opf_jax.commands.loading import load_model as load_model
+    from opf_jax.commands.named_costs import regret_from_costs as regret_from_costs
     from opf_jax.commands.regret import regret as regret
-    from opf_jax.commands.regret import regret_from_costs as regret_from_costs
     from opf_jax.commands.score import score as score
     from opf_jax.commands.stats import stats as stats
     from opf_jax.commands.sweep import sweep as sweep
@@ -49,7 +49,8 @@ _MODULES = {
     "commands.demo": "demo",
     "commands.export": "export",
     "commands.loading": "load_model",
-    "commands.regret": "regret regret_from_costs",
+    "commands.named_costs": "regret_from_costs",
+    "commands.regret": "regret",
     "commands.score": "score",
     "commands.stats": "stats",
     "commands.sweep": "sweep",

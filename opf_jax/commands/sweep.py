@@ -154,10 +154,9 @@ def sweep(
     at_least(1, plan_episodes=plan_episodes, array=array)
     if metric not in RANKABLE or cluster not in CLUSTERS:
         raise InputError(f"--metric is one of {', '.join(RANKABLE)}; --cluster one of {CLUSTERS}.")
-    if (needed := RANKABLE[metric] or (None if groups is None else "probe")) and not getattr(
-        chosen, needed
-    ):
-        raise InputError(f"Ranking by {metric}, or grouping, needs --{needed}.")
+    needed = RANKABLE[metric] if groups is None else "probe"
+    if needed and not getattr(chosen, needed):
+        raise InputError(f"Ranking by {metric}, or grouping, needs {needed} to be on.")
     if plan_episodes and (returns or not chosen.task):
         raise InputError("--plan-episodes needs --task, and takes the place of --returns.")
     if episodes is None and not plan_episodes:
@@ -199,15 +198,13 @@ def sweep(
         "returns": returns and str(returns),
         "plan_episodes": plan_episodes,
     }
-    results: Json = (
-        {"format": FORMAT}
-        | summary
-        | {
-            "flags": flag_list([*scoring.scorer.flags, *flags, *more]),
-            "settings": settings | ({"bank": costing.coster.settings} if costing else {}),
-            "checkpoints": [part.result for part in parts],
-        }
-    )
+    results: Json = {
+        "format": FORMAT,
+        **summary,
+        "flags": flag_list([*scoring.scorer.flags, *flags, *more]),
+        "settings": settings | ({"bank": costing.coster.settings} if costing else {}),
+        "checkpoints": [part.result for part in parts],
+    }
     write_npz(folder / "resamples.npz", {"format": FORMAT, **samples})
     write_text(folder / "results.json", to_json(results))
     write_csv(folder / "results.csv", results["checkpoints"])

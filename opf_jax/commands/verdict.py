@@ -19,8 +19,6 @@ _REASONS = {
 
 
 def _has_skill(row: Json, metric: str) -> bool:
-    if metric == "regret":
-        return value_of(row, metric) < value_of(row, "random_regret")
     name = metric if metric in ("shared_f", "restricted_f") else "full_f"
     return not value_of(row, name) >= np.fmin(1, value_of(row, f"persistence.{name}"))
 

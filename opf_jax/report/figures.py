@@ -83,14 +83,16 @@ def _log_if_wide(axes: Any, side: str, values: np.ndarray) -> None:
 
 def _axis(rows: Rows) -> tuple[np.ndarray, str]:
     """What the checkpoints differ in: their size, the step in their names, or only their order."""
-    sizes = [row.get("parameters") for row in rows]
-    if len(rows) > 1 and None not in sizes and len(set(sizes)) == len(rows):
-        return np.array(sizes), "parameters"
     pattern = r"(step|epoch|iter|update)[a-z]*[_=-]?(\d+)|^()(\d+)$"
     found = [re.search(pattern, PurePosixPath(row["name"].lower()).stem) for row in rows]
     steps = [float(match[2] or match[4]) for match in found if match]
-    if found[0] and len(steps) == len(rows) and len(set(steps)) > 1:
-        return np.array(steps), found[0][1] or "step"
+    sizes = [row["parameters"] for row in rows]
+    if len({row["settings"]["architecture"] for row in rows}) == 1:
+        stepped = len(set(steps)) if len(steps) == len(rows) else 1
+        if len(set(sizes)) > 1 and len(set(sizes)) >= stepped:
+            return np.array(sizes), "parameters"
+        if found[0] and stepped > 1:
+            return np.array(steps), found[0][1] or "step"
     return np.arange(1, len(rows) + 1), "checkpoint"
 
 
@@ -99,9 +101,8 @@ def overview(rows: Rows, metric: str) -> Figure | None:
         return None
     x, unit = _axis(rows)
     colours = {"reward_error": ORANGE, "return": GREEN, metric: BLUE}
-    shown = [
-        name for name in dict.fromkeys((metric, "return", "reward_error")) if _scored(rows, name)
-    ]
+    beside = [name for name in ("return", "reward_error") if len(_scored(rows, name)) > 1]
+    shown = list(dict.fromkeys([metric, *beside]))
     named = unit == "checkpoint" and len(rows) <= NAMED_UP_TO
     room = _room(map(_label, rows)) if named else 0
     figure, panels = _panels(

@@ -259,9 +259,8 @@ def caveats(rows: Sequence[Json], shared: Sequence[Json] = ()) -> list[str]:
     for row in rows:
         for flag in row["flags"]:
             if flag not in shared:
-                kinds.setdefault(flag["code"], {}).setdefault(flag["message"], []).append(
-                    row["name"]
-                )
+                wordings = kinds.setdefault(flag["code"], {})
+                wordings.setdefault(flag["message"], []).append(row["name"])
     sentences = []
     for code, wordings in kinds.items():
         if len(wordings) > _MOST_NAMES and code != "failed":
