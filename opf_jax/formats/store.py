@@ -5,7 +5,10 @@ flags, and `params/`, the tree. Keeping the description out of Orbax's own metad
 Orbax version read it, and lets a sweep recognise the folder without importing Orbax.
 """
 
+import errno
 import json
+import os
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -45,8 +48,17 @@ def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> N
     params = jax.tree.map(np.asarray, weights.params)
     with atomic(target) as scratch:
         scratch.mkdir()
-        with ocp.StandardCheckpointer() as checkpointer:
-            checkpointer.save(scratch / "params", params)
+        full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
+        # Asked first, because Orbax's threads log a traceback for each write that fails.
+        if shutil.disk_usage(scratch).free < sum(x.nbytes for x in jax.tree.leaves(params)):
+            raise full
+        try:
+            with ocp.StandardCheckpointer() as checkpointer:
+                checkpointer.save(scratch / "params", params)
+        except ValueError as error:  # TensorStore reports a full disk as one of these
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise full from error
         (scratch / DESCRIPTION).write_text(json.dumps(description, indent=2))
 
 

@@ -69,3 +69,13 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, error):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
         ("results.json", "old")
     ]
+
+
+def test_a_full_disk_under_orbax_is_named(v1, tmp_path, monkeypatch):
+    def full(*_):
+        raise ValueError("RESOURCE_EXHAUSTED: Error writing in OCDBT database")
+
+    monkeypatch.setattr("orbax.checkpoint.StandardCheckpointer.save", full)
+    with pytest.raises(OSError, match="No space left"):
+        opf.convert(v1 / "tdmpc2", tmp_path / "x")
+    assert not list(tmp_path.iterdir())
