@@ -90,13 +90,13 @@ def _executor(array: Array) -> Any:
 def run_array(stage: Stage, paths: Sequence[Path], array: Array) -> list[Outcome]:
     """Deal the checkpoints without a saved result out to the tasks, and merge what they save."""
     executor = _executor(array)
-    from submitit.core.utils import FailedJobError, UncompletedJobError
+    from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
     missing = [path for path in paths if stage.saved(path) is None]
     shares = [missing[task :: array.tasks] for task in range(min(array.tasks, len(missing)))]
     try:
         jobs = executor.map_array(_array_task, [stage] * len(shares), shares) if shares else []
-    except FailedJobError as error:
+    except (FailedJobError, FailedSubmissionError) as error:
         raise InputError(f"Slurm refused the array job: {error}") from None
     causes: dict[Path, str] = {}
     try:
