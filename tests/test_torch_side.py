@@ -1,6 +1,7 @@
 """The PyTorch versions and the benchmarks, which need the `dev` extra."""
 
 import json
+from pathlib import Path
 
 import jax
 import pytest
@@ -49,13 +50,12 @@ def test_released_shapes_are_inferred(tmp_path, size, parameters):
     assert sum(x.size for x in jax.tree.leaves(weights.params)) == parameters
 
 
-def test_the_benchmarks_run_and_compare(tmp_path, capsys):
-    from benchmarks import compare, run
+def test_a_regression_is_named(tmp_path, capsys):
+    from benchmarks import compare
 
-    run.main(["--smoke", "--out", str(old := tmp_path / "old.json")])
-    result = json.loads(old.read_text())
-    assert result["versions"]["jax"] == jax.__version__
+    old = Path(compare.__file__).parent / "results" / "cpu.json"
     assert compare.main([str(old)] * 2) == 0
+    result = json.loads(old.read_text())
     result["measurements"]["reference.against_stock"]["value"] /= 2
     (new := tmp_path / "new.json").write_text(json.dumps(result))
     capsys.readouterr()

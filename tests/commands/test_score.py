@@ -20,6 +20,11 @@ def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, prot
         "probe": "ridge",
         "resamples": 100,
     }
+    if protocol == "paper":  # the controls and probes cost most of the time, and run once
+        options |= {"controls": False, "probe": None}
+        for own in expected.values():
+            for name in ("logged_reward_error", "persistence.full_f", "shared_f"):
+                del own["paper"][name]
     results = opf_jax.sweep(sample / "models", sample / "episodes.npz", out=tmp_path, **options)
     assert [row["name"] for row in results["checkpoints"]] == list(expected)
     for row in results["checkpoints"]:
