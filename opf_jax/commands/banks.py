@@ -57,7 +57,7 @@ def make_bank(
     proposal = recipe["proposal"] or PROPOSALS[bool(recipe["policy"])]
     if proposal not in PROPOSALS:
         raise InputError(f"--proposal is one of {PROPOSALS}, not {proposal!r}.")
-    given_stats(options)
+    given_stats(options)  # so that a bad file is refused before any simulating
     agent = None
     if recipe["policy"]:
         agent = load_agent(locate(recipe["policy"]), options, planner=recipe["planner"])

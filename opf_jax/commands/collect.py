@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opf_jax.commands.loading import Loaded, load
+from opf_jax.commands.loading import bind
 from opf_jax.commands.options import Options, at_least
 from opf_jax.control.environment import EPISODE_STEPS, episode_seeds
 from opf_jax.control.play import Agent, play
@@ -22,22 +22,17 @@ from opf_jax.models.tasks import ACTION_REPEAT, canonical
 NUM_EPISODES = 20  # the fewest that leave ten to evaluate on
 
 
-def as_agent(loaded: Loaded, *, planner: bool = True) -> Agent:
-    agent = Agent(loaded.path.name, loaded.config, loaded.params, loaded.discount)
-    return agent if planner else agent._replace(mppi=None)
-
-
 def load_agent(path: Path, options: Options, *, planner: bool = True) -> Agent:
     """A located checkpoint as something that acts."""
-    if (
-        read_weights(path, **options.pick("encoder_heads", "predictor_heads")).architecture
-        != "tdmpc2"
-    ):
+    weights = read_weights(path, **options.pick("encoder_heads", "predictor_heads"))
+    if weights.architecture != "tdmpc2":
         raise InputError(
             f"{path}: LeWM has no policy or reward to act by. Record episodes with `opf collect "
             "--pixels SIZE`, and pass them with --episodes."
         )
-    return as_agent(load(path, options), planner=planner)
+    loaded = bind(path, weights, options)
+    agent = Agent(path.name, loaded.config, loaded.params, loaded.discount)
+    return agent if planner else agent._replace(mppi=None)
 
 
 def record(

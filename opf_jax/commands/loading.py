@@ -145,7 +145,17 @@ def load(
     path: Path, options: Options, recording: Recording | None = None, stats: Stats | None = None
 ) -> Loaded:
     """A located checkpoint, checked against the episodes if there are any."""
-    weights = read_weights(path, **options.pick(*LEWM_SHAPE))
+    return bind(path, read_weights(path, **options.pick(*LEWM_SHAPE)), options, recording, stats)
+
+
+def bind(
+    path: Path,
+    weights: Weights,
+    options: Options,
+    recording: Recording | None = None,
+    stats: Stats | None = None,
+) -> Loaded:
+    """`load`, for weights that have been read already."""
     learned = weights.params.get("params", weights.params)
     parameters = sum(
         np.size(x)
