@@ -1,7 +1,7 @@
 """The cases with a peer. Each first checks that the answers agree."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,40 +14,46 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks import peers, workloads
 from benchmarks.harness import Bench, Measurements, milliseconds, ratio
-from opf_jax.commands.options import Options
-from opf_jax.commands.runner import run_here
-from opf_jax.commands.stages import Scoring
-from opf_jax.formats.episodes import load_episodes
-from opf_jax.formats.results import Json
-from opf_jax.kernel import evaluate
-from opf_jax.kernel.functionals import Readout
-from opf_jax.kernel.latents import REPLAY
-from opf_jax.kernel.metrics import Metrics
-from opf_jax.kernel.passes import UnitSums
-from opf_jax.kernel.pca import Basis
+from opf_jax.data.episodes import load_episodes
+from opf_jax.jobs.models import Models
+from opf_jax.jobs.options import Options
+from opf_jax.jobs.runner import run_here
+from opf_jax.jobs.scoring import Scoring
+from opf_jax.kernel.estimates import UnitSums, sample_metrics
+from opf_jax.kernel.functionals import Layout
+from opf_jax.kernel.metrics import Metrics, SquaredErrors
+from opf_jax.kernel.numerics.probes import GRIDS, Examples
+from opf_jax.kernel.numerics.ridge import fit_ridge
+from opf_jax.kernel.passes.score import TruthSums, UnitErrors
 from opf_jax.kernel.plan import Plan, make_plan
-from opf_jax.kernel.probes import GRIDS, fit_ridge
+from opf_jax.kernel.statistics.bootstrap import Estimate, interval
+from opf_jax.results.records import Failed
+from opf_jax.results.to_json import Json
 
+Estimates = Mapping[str, Estimate]
 REFERENCE: Json = {"protocol": "paper", "controls": False}
 
 
-def sweeper(bench: Bench, **options: Any) -> Callable[[Sequence[Path]], list[Json]]:
-    """The sweep's own loop, from files to saved results: digest, read, check, score, write."""
-    stage = Scoring(None, Options(**REFERENCE | options), bench.episodes())
+def sweeper(bench: Bench, **changes: Any) -> Callable[[Sequence[Path]], list[Estimates]]:
+    """Make the sweep's own loop, from files to saved results: digest, read, score and write."""
+    options = Options(**REFERENCE | changes)
+    stage = Scoring(None, options, bench.episodes())
 
-    def sweep(paths: Sequence[Path]) -> list[Json]:
-        stage.folder = Path(tempfile.mkdtemp(dir=bench.scratch))  # so that nothing is reused
-        outcomes = run_here(stage, paths)
-        if failures := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-            raise RuntimeError(failures[0])
-        return [outcome.result["metrics"] for outcome in outcomes if not isinstance(outcome, str)]
+    def sweep(paths: Sequence[Path]) -> list[Estimates]:
+        stage.folder = Path(tempfile.mkdtemp(dir=bench.scratch))  # So nothing is reused.
+        results = []
+        for outcome in run_here(stage, Models(options).many(paths)):
+            if isinstance(outcome, Failed):
+                raise RuntimeError(outcome.cause)
+            results.append(outcome.metrics)
+        return results
 
     return sweep
 
 
-def _agree(ours: Json, theirs: peers.Result) -> None:
+def _agree(ours: Estimates, theirs: peers.Result) -> None:
     for name, expected in theirs.items():
-        found = [ours[name]["value"], *ours[name]["ci"]]
+        found = ours[name]
         # Stock holds the latent's σ fixed in this interval, so only its value is comparable.
         kept = 1 if name == "kernel_divergence" else 3
         np.testing.assert_allclose(found[:kept], expected[:kept], rtol=1e-3, err_msg=name)
@@ -99,24 +105,32 @@ def reference(bench: Bench) -> Measurements:
 
 @jax.jit
 def _bootstrap_models(predicted: Any, true: Any, distances: Any, plan: Plan) -> dict[str, Any]:
-    """The product's bootstrap of each model's r, V and directions [C, N, 18]."""
-    state = {"latent": jnp.zeros(peers.DIRECTIONS), "reward": 0.0, "value": 0.0}
-    basis = Basis(state["latent"], jnp.eye(peers.DIRECTIONS), *jnp.ones(2))  # type: ignore[arg-type]
-    readout = Readout(REPLAY, None, basis, None, (), state)
-    metrics = Metrics(readout, readout.sets(None))
-    columns = np.empty(readout.size, int)
-    for name, source in (("reward", 0), ("value", 1), ("geometry", np.arange(2, readout.size))):
-        columns[readout.columns[name]] = source
+    """Run the product's bootstrap on each model's r, V and directions [C, N, 18]."""
+    layout = Layout({"reward": 1, "value": 1, "geometry": peers.DIRECTIONS})
+    metrics = Metrics(layout, layout.sets(None, {}))
+    columns = np.empty(layout.size, int)
+    columns[layout.columns["reward"]] = 0
+    columns[layout.columns["value"]] = 1
+    columns[layout.columns["geometry"]] = np.arange(2, layout.size)
 
     def one(model: tuple[Any, Any, Any]) -> Any:
-        gap, target, ones = model[0] - model[1], model[1][:, columns], jnp.ones(len(plan.unit))
-        backup = gap[:, :1] + peers.DISCOUNT * gap[:, 1:2]
-        errors = jnp.hstack([gap[:, columns] ** 2, backup**2, model[2]])[:, None]
-        centred = target - target.mean(0, keepdims=True)
-        sums = UnitSums(ones, centred, centred**2, errors, None, ones[:, None])
-        return jnp.stack(
-            evaluate.bootstrap(metrics, jnp.ones(readout.size, bool), sums, plan)[0], 1
+        own_predicted, own_true, own_distances = model
+        gap = own_predicted - own_true
+        ones = jnp.ones(plan.num_units)
+        centred = own_true[:, columns] - own_true[:, columns].mean(0, keepdims=True)
+        errors = SquaredErrors(
+            functionals=gap[:, columns] ** 2,
+            bellman=(gap[:, 0] + peers.DISCOUNT * gap[:, 1]) ** 2,
+            latent=own_distances[:, 0],
+            kernel=own_distances[:, 1],
         )
+        sums = UnitSums(
+            truth=TruthSums(ones, centred, centred**2, ones[:, None]),
+            predictions=jax.tree.map(lambda field: field[:, None], UnitErrors(ones, errors)),
+            logged=None,
+        )
+        samples = sample_metrics(metrics, jnp.ones(layout.size, bool), sums, plan.counts)
+        return jnp.stack(interval(samples.metrics.T, plan.protocol, plan.num_units), 1)
 
     table = jax.lax.map(one, (predicted, true, distances))
     return {name: table[:, index] for index, name in enumerate(metrics.names)}
@@ -127,7 +141,7 @@ def bootstrap(bench: Bench) -> Measurements:
     models, looped, resamples = bench.pick((200, 4, 1000), (2, 1, 50))
     data, rng = workloads.episodes(6, bench.pick(500, 30)), np.random.default_rng(0)
     plan = partial(make_plan, data, resamples=resamples, **REFERENCE)
-    true = rng.normal(size=(models, len(plan().unit), 2 + peers.DIRECTIONS))
+    true = rng.normal(size=(models, plan().num_units, 2 + peers.DIRECTIONS))
     arrays = (true + 0.3 * rng.normal(size=true.shape), true, rng.random((*true.shape[:2], 2)))
     placed = jax.device_put(arrays)
 
@@ -153,7 +167,9 @@ def bootstrap(bench: Bench) -> Measurements:
 
 @partial(jax.jit, static_argnums=1)
 def _ridge(rows: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
-    probe = fit_ridge(lambda i: rows[i], jnp.arange(len(rows)), len(rows) * 4 // 5, width, 512)
+    probe = fit_ridge(
+        Examples(lambda i: rows[i], jnp.arange(len(rows)), len(rows) * 4 // 5, width, 512)
+    )
     return probe.strength, jax.vmap(probe.predict)(rows[:, :width])
 
 

@@ -6,7 +6,7 @@ Datasets are drawn from the pool with replacement, and scored as a user's would 
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -14,11 +14,13 @@ from tqdm import trange
 
 import opf_jax as opf
 from opf_jax.commands.demo import SAMPLE
-from opf_jax.formats.results import natural, to_json, write_text
-from opf_jax.kernel.chunks import take
+from opf_jax.files.names import natural
+from opf_jax.files.writing import write_text
+from opf_jax.kernel.anchor_latents import anchor_latents, place_anchors
+from opf_jax.kernel.choices import Protocol
 from opf_jax.kernel.latents import REPLAY, as_episodes
-from opf_jax.kernel.plan import PROTOCOLS, anchor_frames
-from opf_jax.kernel.predictions import anchor_latents
+from opf_jax.kernel.plan import anchor_starts
+from opf_jax.results.to_json import as_text
 
 HORIZON = 5
 TWINS = 4
@@ -27,19 +29,8 @@ TWINS = 4
 def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> dict[str, np.ndarray]:
     """A model's arrays [E, anchors, ...], so that no network runs again."""
     model, params = opf.load_model(path)
-    frames, rows = np.unique(
-        anchor_frames(pool, HORIZON, stride)[:, None] + [0, HORIZON], return_inverse=True
-    )
-    arrays = anchor_latents(
-        model,
-        params,
-        pool,
-        frames,
-        rows.reshape(-1, 2),
-        horizon=HORIZON,
-        chunk=512,
-        precision="float32",
-    )
+    anchors = place_anchors(pool, anchor_starts(pool, HORIZON, stride), HORIZON)
+    arrays = anchor_latents(model, params, pool, anchors, horizon=HORIZON)
     return {
         k: np.reshape(x, (pool.shape[0], -1, *x.shape[1:]))
         for k, x in jax.device_get(arrays).items()
@@ -94,7 +85,7 @@ def calibrate(
         "stride": stride,
         "trials": trials,
     }
-    for protocol in PROTOCOLS:
+    for protocol in get_args(Protocol):
         plan = _plan(models[0], everything[:size], protocol=protocol)
         units = size - size // 2 if protocol == "episode" else None
         covered, listed = [], {name: list[np.ndarray]() for name in fields}
@@ -106,7 +97,7 @@ def calibrate(
             covered.append((estimates[:, 1] <= truth) & (truth <= estimates[:, 2]))
             for name, field in fields.items():
                 listed[name].append(
-                    np.asarray(opf.shortlist(*take((estimates[:, 0], draws), field), units))
+                    np.asarray(opf.shortlist(estimates[field, 0], draws[field], units))
                 )
         report[protocol] = {
             "interval": dict(
@@ -140,7 +131,7 @@ def main(argv: list[str] | None = None) -> None:
         *(opf.load_episodes(p)._replace(pixels=None) for p in args.pools),
     )
     paths = sorted(args.checkpoints, key=lambda path: natural(path.name))
-    text = to_json({"format": 1} | calibrate(pool, paths, args.trials, args.episodes, args.stride))
+    text = as_text({"format": 1} | calibrate(pool, paths, args.trials, args.episodes, args.stride))
     print(text)
     if args.out:
         write_text(args.out, text + "\n")

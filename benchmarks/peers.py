@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from conversion.tdmpc2 import TDMPC2
-from opf_jax.kernel.bootstrap import draw_counts
 from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.statistics.bootstrap import draw_counts
 
 HORIZON, DIRECTIONS, DISCOUNT = 5, 16, 0.99
 NAMES = ["full_f", "geometry", "value_slice", "reward_slice", "reward_error", "value_only_error"]

@@ -16,7 +16,8 @@ import jax
 
 from benchmarks import against_peers, scaling, throughput
 from benchmarks.harness import Bench, Measurements
-from opf_jax.formats.results import to_json, write_text
+from opf_jax.files.writing import write_text
+from opf_jax.results.to_json import as_text
 
 CASES = {
     case.__name__: case
@@ -84,7 +85,7 @@ def main(argv: list[str] | None = None) -> None:
     if out := args.out or (HERE / "results" / f"{kind}.json" if whole else None):
         write_text(
             out,
-            to_json({"format": 1, **about, "smoke": args.smoke, "measurements": measurements})
+            as_text({"format": 1, **about, "smoke": args.smoke, "measurements": measurements})
             + "\n",
         )
 

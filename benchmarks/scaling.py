@@ -14,6 +14,7 @@ from benchmarks import workloads
 from benchmarks.against_peers import sweeper
 from benchmarks.harness import Bench, Measurements, measured
 from opf_jax.commands.demo import SAMPLE
+from opf_jax.kernel.choices import Precision
 
 CHECKPOINT = SAMPLE / "models/step_40000.pt"
 _MANTISSA_BITS = {"tf32": 10, "bfloat16": 7}
@@ -87,7 +88,7 @@ def precision(bench: Bench) -> Measurements:
         opf.load_model(path) for path in sorted((SAMPLE / "models").iterdir())[: bench.pick(8, 1)]
     ]
 
-    def errors(name: str) -> np.ndarray:
+    def errors(name: Precision) -> np.ndarray:
         model = loaded[0][0]
         model = _simulated(model, _MANTISSA_BITS[name]) if on_cpu and name != "float32" else model
         plan = opf.make_plan(

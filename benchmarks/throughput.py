@@ -14,17 +14,21 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.against_peers import sweeper
 from benchmarks.harness import Bench, Measurements, measured, milliseconds
+from opf_jax import LeWM, LeWMConfig, lewm_world_model
+from opf_jax.architectures.checkpoint import Acting
+from opf_jax.architectures.loading import BuiltInLoader
+from opf_jax.architectures.tdmpc2.agent import make_agent
+from opf_jax.architectures.tdmpc2.planner import MPPI
 from opf_jax.commands.demo import SAMPLE
-from opf_jax.commands.frames import batch_size, encode_batch
-from opf_jax.commands.loading import load
-from opf_jax.commands.options import Options
-from opf_jax.control.planner import MPPI, plan
-from opf_jax.formats.checkpoint import digest
-from opf_jax.kernel.chunks import map_chunks, matmul, take
+from opf_jax.files.digests import file_digest
+from opf_jax.jobs.options import Options
+from opf_jax.kernel.agent import Spec
 from opf_jax.kernel.model import WorldModel
-from opf_jax.kernel.pca import fit_basis
+from opf_jax.kernel.numerics.chunks import map_chunks, matmul, take
+from opf_jax.kernel.numerics.pca import fit_basis
+from opf_jax.kernel.params import Params
 from opf_jax.kernel.rollout import rollout
-from opf_jax.models.lewm import LeWM, LeWMConfig, lewm_world_model
+from opf_jax.kernel.streaming import encode_batch, frames_per_batch
 
 ANCHORS, HORIZON, CHUNK = 1488, 5, Options().chunk
 
@@ -66,9 +70,9 @@ def sizes(bench: Bench) -> Measurements:
     for size in bench.pick(workloads.SIZES, ["48M"]):
         path = bench.checkpoint(size, multitask=True)
         whole = bench.time({"sweep": partial(sweep, [path])}, 1 if size == "317M" else 3)["sweep"]
-        loaded = load(path, Options(task=workloads.TASK))
+        loaded = BuiltInLoader(workloads.TASK).load(path)
         params = jax.device_put({k: loaded.params[k] for k in ("dynamics", "action_mask")})
-        starts, actions = _inputs(bench, loaded.config.latent_dim)
+        starts, actions = _inputs(bench, loaded.settings["config"]["latent_dim"])
         contenders = {str(len(x)): partial(product, x, x) for x in squares}
         seconds = bench.time(
             contenders | {"rollout": partial(_rollouts, loaded.model, params, starts, actions)}
@@ -87,11 +91,13 @@ def sizes(bench: Bench) -> Measurements:
 
 def profile(bench: Bench) -> Measurements:
     """The reference workload's stages, each on its own; and what the controls and probes add."""
-    path, options, resamples = bench.checkpoint("5M"), Options(), bench.pick(1000, 50)
-    loaded = load(path, options)
+    path = bench.checkpoint("5M")
+    resamples = bench.pick(1000, 50)
+    loader = BuiltInLoader()
+    loaded = loader.load(path)
     params, (starts, actions) = (
         jax.device_put(loaded.params),
-        _inputs(bench, loaded.config.latent_dim),
+        _inputs(bench, loaded.settings["config"]["latent_dim"]),
     )
     both = jnp.concatenate([starts, starts])
     heads = [own for name, own in params.items() if "head" in name]
@@ -103,8 +109,8 @@ def profile(bench: Bench) -> Measurements:
         "with_ridge": {"probe": "ridge"},
     }
     stages: dict[str, Any] = {
-        "digest": partial(digest, path),
-        "read_check_transfer": lambda: jax.device_put(load(path, options).params),
+        "digest": partial(file_digest, path),
+        "read_check_transfer": lambda: jax.device_put(loader.load(path).params),
         "rollout": partial(_rollouts, loaded.model, params, starts, actions),
         "heads": partial(_heads, loaded.model, params, both),
         "pca": partial(
@@ -127,10 +133,12 @@ def lewm_encoder(bench: Bench) -> Measurements:
     )
     side = config.image_size
     frames = np.random.default_rng(0).integers(
-        256, size=(batch_size(side, CHUNK), side, side, 3), dtype=np.uint8
+        256, size=(frames_per_batch(side, CHUNK), side, side, 3), dtype=np.uint8
     )
     variables = jax.jit(partial(LeWM(config).init, method="encode"))(jax.random.key(0), frames[0])
-    run = partial(encode_batch, lewm_world_model(config), variables, frames, "float32")
+    run = partial(
+        encode_batch, lewm_world_model(config), Params.split(variables), frames, "float32"
+    )
     return {
         "lewm_encoder.frames": measured(
             len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher"
@@ -144,17 +152,14 @@ def planner(bench: Bench) -> Measurements:
     paths = {"5M": bench.checkpoint("5M")} | bench.pick(
         {"sample": SAMPLE / "models/step_40000.pt"}, {}
     )
-    inputs = (
-        workloads.episodes(4).obs[:, 100],
-        np.zeros((4, mppi.horizon, 6)),
-        np.arange(4),
-        0,
-        0.99,
-    )
+    acting = Acting(Spec(workloads.TASK, 17, -np.ones(6), np.ones(6), action_repeat=2))
+    obs = workloads.episodes(4).obs[:, 100]
+    keys = jax.random.split(jax.random.key(0), 4)
+    loader = BuiltInLoader()
     results = {}
     for name, path in paths.items():
-        loaded = load(path, Options())
-        run = partial(plan, loaded.config, mppi, jax.device_put(loaded.params), *inputs)
+        agent = make_agent(name, loader.read_weights(path).config, loader.load(path), acting, mppi)
+        run = partial(agent.act, jax.device_put(agent.params), agent.init(4), obs, keys, 0)
         results[f"planner.{name}"] = measured(4 / bench.time({"": run})[""], "steps/s", "higher")
     return results
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from opf_jax.commands.demo import SAMPLE
-from opf_jax.formats.episodes import load_episodes
+from opf_jax.data.episodes import load_episodes
 from opf_jax.kernel.episodes import Episodes
 
 TASK, TASK_ROW = "cheetah-run", 3

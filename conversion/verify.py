@@ -17,12 +17,16 @@ import torch
 
 from conversion.lewm import LeWM
 from conversion.tdmpc2 import TDMPC2
+from opf_jax.architectures import lewm, store, tdmpc2
+from opf_jax.architectures.checkpoint import Weights
+from opf_jax.architectures.checkpoint_file import CheckpointFile
+from opf_jax.architectures.discovery import locate
+from opf_jax.architectures.lewm.networks import LeWM as FlaxLeWM
+from opf_jax.architectures.loading import BuiltInLoader
+from opf_jax.architectures.tdmpc2.binding import task_number
+from opf_jax.architectures.tdmpc2.networks import select_task, world_model
+from opf_jax.data import tasks
 from opf_jax.errors import InputError
-from opf_jax.formats import store
-from opf_jax.formats.checkpoint import locate, model_tensors, read_weights
-from opf_jax.formats.torch_file import TorchFile
-from opf_jax.formats.weights import Weights
-from opf_jax.models import lewm, tasks, tdmpc2
 
 TOLERANCE = 1e-4
 BATCH = 4
@@ -33,10 +37,10 @@ def _tdmpc2(weights: Weights, state: dict[str, torch.Tensor], task: str, rng: An
     config, params, row = weights.config, weights.params, 0
     obs_dim, action_dim = config.obs_dim, config.action_dim
     if config.num_tasks:
-        row = tasks.task_index(task, config.num_tasks, "the checkpoint")
+        row = task_number(task, config.num_tasks, "the checkpoint")
         _, obs_dim, action_dim = tasks.TASKS[row]
-        params = tdmpc2.select_task(config, params, row, action_dim)
-    ours, theirs = tdmpc2.world_model(config), TDMPC2(state, row, action_dim)
+        params = select_task(config, params, row, action_dim)
+    ours, theirs = world_model(config), TDMPC2(state, row, action_dim)
     if config.channels:
         obs = rng.integers(256, size=(BATCH, 3, 64, 64, 3), dtype=np.uint8)
         seen = torch.tensor(obs).permute(0, 1, 4, 2, 3).flatten(1, 2)
@@ -58,7 +62,7 @@ def _tdmpc2(weights: Weights, state: dict[str, torch.Tensor], task: str, rng: An
 
 def _lewm(weights: Weights, state: dict[str, torch.Tensor], rng: Any) -> Pairs:
     c = weights.config
-    apply = jax.jit(lewm.LeWM(c).apply, static_argnames="method")
+    apply = jax.jit(FlaxLeWM(c).apply, static_argnames="method")
     theirs = LeWM(state, c.image_size, c.encoder_heads, c.predictor_heads)
     pairs: Pairs = {}
     for name, sides in (
@@ -79,9 +83,10 @@ def verify(checkpoint: str | Path, task: str = "cheetah-run", **settings: Any) -
     """Each output's largest difference, relative to its size where that is above 1."""
     path = locate(checkpoint)
     with tempfile.TemporaryDirectory() as scratch:
-        store.save(Path(scratch, "converted"), read_weights(path, **settings))
+        store.save(Path(scratch, "converted"), BuiltInLoader(options=settings).read_weights(path))
         weights = store.load(Path(scratch, "converted"))
-    tensors = model_tensors(TorchFile(path))[1].tensors
+    marker = lewm.MARKER if weights.architecture == "lewm" else tdmpc2.MARKER
+    tensors = CheckpointFile(path).state_dict(marker).tensors
     state = {
         k: torch.tensor(x.astype(float))
         for k, x in tensors.items()

@@ -1,212 +1,83 @@
-"""Argument parsing and exit codes. Nothing heavy is imported until a command runs."""
+"""The command line and its exit codes. Nothing heavy is imported until a command runs."""
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn, get_args
 
 import click
-from click import Choice, option
 
 import opf_jax
+from opf_jax import cli_options as options
+from opf_jax.cli_options import option
 from opf_jax.errors import InputError
+from opf_jax.jobs.recipe import BankRecipe
+from opf_jax.simulation.defaults import (
+    COLLECTED_EPISODES,
+    NO_RENDERER,
+    OWN_EPISODES,
+    RENDERER_VARIABLE,
+    Proposal,
+)
 
 CACHE_BYTES = 1 << 30
-Decorator = Callable[[Any], Any]
-
-
-def _together(*decorators: Decorator) -> Decorator:
-    def apply(function: Any) -> Any:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
-
-
-def _off(name: str, text: str) -> Decorator:
-    """`--no-NAME`, which passes NAME=False."""
-    return option(f"--no-{name}", name, flag_value=False, default=None, help=text)
-
-
-def _pairs(_: Any, parameter: Any, values: tuple[str, ...]) -> list[tuple[str, str]] | None:
-    pairs = [value.partition("=")[::2] for value in values]
-    if not all(key and value for key, value in pairs):
-        raise click.BadParameter(f"write {parameter.metavar}.")
-    return pairs or None
-
-
-def _keys(_: Any, __: Any, value: str | None) -> list[str] | None:
-    return [key.strip() for key in value.split(",")] if value else None
-
-
-# An option that is not given is not passed on, so each default lives with the Python function.
-ALIGNMENT = Choice(["leaving", "arriving"])
-JSON = option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-TASK = option("--task", metavar="NAME", help="Such as cheetah-run. Picks a multitask model's task.")
-SEED = option("--seed", type=int, help="Of everything random.  [default: 0]")
-RESAMPLES = option("--resamples", type=int, help="Of the bootstrap.  [default: 1000]")
-OUT_FOLDER = option("--out", metavar="DIR", required=True, help="The folder for the results.")
-OUT_FILE = option("--out", metavar="FILE", required=True, help="The .npz to write.")
-READING = _together(
-    option(
-        "--episodes", metavar="FILE", help="An .npz, HDF5 file, TD-MPC2 chunk or Minari dataset."
-    ),
-    option("--max-episodes", type=int, help="Take a seeded subset, without reading the rest."),
-    option(
-        "--obs-keys", metavar="A,B", callback=_keys, help="The observation's entries, in order."
-    ),
-    option(
-        "--action-alignment", type=ALIGNMENT, help="A row's action, relative to its observation."
-    ),
-    option("--reward-alignment", type=ALIGNMENT, help="The same for a row's reward."),
-    option("--stride", type=int, help="Rows between anchors.  [default: 1]"),
-)
-LEWM_FILE = _together(
-    option("--frameskip", type=int, help="LeWM: actions in a block."),
-    option(
-        "--action-stats",
-        metavar="FILE",
-        help="LeWM: an .npz of action_mean and action_std, or the training data.",
-    ),
-    option("--encoder-heads", type=int, help="LeWM: the ViT's heads, if no config gives them."),
-    option("--predictor-heads", type=int, help="LeWM: the predictor's heads, likewise."),
-    option("--image-size", type=int, help="LeWM: the side of its input, likewise."),
-)
-RUNNING = _together(
-    TASK,
-    option("--horizon", type=int, help="Rows of data to predict ahead.  [default: 5]"),
-    option("--discount", type=float, help="γ.  [default: the task's, 0.99 in dm_control]"),
-    SEED,
-    option(
-        "--chunk",
-        type=int,
-        help="Anchors in a network at once; lower it to save memory.  [default: 512]",
-    ),
-    option(
-        "--precision",
-        type=Choice(["float32", "tf32", "bfloat16"]),
-        help="Of the networks on accelerators.  [default: float32]",
-    ),
-    option("--context", type=int, help="LeWM: frames that a rollout starts from.  [default: 1]"),
-    LEWM_FILE,
-    JSON,
-)
-SCORING = _together(
-    READING,
-    option(
-        "--protocol",
-        type=Choice(["episode", "paper"]),
-        help="Split and resample episodes, or anchors.  [default: episode]",
-    ),
-    RESAMPLES,
-    _off("controls", "Skip persistence, shuffled actions, logged reward and the horizon curve."),
-    option(
-        "--probe", type=Choice(["ridge", "mlp"]), help="Probe the latent for shared observables."
-    ),
-    RUNNING,
-)
-SWEEPING = _together(
-    click.argument("paths", metavar="PATH...", nargs=-1, required=True),
-    OUT_FOLDER,
-    option("--returns", metavar="TABLE", help="Known returns, with the columns name and return."),
-    option(
-        "--plan-episodes", type=int, help="Measure each return over this many planned episodes."
-    ),
-    option("--bank", metavar="FILE", help="A candidate bank from `opf regret`, to add regret."),
-    option(
-        "--metric", metavar="NAME", help="What to rank by.  [default: full_f; compare: shared_f]"
-    ),
-    option(
-        "--group",
-        "groups",
-        metavar="NAME=PATTERN",
-        multiple=True,
-        callback=_pairs,
-        help="Checkpoints that are seeds of one model.",
-    ),
-    option("--array", type=int, help="Run as an array job of this many tasks."),
-    option(
-        "--cluster", type=Choice(["slurm", "local"]), help="Where that job runs.  [default: slurm]"
-    ),
-    option(
-        "--slurm",
-        metavar="KEY=VALUE",
-        multiple=True,
-        callback=_pairs,
-        help="Such as partition=gpu or time=60.",
-    ),
-    SCORING,
-)
-PLAYING = _together(
-    option(
-        "--policy",
-        metavar="CKPT",
-        help="A TD-MPC2 checkpoint to act; without it, actions are random.",
-    ),
-    _off("planner", "Sample the checkpoint's policy instead of planning, which is far faster."),
-    option("--steps", type=int, help="Agent steps in an episode.  [default: 500]"),
-    option("--pixels", type=int, metavar="SIZE", help="Also render frames of this size."),
-    _off("shadows", "Render without shadows and reflections, several times as fast."),
-    option(
-        "--renderer",
-        type=Choice(["egl", "osmesa"]),
-        help="[default: MUJOCO_GL, or the first that works]",
-    ),
-)
+SOME_FAILED = 1
+REFUSED = 2
 
 
 def _configure() -> None:
-    """Settings for a process of our own, as environment variables so that workers inherit them."""
+    """Set up a process of our own, through environment variables so that workers inherit them."""
     import platformdirs
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = platformdirs.user_cache_path("opf-jax")
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("opf-jax"))
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ["MUJOCO_GL"] = "disable"  # frames are rendered in workers, which choose their own
+    os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
 
 
-def _run(
-    command: str, show: Callable[[Any, Any], str], as_json: bool = False, **given: Any
-) -> None:
-    """Call the Python function of a command, and print its result."""
-    if "renderer" in given and os.environ.get("MUJOCO_GL") in ("egl", "osmesa"):
-        given["renderer"] = given["renderer"] or os.environ["MUJOCO_GL"]
-    _configure()
-    from opf_jax.formats.results import to_json
-    from opf_jax.report import tables, terminal
+def _refuse(cause: str) -> NoReturn:
+    from opf_jax.render.text import printable
 
+    click.echo(f"Error: {printable(cause)}", err=True)
+    sys.exit(REFUSED)
+
+
+def _call(command: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Call the Python function of a command, and exit with one message if it refuses."""
+    given = {name: value for name, value in keywords.items() if value is not None}
     try:
-        result = getattr(opf_jax, command)(**{k: v for k, v in given.items() if v is not None})
-    except (InputError, OSError, MemoryError) as error:
-        cause = str(error)
-        if isinstance(error, OSError):
-            where = error.filename or given.get("out") or "a file"
-            cause = f"{where}: {error.strerror or error}. Mend that, and run it again."
-        elif isinstance(error, MemoryError):
-            cause = "Out of memory; lower --chunk, --max-episodes or --resamples."
-        click.echo(f"Error: {tables.printable(cause)}", err=True)
-        sys.exit(2)
-    click.echo(to_json(result) if as_json else show(terminal, result))
-    rows = result.get("checkpoints") or result.get("models") or [{"name": "", "flags": []} | result]
-    for sentence in tables.caveats(rows, result.get("flags", ()))[: terminal.MOST_ROWS * as_json]:
-        click.echo(f"Warning: {sentence}", err=True)
-    if failed := sum(bool(row.get("error")) for row in rows):
-        click.echo(
-            f"{failed} of {len(rows)} checkpoints failed; each one's row has the cause.", err=True
-        )
-        sys.exit(1)
+        return getattr(opf_jax, command)(**given)
+    except InputError as error:
+        _refuse(str(error))
+    except OSError as error:
+        where = error.filename or given.get("out") or "a file"
+        _refuse(f"{where}: {error.strerror or error}. Mend that, and run it again.")
+    except MemoryError:
+        _refuse("Out of memory; lower --chunk, --max-episodes or --resamples.")
 
 
-def _run_sweep(command: str, groups: Any = None, slurm: Any = None, **given: Any) -> None:
-    patterns: dict[str, list[str]] = {}
-    for name, pattern in groups or ():
-        patterns.setdefault(name, []).append(pattern)
-    parameters = {key.replace("-", "_"): int(x) if x.isdecimal() else x for key, x in slurm or ()}
-    given |= {"groups": patterns or None, "slurm": parameters or None}
-    _run(command, lambda text, result: text.sweep(result, given["out"]), **given)
+def _run(command: str, as_json: bool, **keywords: Any) -> None:
+    """Run a command, and print its result."""
+    _configure()
+    from opf_jax.render import terminal
+    from opf_jax.results.to_json import as_text
+
+    result = _call(command, keywords)
+    if as_json:
+        click.echo(as_text(result))
+        for warning in terminal.warnings(result):
+            click.echo(f"Warning: {warning}", err=True)
+    else:
+        click.echo(terminal.show(command, result, keywords.get("out")))
+    failures = terminal.failures(result)
+    if failures:
+        click.echo(failures, err=True)
+        sys.exit(SOME_FAILED)
+
+
+def _require_episodes(keywords: dict[str, Any]) -> None:
+    if keywords["episodes"] is None:
+        raise click.UsageError("Missing option '--episodes'.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -214,7 +85,7 @@ def _run_sweep(command: str, groups: Any = None, slurm: Any = None, **given: Any
 def main() -> None:
     """Judge world models by their own rollouts: operator-on-F and planning regret.
 
-    CKPT is a TD-MPC2 or LeWM Torch file, a LeWM folder, a converted folder or hf://owner/repo/path.
+    CKPT is a checkpoint's file or folder, or hf://owner/repo/path.
     """
 
 
@@ -224,118 +95,119 @@ def main() -> None:
     metavar="DIR",
     default="opf-demo",
     show_default=True,
-    help="The folder for the results.",
+    help="Write the results into this folder.",
 )
-@JSON
-def demo(**given: Any) -> None:
+@options.JSON
+def demo(**keywords: Any) -> None:
     """Sweep the bundled checkpoints and write the report, offline."""
-    # The models are so small that compiling takes longer than running them.
-    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 " + os.environ.get(
-        "XLA_FLAGS", ""
-    )
-    _run_sweep("demo", **given)
+    # The models are so small that optimising their programs takes longer than running them.
+    users_flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {users_flags}"
+    _run("demo", **keywords)
 
 
 @main.command()
 @click.argument("checkpoint", metavar="[CKPT]", required=False)
-@option("--latents", metavar="FILE", help="Score these arrays, from any framework, instead.")
-@option("--num-episodes", type=int, help="Episodes to play, with --task and no file.  [default: 8]")
-@SCORING
-def score(**given: Any) -> None:
+@option("--latents", metavar="FILE", help="Score these stored predictions instead of a model.")
+@option(
+    "--num-episodes",
+    type=int,
+    help="Play this many episodes of --task, if there is no --episodes.",
+    usual=OWN_EPISODES,
+)
+@options.SCORING
+def score(**keywords: Any) -> None:
     """Score one checkpoint, with intervals."""
-    _run("score", lambda text, result: text.score(result), **given)
+    _run("score", **keywords)
 
 
 @main.command()
-@SWEEPING
-def sweep(**given: Any) -> None:
+@options.SWEEPING
+def sweep(**keywords: Any) -> None:
     """Score files, folders and globs on the same episodes, and write a verdict and a report."""
-    _run_sweep("sweep", **given)
+    _run("sweep", **keywords)
 
 
 @main.command()
-@SWEEPING
-def compare(paths: tuple[str, ...], **given: Any) -> None:
+@options.SWEEPING
+def compare(paths: tuple[str, ...], **keywords: Any) -> None:
     """Compare architectures on shared observables, and write the same report."""
-    if given["episodes"] is None:
-        raise click.UsageError("Missing option '--episodes'.")
-    _run_sweep("compare", checkpoints=paths, **given)
+    _require_episodes(keywords)
+    _run("compare", checkpoints=paths, **keywords)
 
 
 @main.command()
 @click.argument("checkpoints", metavar="[CKPT]...", nargs=-1)
-@option("--bank", metavar="FILE", help="Reused if it exists; otherwise simulated and saved there.")
+@option("--bank", metavar="FILE", help="Reuse this bank, or simulate it if it does not exist.")
+@option("--costs", metavar="TABLE", help="Judge the true and predicted costs in this table.")
+@option("--out", metavar="DIR", help="Write regret.json and the figures into this folder.")
+@option("--starts", type=int, help="Give a new bank so many starts.", usual=BankRecipe.starts)
 @option(
-    "--costs", metavar="TABLE", help="Instead of models: model, start, candidate, true, predicted."
+    "--candidates",
+    type=int,
+    help="Try so many action sequences from each start.",
+    usual=BankRecipe.candidates,
 )
-@option("--out", metavar="DIR", help="Write regret.json and the figures there.")
-@option("--starts", type=int, help="Start states of a new bank.  [default: 64]")
-@option("--candidates", type=int, help="Sequences for each start.  [default: 300]")
 @option(
-    "--proposal", type=Choice(["uniform", "perturbed"]), help="[default: perturbed with --policy]"
+    "--proposal",
+    type=click.Choice(get_args(Proposal)),
+    help="Draw the sequences uniformly, or perturb the actions that were played.",
+    usual="perturbed if there is a --policy",
 )
-@option("--num-episodes", type=int, help="Episodes that the starts lie along.  [default: 16]")
-@PLAYING
-@RESAMPLES
-@RUNNING
-def regret(**given: Any) -> None:
+@option(
+    "--num-episodes",
+    type=int,
+    help="Spread the starts along this many episodes.",
+    usual=BankRecipe.num_episodes,
+)
+@options.PLAYING
+@options.RESAMPLES
+@options.RUNNING
+def regret(**keywords: Any) -> None:
     """Measure what choosing by a model's predictions loses against the simulator."""
-    _run("regret", lambda text, result: text.regret(result), **given)
+    _run("regret", **keywords)
 
 
 @main.command()
 @click.argument("table")
-@option("--against", metavar="COLUMN", required=True, help="What to correlate every column with.")
-@option("--given", metavar="COLUMN", help="Add the partial correlation that controls for this.")
-@option(
-    "--group", metavar="COLUMN", help="Pool over this column, such as the task, controlling for it."
-)
-@JSON
-def stats(**given: Any) -> None:
-    """Rank statistics across models, from a table or a sweep's folder."""
-    _run("stats", lambda text, result: text.stats(result), **given)
+@option("--against", metavar="COLUMN", required=True, help="Correlate every column with this one.")
+@option("--given", metavar="COLUMN", help="Also correlate after removing what this one explains.")
+@option("--group", metavar="COLUMN", help="Also correlate within its groups, such as tasks.")
+@options.JSON
+def stats(**keywords: Any) -> None:
+    """Compute rank statistics across models, from a table or a sweep's folder."""
+    _run("stats", **keywords)
 
 
 @main.command()
-@option("--task", metavar="NAME", required=True, help="A dm_control task, such as cheetah-run.")
-@OUT_FILE
-@option("--num-episodes", type=int, help="[default: 20]")
-@option(
-    "--noise", type=float, help="The SD of Gaussian noise on the policy's actions.  [default: 0]"
-)
-@PLAYING
-@SEED
-@JSON
-def collect(**given: Any) -> None:
+@option("--task", metavar="NAME", required=True, help="Simulate this task, such as cheetah-run.")
+@options.OUT_FILE
+@option("--num-episodes", type=int, help="Record this many episodes.", usual=COLLECTED_EPISODES)
+@option("--noise", type=float, help="Add Gaussian noise of this SD to the policy's actions.")
+@options.PLAYING
+@options.SEED
+@options.JSON
+def collect(**keywords: Any) -> None:
     """Record episodes, and print their mean return."""
-    _run("collect", lambda text, result: text.collect(result), **given)
+    _run("collect", **keywords)
 
 
 @main.command()
 @click.argument("checkpoint", metavar="CKPT")
-@OUT_FILE
-@READING
-@RUNNING
-def export(**given: Any) -> None:
+@options.OUT_FILE
+@options.READING
+@options.RUNNING
+def export(**keywords: Any) -> None:
     """Write a model's latents for every anchor."""
-    if given["episodes"] is None:
-        raise click.UsageError("Missing option '--episodes'.")
-    _run(
-        "export",
-        lambda text, result: text.written(result, f"{result['anchors']:,} anchors"),
-        **given,
-    )
+    _require_episodes(keywords)
+    _run("export", **keywords)
 
 
 @main.command()
 @click.argument("checkpoint", metavar="CKPT")
 @click.argument("out", metavar="DIR")
-@LEWM_FILE
-@JSON
-def convert(**given: Any) -> None:
+@options.of_architectures(only_stored=True)
+@options.JSON
+def convert(**keywords: Any) -> None:
     """Store a Torch checkpoint as a Flax parameter tree in Orbax."""
-    _run(
-        "convert",
-        lambda text, result: text.written(result, f"the {result['architecture']} model"),
-        **given,
-    )
+    _run("convert", **keywords)

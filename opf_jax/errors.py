@@ -9,12 +9,34 @@ class InputError(ValueError):
 
 
 class Flag(NamedTuple):
-    """A caveat on a result: a stable `code` for scripts and one sentence for people."""
+    """A caveat on a result, with a stable `code` for scripts and a `message` for people."""
 
     code: str
     message: str
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
-    """Some names for a message."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """Join some names for a message, and count those beyond the first `most`."""
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
+    return shown
+
+
+def as_option(keyword: str) -> str:
+    """Spell a Python keyword as the command line does."""
+    return "--" + keyword.replace("_", "-")
+
+
+def check_choice(name: str, value: object, allowed: Sequence[object]) -> None:
+    """Refuse a setting that has none of the allowed values."""
+    if value not in allowed:
+        choices = ", ".join(repr(choice) for choice in allowed if choice is not None)
+        raise InputError(f"{name} must be one of {choices}, not {value!r}.")
+
+
+def check_at_least(lowest: int, **values: float | None) -> None:
+    """Refuse any of these options that is given and lies below `lowest`."""
+    for keyword, value in values.items():
+        if value is not None and not value >= lowest:
+            raise InputError(f"{as_option(keyword)} must be at least {lowest}, not {value}.")

@@ -26,7 +26,7 @@ def pytest_configure(config):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("opf_jax.report.page._save", lambda *_: {})
+    monkeypatch.setattr("opf_jax.render.page._save", lambda *_: {})
 
 
 @pytest.fixture(scope="session")
@@ -35,14 +35,47 @@ def simulator():
         pytest.skip("needs `pip install --no-deps dm_control`")
 
 
+@pytest.fixture
+def short_cheetah(simulator, monkeypatch):
+    """Make a whole episode of cheetah-run last eight steps."""
+    from opf_jax.simulation import registry
+    from opf_jax.simulation.dm_control_suite import DmControlTask
+
+    task = DmControlTask(domain="cheetah", goal="run", steps=8)
+    monkeypatch.setattr(registry, "SIMULATORS", [lambda _: task])
+
+
+@pytest.fixture
+def computed(monkeypatch, no_figures):
+    """List the names of the checkpoints that are loaded to be run, as opposed to resumed."""
+    from opf_jax.architectures.entries import FileEntry
+
+    names = []
+
+    def spy_on(method):
+        original = getattr(FileEntry, method)
+
+        def spy(entry, *arguments):
+            names.append(entry.name)
+            return original(entry, *arguments)
+
+        monkeypatch.setattr(FileEntry, method, spy)
+
+    spy_on("load")
+    spy_on("agent")
+    return names
+
+
 @pytest.fixture(scope="session")
 def renderer(simulator):
     """Skip a test that renders where nothing can; CI installs OSMesa, and must not skip."""
     from opf_jax import InputError
-    from opf_jax.control.workers import Camera, working_renderer
+    from opf_jax.simulation.registry import open_task
+    from opf_jax.simulation.rendering import working_renderer
+    from opf_jax.simulation.simulator import Camera
 
     try:
-        return working_renderer("cheetah-run", Camera())
+        return working_renderer(open_task("cheetah-run"), Camera())
     except InputError as error:
         if os.environ.get("CI"):
             raise
@@ -87,7 +120,7 @@ def opf():
     from opf_jax.cli import main
 
     def run(*arguments, code=0):
-        restored = {name: os.environ.get(name) for name in ("MUJOCO_GL", "XLA_FLAGS")}
+        restored = {name: os.environ.get(name) for name in ("OPF_JAX_RENDERER", "XLA_FLAGS")}
         result = CliRunner().invoke(
             main, list(map(str, arguments)), env=restored, catch_exceptions=False
         )

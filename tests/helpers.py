@@ -8,7 +8,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from opf_jax.formats.torch_file import TorchFile
+from opf_jax.architectures.discovery import locate
+from opf_jax.architectures.loading import BuiltInLoader
+from opf_jax.files.torch_file import TorchFile
 
 _STORAGES = {"float32": "Float", "float64": "Double", "float16": "Half", "bfloat16": "BFloat16"}
 _STORAGES |= {"int64": "Long", "int32": "Int", "int8": "Char"}
@@ -60,6 +62,10 @@ def save_torch(path, tree, **options):
     return save_archive(path, b"\x80\x02" + _pickled(tree, storages) + b".", storages, **options)
 
 
+def read_weights(path, **options):
+    return BuiltInLoader(options=options).read_weights(locate(path))
+
+
 def state_dict(path):
     """A checkpoint's tensors, as writable copies."""
     file = TorchFile(path)
@@ -72,6 +78,11 @@ def edited(source, target, **changes):
     for name, factor in changes.items():
         state[name.replace("__", ".")] *= np.float32(factor)
     return save_torch(target, {"model": state})
+
+
+def messages(result, code):
+    """All that a result's flags with this code say."""
+    return " ".join(flag["message"] for flag in result["flags"] if flag["code"] == code)
 
 
 def codes(result):

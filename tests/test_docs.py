@@ -1,5 +1,6 @@
 """Each page's `python` and `sh` examples run in order, among the files that they name."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import opf_jax
+from opf_jax.results.metrics import METRICS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,9 +47,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_public_name_and_flag_code_is_documented():
+def flag_codes():
+    """The code of every flag that the source makes. Only stored flags may have a computed one."""
+    codes = set()
+    for path in (ROOT / "opf_jax").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Flag":
+                code = ast.unparse(node.args[0])
+                if code != "flag['code']":
+                    codes.add(ast.literal_eval(code))
+    return codes
+
+
+def test_every_public_name_flag_and_metric_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    source = "".join(path.read_text() for path in (ROOT / "opf_jax").rglob("*.py"))
-    for name in [*opf_jax.__all__, *re.findall(r'Flag\(\s*"(\w+)"', source)]:
-        assert f"`{name}`" in manual
+    assert {"worse_than_mean", "shifted_rewards"} <= flag_codes()
+    names = [*opf_jax.__all__, *flag_codes(), *METRICS]
+    assert [name for name in names if f"`{name}`" not in manual] == []
     assert all(callable(getattr(opf_jax, name)) for name in opf_jax.__all__)

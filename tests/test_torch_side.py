@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import opf_jax as opf
-from opf_jax.formats.checkpoint import read_weights
+from tests.helpers import read_weights
 
 torch = pytest.importorskip("torch")
 
@@ -31,11 +31,13 @@ def test_conversions_hold_against_pytorch(data, name):
 def test_verify_notices_a_wrong_conversion(data, monkeypatch, capsys):
     from conversion import verify
 
-    def swapped(path, **settings):
-        weights = read_weights(path)
+    load = verify.store.load
+
+    def swapped(path):
+        weights = load(path)
         return weights._replace(params=weights.params | {"q_head_0": weights.params["q_head_1"]})
 
-    monkeypatch.setattr(verify, "read_weights", swapped)
+    monkeypatch.setattr(verify.store, "load", swapped)
     assert verify.main([str(data / "tdmpc2/single_new.pt")]) == 1
     assert "DIFFERS" in capsys.readouterr().out
 

@@ -1,1 +1,1 @@
-"""One function for each `opf` command."""
+"""The Python function of each command. Each returns the JSON that `--json` prints."""

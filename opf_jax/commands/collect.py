@@ -1,72 +1,19 @@
-"""`opf collect`: record episodes in dm_control."""
+"""`opf collect`: record episodes in a simulator."""
 
-import math
-from pathlib import Path
-
-import numpy as np
-
-from opf_jax.commands.loading import bind
-from opf_jax.commands.options import Options, at_least
-from opf_jax.control.environment import EPISODE_STEPS, episode_seeds
-from opf_jax.control.play import Agent, play
-from opf_jax.control.workers import Camera
-from opf_jax.errors import InputError
-from opf_jax.formats.arrays import write_npz
-from opf_jax.formats.checkpoint import locate, read_weights
-from opf_jax.formats.episodes import as_arrays
-from opf_jax.formats.files import StrPath, writable_file
-from opf_jax.formats.recording import Recording, entry_names
-from opf_jax.formats.results import FORMAT, Json, number
-from opf_jax.models.tasks import ACTION_REPEAT, canonical
-
-NUM_EPISODES = 20  # the fewest that leave ten to evaluate on
-
-
-def load_agent(path: Path, options: Options, *, planner: bool = True) -> Agent:
-    """A located checkpoint as something that acts."""
-    weights = read_weights(path, **options.pick("encoder_heads", "predictor_heads"))
-    if weights.architecture != "tdmpc2":
-        raise InputError(
-            f"{path}: LeWM has no policy or reward to act by. Record episodes with `opf collect "
-            "--pixels SIZE`, and pass them with --episodes."
-        )
-    loaded = bind(path, weights, options)
-    agent = Agent(path.name, loaded.config, loaded.params, loaded.discount)
-    return agent if planner else agent._replace(mppi=None)
-
-
-def record(
-    task: str,
-    count: int,
-    seed: int,
-    agent: Agent | None,
-    *,
-    steps: int = EPISODE_STEPS,
-    noise: float = 0.0,
-    camera: Camera | None = None,
-) -> Recording:
-    """Play `count` episodes, whose task seeds are `episode_seeds(seed, count)`."""
-    at_least(1, num_episodes=count, steps=steps, pixels=camera.size if camera else None)
-    at_least(0, noise=noise, seed=seed)
-    task = canonical(task)
-    episodes = play(task, episode_seeds(seed, count), steps, agent, noise=noise, camera=camera)
-    policy = (
-        "random" if agent is None else f"{agent.name} ({'planner' if agent.mppi else 'policy'})"
-    )
-    names = entry_names({"obs": episodes.obs.shape[-1]})
-    name = f"{count} episodes of {task} under {policy}"
-    return Recording(episodes, name, names, range(count), task, ACTION_REPEAT, policy)
-
-
-def return_summary(rewards: np.ndarray) -> Json:
-    """The mean return of episodes' rewards [E, T], its standard error, and each one's."""
-    returns = rewards.sum(1, dtype=float)
-    error = returns.std(ddof=1) / math.sqrt(len(returns)) if len(returns) > 1 else math.nan
-    return {
-        "return": number(returns.mean()),
-        "standard_error": number(error),
-        "returns": number(returns),
-    }
+from opf_jax.data.episodes import stored_arrays
+from opf_jax.files.arrays import write_npz
+from opf_jax.files.paths import StrPath
+from opf_jax.files.writing import writable_file
+from opf_jax.jobs.banks import unused_in_playing
+from opf_jax.jobs.models import Models
+from opf_jax.jobs.options import Options
+from opf_jax.jobs.playing import agent_for, returns_of
+from opf_jax.jobs.unused import those_set, unused
+from opf_jax.results.to_json import Json, collect_json
+from opf_jax.simulation.defaults import COLLECTED_EPISODES, EPISODE_STEPS
+from opf_jax.simulation.play import Behaviour, record
+from opf_jax.simulation.registry import open_task
+from opf_jax.simulation.simulator import Camera
 
 
 def collect(
@@ -74,7 +21,7 @@ def collect(
     out: StrPath,
     *,
     policy: StrPath | None = None,
-    num_episodes: int = NUM_EPISODES,
+    num_episodes: int = COLLECTED_EPISODES,
     seed: int = 0,
     steps: int = EPISODE_STEPS,
     planner: bool = True,
@@ -86,22 +33,37 @@ def collect(
     """Record episodes to `out`, and return their mean return with its standard error.
 
     Args:
-        task: a dm_control task in TD-MPC2's spelling, such as "cheetah-run".
-        out: the `.npz` to write.
-        policy: a TD-MPC2 checkpoint; without one, actions are uniformly random.
-        num_episodes: how many to record.
-        seed: of the tasks and the actions.
-        steps: agent steps in an episode.
-        planner: act by MPPI, or if false by sampling the policy, which is far faster.
-        noise: the SD of Gaussian noise on the policy's actions.
-        pixels: also render frames of this size.
-        shadows: whether frames have shadows and reflections, as upstream's do.
-        renderer: "egl" or "osmesa"; by default the first that works.
+        task: The task to simulate, such as "cheetah-run".
+        out: The `.npz` to write.
+        policy: The checkpoint that acts. Without one, actions are uniformly random.
+        num_episodes: How many episodes to record.
+        seed: It fixes the episodes' starts and the actions.
+        steps: The agent's steps in one episode.
+        planner: Whether the checkpoint plans. If not, its policy is sampled, which is far faster.
+        noise: The SD of Gaussian noise on the checkpoint's actions.
+        pixels: Also render frames of this size.
+        shadows: Whether frames have shadows and reflections, as released models saw them.
+        renderer: "egl" or "osmesa". The default is `MUJOCO_GL`, or else the first that works.
     """
+    options = Options(task=task, seed=seed)
     file = writable_file(out)
-    agent = load_agent(locate(policy), Options(task=task), planner=planner) if policy else None
+    entry = Models(options).one(policy) if policy else None
+    simulated = open_task(task)
+    agent = None
+    if entry is not None:
+        agent = agent_for(entry, simulated, planner=planner, precision=options.precision)
     camera = None if pixels is None else Camera(pixels, shadows, renderer)
-    recording = record(task, num_episodes, seed, agent, steps=steps, noise=noise, camera=camera)
-    write_npz(file, as_arrays(recording))
-    about = {"format": FORMAT, "out": str(file), "task": recording.task, "policy": recording.policy}
-    return about | return_summary(recording.episodes.reward)
+    behaviour = Behaviour(agent=agent, steps=steps, noise=noise)
+    recording = record(simulated, num_episodes, seed, behaviour, camera)
+    write_npz(file, stored_arrays(recording))
+    flags = unused_in_playing(
+        has_policy=agent is not None,
+        has_camera=camera is not None,
+        planner=planner,
+        shadows=shadows,
+        renderer=renderer,
+    )
+    flags += unused(those_set(noise=noise and not agent), "actions are random without --policy")
+    return collect_json(
+        file, simulated.name, recording.policy, returns_of(recording.episodes), flags
+    )

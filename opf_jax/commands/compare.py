@@ -1,26 +1,54 @@
-"""`opf compare`: architectures that share no latent space, on shared observables."""
+"""`opf compare`: hold architectures that share no latent space against shared observables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opf_jax.commands.comparison import Groups
+from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.commands.sweep import sweep
-from opf_jax.formats.files import StrPath
-from opf_jax.formats.results import Json
+from opf_jax.data.selection import Alignment
+from opf_jax.files.paths import StrPath
+from opf_jax.jobs.cluster import Cluster
+from opf_jax.jobs.groups import Groups
+from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.results.to_json import Json
 
 
+@with_architecture_options()
 def compare(
     checkpoints: StrPath | Sequence[StrPath],
     episodes: StrPath,
     *,
     out: StrPath,
-    probe: str = "ridge",
+    returns: StrPath | None = None,
+    plan_episodes: int | None = None,
+    bank: StrPath | None = None,
+    metric: str = "shared_f",
+    probe: ProbeKind = "ridge",
     groups: Groups | None = None,
-    **options: Any,
+    array: int | None = None,
+    cluster: Cluster = "slurm",
+    slurm: Mapping[str, Any] | None = None,
+    task: str | None = None,
+    horizon: int = 5,
+    stride: int = 1,
+    protocol: Protocol = "episode",
+    seed: int = 0,
+    resamples: int = 1000,
+    controls: bool = True,
+    discount: float | None = None,
+    chunk: int = 512,
+    precision: Precision = "float32",
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    **architecture_options: Any,
 ) -> Json:
-    """A `sweep` that ranks by `shared_f`, and adds ratios and mean ± SD over `groups` of seeds.
+    """Run a `sweep` that ranks by `shared_f`, and add the ratios between the models.
 
-    `groups` maps a name to a pattern or patterns of paths, such as `{"LeWM": "seed_*"}`.
+    `groups` maps a model's name to the patterns of its seeds' paths, as in `{"mine": "seed_*"}`.
+    Each group gets a mean and an SD. The other keywords are those of `sweep`.
     """
-    options = {"metric": "shared_f"} | options
-    return sweep(checkpoints, episodes, out=out, probe=probe, groups=groups or {}, **options)
+    keywords: dict[str, Any] = locals() | {"groups": groups or {}}
+    del keywords["checkpoints"], keywords["architecture_options"]
+    return sweep(checkpoints, **keywords, **architecture_options)

@@ -1,29 +1,28 @@
-"""`opf convert`: a Torch checkpoint as a Flax parameter tree in Orbax."""
+"""`opf convert`: store a checkpoint as a Flax parameter tree in Orbax."""
 
-from dataclasses import asdict
 from typing import Any
 
-from opf_jax.commands.loading import given_stats
-from opf_jax.commands.options import LEWM_SHAPE, Options
-from opf_jax.formats import store
-from opf_jax.formats.checkpoint import digest, locate, read_weights
-from opf_jax.formats.files import StrPath
-from opf_jax.formats.results import FORMAT, Json, flag_list
+from opf_jax.architectures import store
+from opf_jax.architectures.discovery import locate
+from opf_jax.architectures.entries import FileEntry
+from opf_jax.architectures.registry import architecture_named
+from opf_jax.commands.keywords import with_architecture_options
+from opf_jax.files.paths import StrPath
+from opf_jax.jobs.models import built_in_loader
+from opf_jax.jobs.options import Options
+from opf_jax.jobs.unused import unused_by_models
+from opf_jax.results.to_json import Json, convert_json
 
 
-def convert(checkpoint: StrPath, out: StrPath, **options: Any) -> Json:
-    """Write the new folder `out`. Every task is kept, and so are any LeWM settings given."""
-    chosen, path = Options(**options), locate(checkpoint)
-    weights = read_weights(path, **chosen.pick(*LEWM_SHAPE))
-    if weights.architecture == "lewm" and (stats := given_stats(chosen)):
-        weights = weights._replace(params=weights.params | {"action_stats": stats})
-    source = digest(path)
-    store.save(out, weights, source)
-    return {
-        "format": FORMAT,
-        "out": str(out),
-        "architecture": weights.architecture,
-        "config": asdict(weights.config),
-        "source_digest": source,
-        "flags": flag_list(weights.flags),
-    }
+@with_architecture_options(only_stored=True)
+def convert(checkpoint: StrPath, out: StrPath, **architecture_options: Any) -> Json:
+    """Write the new folder `out`. Every task is kept, and so are the options that are given."""
+    options = Options(architecture_options=architecture_options)
+    path = locate(checkpoint)
+    loader = built_in_loader(options)
+    weights = loader.read_weights(path)
+    source_digest = FileEntry(path.name, path, loader).digest()
+    store.save(out, weights, source_digest)
+    config = architecture_named(weights.architecture).store_config(weights.config)
+    flags = [*weights.flags, *unused_by_models(options, [weights.architecture])]
+    return convert_json(out, weights.architecture, config, source_digest, flags)

@@ -1,10 +1,10 @@
-"""`opf demo`: a sweep of the bundled checkpoints."""
+"""`opf demo`: sweep the bundled checkpoints."""
 
 from pathlib import Path
 
 from opf_jax.commands.sweep import sweep
-from opf_jax.formats.files import StrPath
-from opf_jax.formats.results import Json
+from opf_jax.files.paths import StrPath
+from opf_jax.results.to_json import Json
 
 SAMPLE = Path(__file__).parents[1] / "sample"
 
@@ -14,7 +14,11 @@ def demo(out: StrPath = "opf-demo") -> Json:
 
     Every fifth anchor is scored, which keeps the first run short.
     """
-    returns, bank = SAMPLE / "returns.csv", SAMPLE / "bank.npz"
     return sweep(
-        SAMPLE / "models", SAMPLE / "episodes.npz", out=out, returns=returns, bank=bank, stride=5
+        SAMPLE / "models",
+        SAMPLE / "episodes.npz",
+        out=out,
+        returns=SAMPLE / "returns.csv",
+        bank=SAMPLE / "bank.npz",
+        stride=5,
     )

@@ -1,50 +1,75 @@
-"""`opf export`: a model's latents for every anchor, in the file that `score --latents` reads."""
+"""`opf export`: write a model's latents for every anchor, as `score --latents` reads them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from opf_jax.commands.loading import load
-from opf_jax.commands.options import READING, Options
-from opf_jax.commands.scoring import kernel_inputs, naming, observable_names
-from opf_jax.formats import latents
-from opf_jax.formats.arrays import write_npz
-from opf_jax.formats.checkpoint import locate
-from opf_jax.formats.episodes import read_recording
-from opf_jax.formats.files import StrPath, writable_file
-from opf_jax.formats.results import FORMAT, Json, flag_list
-from opf_jax.kernel.plan import anchor_frames
-from opf_jax.kernel.predictions import anchor_latents
-from opf_jax.kernel.rollout import steps_for
+from opf_jax.commands.keywords import with_architecture_options
+from opf_jax.data.episodes import read_recording
+from opf_jax.data.latents import Latents, write_latents
+from opf_jax.data.selection import Alignment
+from opf_jax.files.paths import StrPath
+from opf_jax.files.writing import writable_file
+from opf_jax.jobs.blame import blamed_on
+from opf_jax.jobs.inputs import kernel_inputs
+from opf_jax.jobs.models import Models
+from opf_jax.jobs.options import Options
+from opf_jax.jobs.unused import unused, unused_by_models
+from opf_jax.kernel.anchor_latents import anchor_latents, place_anchors
+from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.plan import anchor_starts
+from opf_jax.results.to_json import Json, export_json
 
 
-def export(checkpoint: StrPath, episodes: StrPath, out: StrPath, **options: Any) -> Json:
-    """Write the start, predicted and target latents of every anchor, with heads and observables."""
-    chosen, path, file = Options(**options), locate(checkpoint), writable_file(out)
-    recording = read_recording(episodes, **chosen.pick(*READING))
-    loaded, data = load(path, chosen, recording), recording.episodes
-    with naming(recording.name):
-        starts = anchor_frames(data, chosen.horizon, chosen.stride)
-    frames, rows = np.unique(starts[:, None] + [0, chosen.horizon], return_inverse=True)
-    with naming(path):
-        steps_for(loaded.model, chosen.horizon)
-        params = jax.device_put(loaded.params)
-        model, inputs = kernel_inputs(loaded, params, data, frames, chosen)
-        static = chosen.pick("horizon", "chunk", "precision")
-        arrays = jax.device_get(
-            anchor_latents(model, params, inputs, frames, rows.reshape(-1, 2), **static)
-        )
-    episode, time = divmod(starts + chosen.horizon, data.shape[1] + 1)
-    observed = [
-        x[episode, time - late] for late, x in enumerate((data.obs, data.reward)) if x is not None
-    ]
-    if observed:
-        arrays |= {
-            "observables": np.column_stack(observed),
-            "observable_names": observable_names(recording),
-        }
-    about = {"format": latents.FORMAT, "discount": loaded.discount, "horizon": chosen.horizon}
-    write_npz(file, arrays | about | {"episode": np.asarray(recording.numbers)[episode]})
-    flags = flag_list([*loaded.flags, *recording.flags])
-    return {"format": FORMAT, "out": str(file), "anchors": len(starts), "flags": flags}
+@with_architecture_options()
+def export(
+    checkpoint: StrPath,
+    episodes: StrPath,
+    out: StrPath,
+    *,
+    task: str | None = None,
+    horizon: int = 5,
+    stride: int = 1,
+    seed: int = 0,
+    discount: float | None = None,
+    chunk: int = 512,
+    precision: Precision = "float32",
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    **architecture_options: Any,
+) -> Json:
+    """Write the start, predicted and target latents of every anchor, with heads and observables.
+
+    `out` is the `.npz` to write. The other arguments are those of `score`.
+    """
+    options = Options.from_arguments(locals())
+    entry = Models(options).one(checkpoint)
+    file = writable_file(out)
+    recording = read_recording(episodes, options.selection())
+    loaded = entry.load(recording)
+    with blamed_on(recording.name):
+        starts = anchor_starts(recording.episodes, horizon, stride)
+    anchors = place_anchors(recording.episodes, starts, horizon)
+    with blamed_on(entry.location):
+        inputs = kernel_inputs(loaded, loaded.episodes_of(recording), anchors.frames, options)
+        arrays = anchor_latents(*inputs, anchors, horizon=horizon, chunk=chunk, precision=precision)
+        arrays = jax.device_get(arrays)
+    observables = recording.observables
+    latents = Latents(
+        arrays=arrays,
+        episode=np.asarray(recording.numbers)[starts.episode],
+        observables=None if observables is None else observables[starts.later(horizon)],
+        observable_names=recording.observable_names,
+        discount=loaded.discount,
+        horizon=horizon,
+    )
+    write_latents(file, latents)
+    flags = [*loaded.flags, *recording.flags]
+    flags += unused_by_models(options, [loaded.settings["architecture"]])
+    if max_episodes is None:
+        flags += unused(options.changed("seed"), "nothing is random without --max-episodes")
+    return export_json(file, latents.num_anchors, flags)

@@ -1,105 +1,83 @@
-"""`opf regret`: planning regret, against the simulator or from a table of costs."""
+"""`opf regret`: measure planning regret, against the simulator or from a table of costs."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from opf_jax.commands.analysis import stack_samples
-from opf_jax.commands.banks import BANK_DEFAULTS, fitted_to_bank, make_bank
-from opf_jax.commands.costing import reversals
-from opf_jax.commands.discovery import discover
-from opf_jax.commands.named_costs import from_table
-from opf_jax.commands.options import Options
-from opf_jax.commands.runner import run_here
-from opf_jax.commands.stages import Costing
-from opf_jax.errors import Flag, InputError
-from opf_jax.formats.files import StrPath, writable_file, writable_folder
-from opf_jax.formats.results import (
-    FORMAT,
-    Json,
-    Part,
-    flag_list,
-    to_json,
-    write_text,
-)
-from opf_jax.report.page import write_regret_figures
+from opf_jax.commands.keywords import with_architecture_options
+from opf_jax.errors import InputError
+from opf_jax.files.paths import StrPath
+from opf_jax.files.writing import writable_folder, write_text
+from opf_jax.jobs.options import Options
+from opf_jax.jobs.recipe import BankRecipe
+from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
+from opf_jax.jobs.unused import spelled
+from opf_jax.kernel.choices import Precision
+from opf_jax.render.page import write_regret_figures
+from opf_jax.results.to_json import Json, as_text, regret_json
+from opf_jax.simulation.defaults import EPISODE_STEPS, Proposal
 
 
-def _from_bank(
-    checkpoints: StrPath | Sequence[StrPath], file: Path, given: Json, renderer: str | None
-) -> tuple[list[str], list[Part], int, Json]:
-    recipe = {name: given.pop(name) for name in BANK_DEFAULTS if name in given}
-    entries, flags = discover(checkpoints), list[Flag]()
-    paths = [entry.path for entry in entries]
-    if file.exists():
-        options, flags = fitted_to_bank(file, given, recipe)
-    else:
-        options = Options(**given)
-        make_bank(writable_file(file), paths, options, BANK_DEFAULTS | recipe, renderer)
-    stage, parts = Costing(None, options, file), []
-    outcomes = run_here(stage, paths)
-    if not any(isinstance(outcome, Part) for outcome in outcomes):
-        raise InputError(str(outcomes[0]))
-    for outcome in outcomes:
-        if isinstance(outcome, str):
-            failed = {
-                "metrics": {},
-                "flags": flag_list([Flag("failed", outcome)]),
-                "error": outcome,
-            }
-            outcome = Part(failed, {})
-        outcome.result["flags"] += flag_list(flags)
-        parts.append(outcome)
-    return (
-        [entry.name for entry in entries],
-        parts,
-        stage.coster.counts.shape[1],
-        stage.coster.settings,
-    )
-
-
+@with_architecture_options()
 def regret(
     checkpoints: StrPath | Sequence[StrPath] = (),
     *,
     bank: StrPath | None = None,
     costs: StrPath | None = None,
     out: StrPath | None = None,
+    task: str | None = None,
+    policy: StrPath | None = None,
+    planner: bool = True,
+    proposal: Proposal | None = None,
+    starts: int = 64,
+    candidates: int = 300,
+    num_episodes: int = 16,
+    steps: int = EPISODE_STEPS,
+    pixels: int | None = None,
+    shadows: bool = True,
     renderer: str | None = None,
-    **options: Any,
+    horizon: int | None = None,
+    discount: float | None = None,
+    seed: int = 0,
+    resamples: int = 1000,
+    chunk: int = 512,
+    precision: Precision = "float32",
+    **architecture_options: Any,
 ) -> Json:
-    """Each model's regret on one candidate bank, beside its prediction error and a random choice.
+    """Measure each model's regret on one candidate bank, beside its error and a random choice.
+
+    A new bank lies along episodes that are played as in `collect`, which describes those keywords.
+    The keywords that neither describes are those of `score`.
 
     Args:
-        checkpoints: files, folders or globs.
-        bank: reused if it exists, and otherwise simulated from `task` and saved there.
-        costs: in place of those two, a table of true and predicted costs.
-        out: a folder for `regret.json` and the figures.
-        renderer: "egl" or "osmesa", for a new bank with frames.
-        **options: the other flags of `opf regret`, such as `task`, `policy` and `starts`.
+        checkpoints: Files, folders or globs.
+        bank: A file that is reused if it exists. Otherwise a bank is simulated and saved there.
+        costs: A table of true and predicted costs, in place of checkpoints and a bank.
+        out: A folder for `regret.json` and the figures.
+        task: The task to simulate. An existing bank fixes it.
+        proposal: Candidates are "uniform", or the policy's actions "perturbed" by noise. The
+            default is "perturbed" if there is a policy.
+        starts: The number of start states in a new bank.
+        candidates: The number of action sequences for each start.
+        horizon: The length of those sequences. The default is an existing bank's, or else 5.
     """
+    arguments = locals().copy()
+    if horizon is None:
+        del arguments["horizon"]
+    options = Options.from_arguments(arguments)
+    recipe = BankRecipe.from_arguments(arguments)
     if bool(costs) == bool(checkpoints) or (costs and bank):
         raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")
     folder = writable_folder(out) if out else None
     if costs:
-        if unused := sorted(options.keys() - {"seed", "resamples"}):
-            raise InputError(
-                f"--{unused[0].replace('_', '-')} has no effect on a table of --costs."
-            )
-        names, parts, units, settings = from_table(costs, Options(**options))
+        idle = {*options.changed(*options.settings()), *recipe.changed()}
+        idle -= {"seed", "resamples", "renderer"}
+        if idle:
+            raise InputError(f"{spelled(sorted(idle))} has no effect on a table of --costs.")
+        result = regret_of_table(costs, options, recipe)
     else:
-        with TemporaryDirectory() as scratch:
-            file = Path(bank).expanduser() if bank else Path(scratch, "bank.npz")
-            names, parts, units, settings = _from_bank(checkpoints, file, options, renderer)
-        settings["bank"] = bank and str(bank)
-    models = [{"name": name} | part.result for name, part in zip(names, parts, strict=True)]
-    samples = stack_samples(models, [part.arrays for part in parts])
-    result = (
-        {"format": FORMAT, "models": models}
-        | reversals(models, samples, units)
-        | {"settings": settings}
-    )
+        result = regret_of_checkpoints(checkpoints, bank, options, recipe, horizon is not None)
+    results = regret_json(result)
     if folder:
-        write_text(folder / "regret.json", to_json(result))
-        write_regret_figures(folder, models)
-    return result
+        write_text(folder / "regret.json", as_text(results))
+        write_regret_figures(folder, results["models"])
+    return results

@@ -1,96 +1,112 @@
-"""`opf stats`: the statistics across models, from any table or a finished sweep."""
+"""`opf stats`: compute the statistics across models, from any table or a finished sweep."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from opf_jax.commands.analysis import correlations, exact_order, partials
 from opf_jax.errors import InputError
-from opf_jax.formats.arrays import Npz
-from opf_jax.formats.files import StrPath
-from opf_jax.formats.results import FORMAT, Json, read_results, value_of
-from opf_jax.formats.tables import column_key, read_table
+from opf_jax.files.paths import StrPath
+from opf_jax.files.tables import Table, column_key, read_table
+from opf_jax.results.conclusions import StatsResult
+from opf_jax.results.correlations import correlations, exact_order, partial_correlations
+from opf_jax.results.folder import read_sweep
+from opf_jax.results.from_json import value_of
+from opf_jax.results.to_json import Json, stats_json
 
 MIN_ROWS = 3
+MAX_ROWS = 10_000  # The cost of leaving each one out is quadratic.
 _SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average|avg|median):?"
-MAX_ROWS = 10_000  # leave-one-out is quadratic
 
 
-def _from_table(
-    path: Path, numeric: list[str], group: str | None
-) -> tuple[dict, np.ndarray | None]:
-    table = read_table(path, [*numeric, *filter(None, [group])])
-    columns = list(table.cells.columns)
+class _Columns(NamedTuple):
+    samples: dict[str, np.ndarray]  # [C, 1+R]
+    groups: np.ndarray | None = None  # [C]
+
+
+def _check_rows(table: Table) -> None:
     if len(table.cells) > MAX_ROWS:
         raise InputError(
-            f"{path}: it has {len(table.cells):,} rows, above the limit of {MAX_ROWS:,}."
+            f"{table.path}: it has {len(table.cells):,} rows, above the limit of {MAX_ROWS:,}."
         )
     labels = table.cells.iloc[:, 0]
-    for line in labels.index[labels.str.fullmatch(_SUMMARY_ROW, case=False)][:1]:
+    is_summary = labels.str.fullmatch(_SUMMARY_ROW, case=False)
+    if is_summary.any():
+        line = is_summary.idxmax()
         raise table.refusal(line, f"{labels[line]!r} looks like a summary, not a model; remove it.")
-    skipped = {group, "name", "model", *(f"{c}_{end}" for c in columns for end in ("low", "high"))}
-    names = [c for c in columns if c in numeric or (c not in skipped and table.is_numeric(c))]
-    samples = {name: exact_order(table.numbers(name))[:, None] for name in names}
-    if group is None:
-        return samples, None
-    for line in table.cells.index[table.cells[group] == ""][:1]:
-        raise table.refusal(line, f"its {group} is empty; fill it in on every row.")
-    return samples, np.unique(table.cells[group].to_numpy(str), return_inverse=True)[1]
 
 
-def _from_sweep(path: Path, numeric: list[str]) -> dict:
-    rows, saved = read_results(path)["checkpoints"], Npz(path.with_name("resamples.npz"))
-    samples = {name: saved[name] for name in saved if name != "format"}
-    for name, table in samples.items():
-        values = np.array([value_of(row, name) for row in rows], np.float32)
-        if not np.array_equal(table[:, 0], values, equal_nan=True):
-            raise InputError(
-                f"{saved.path}: it is not from the run that wrote {path.name}; sweep again."
-            )
-    if any("return" in row for row in rows):
-        samples["return"] = exact_order(np.array([value_of(row, "return") for row in rows]))[
-            :, None
-        ]
-    if missing := [name for name in numeric if name not in samples]:
+def _group_numbers(table: Table, column: str) -> np.ndarray:
+    is_empty = table.cells[column] == ""
+    if is_empty.any():
+        raise table.refusal(is_empty.idxmax(), f"its {column} is empty; fill it in on every row.")
+    _, numbers = np.unique(table.cells[column].to_numpy(str), return_inverse=True)
+    return numbers
+
+
+def _from_table(path: Path, required: list[str], group: str | None) -> _Columns:
+    table = read_table(path, [*required, group] if group else required)
+    _check_rows(table)
+    columns = list(table.cells.columns)
+    interval_ends = {f"{column}_{end}" for column in columns for end in ("low", "high")}
+    skipped = {group, "name", "model", *interval_ends}
+    samples = {
+        column: exact_order(table.numbers(column))[:, None]
+        for column in columns
+        if column in required or (column not in skipped and table.is_numeric(column))
+    }
+    return _Columns(samples, _group_numbers(table, group) if group else None)
+
+
+def _from_sweep(path: Path, required: list[str], group: str | None) -> _Columns:
+    if group:
+        raise InputError(
+            f"{path}: one sweep has no groups; join several results.csv with a {group} column."
+        )
+    sweep = read_sweep(path)
+    samples = dict(sweep.samples)
+    returns = np.array([value_of(own, "return") for own in sweep.results["checkpoints"]])
+    if not np.isnan(returns).all():
+        samples["return"] = exact_order(returns)[:, None]
+    missing = [name for name in required if name not in samples]
+    if missing:
         raise InputError(f"{path}: it has no {missing[0]}, only {', '.join(samples)}.")
-    return samples
+    return _Columns(samples)
 
 
 def stats(
     table: StrPath, against: str, *, given: str | None = None, group: str | None = None
 ) -> Json:
-    """Spearman's ρ of every numeric column with `against`, and its leave-one-out values.
+    """Correlate the ranks of every numeric column with those of one column.
 
-    `given` and `group` add the partial correlation that controls for them. A sweep's folder or
-    `results.json` has resamples, and so also gives intervals and P(ρ < 0).
+    Args:
+        table: Any table with a row for each model. A sweep's folder or `results.json` has
+            resamples, and so also gives intervals and P(ρ < 0).
+        against: The column that the others are correlated with.
+        given: Add the partial correlation that removes what this column explains.
+        group: Add the partial correlation within the groups of this column, such as tasks.
     """
     path = Path(table).expanduser()
-    against, given, group = (
-        column_key(against),
-        given and column_key(given),
-        group and column_key(group),
-    )
-    numeric, labels = [against, *filter(None, [given])], None
-    if not path.is_dir() and path.suffix != ".json":
-        samples, labels = _from_table(path, numeric, group)
-    elif group:
-        raise InputError(
-            f"{path}: one sweep has no groups; join several results.csv with a {group} column."
-        )
-    else:
-        samples = _from_sweep(path / "results.json" if path.is_dir() else path, numeric)
-    control = samples[given][:, 0] if given else None
+    against = column_key(against)
+    given = column_key(given) if given else None
+    group = column_key(group) if group else None
+    read = _from_sweep if path.is_dir() or path.suffix == ".json" else _from_table
+    samples, groups = read(path, [against, given] if given else [against], group)
+    given_values = samples[given][:, 0] if given else None
     target = samples.pop(against)[:, 0]
     if not samples or (~np.isnan(target)).sum() < MIN_ROWS:
         raise InputError(
             f"{path}: correlating needs {MIN_ROWS} rows of {against} and another numeric column."
         )
-    others = {name: values for name, values in samples.items() if name != given}
-    return {
-        "format": FORMAT,
-        "against": against,
-        "given": given,
-        "group": group,
-        "spearman": correlations(samples, target),
-        "partial": partials(others, target, control, labels) if others and (given or group) else {},
-    }
+    partial = {}
+    if given or group:
+        others = {name: values for name, values in samples.items() if name != given}
+        partial = partial_correlations(others, target, given_values, groups)
+    result = StatsResult(
+        against=against,
+        given=given,
+        group=group,
+        correlations=correlations(samples, target),
+        partial=partial,
+    )
+    return stats_json(result)

@@ -9,23 +9,25 @@ from collections.abc import Mapping
 import numpy as np
 
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.functionals import HEADS
-from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.model import HEADS, WorldModel
 
 REPLAY = WorldModel(
-    encode=lambda _, obs: obs,
-    step=lambda _, __, prediction: prediction,
-    features=lambda _, state: state["latent"],
-    heads=lambda _, state: {name: state[name] for name in HEADS if name in state},
+    encode=lambda _params, obs: obs,
+    step=lambda _params, _state, prediction: prediction,
+    features=lambda _params, state: state["latent"],
+    heads=lambda _params, state: {name: state[name] for name in HEADS if name in state},
 )
+_PREFIXES = {"latent": "", "reward": "reward_", "value": "value_"}
 
 
 def as_episodes(arrays: Mapping[str, np.ndarray]) -> Episodes:
-    """The arrays of a latents file as episodes for `REPLAY`. A missing start is NaN."""
+    """Pose the arrays of a latents file as episodes for `REPLAY`. A missing start becomes NaN."""
     obs, action = {}, {}
-    for name, prefix in {"latent": "", **{head: f"{head}_" for head in HEADS}}.items():
-        if (target := arrays.get(f"{prefix}target")) is not None:
-            start = arrays.get(f"{prefix}start", np.broadcast_to(np.float32("nan"), target.shape))
-            obs[name] = np.stack([start, target], axis=1)
-            action[name] = arrays[f"{prefix}predicted"][:, None]
+    for name, prefix in _PREFIXES.items():
+        target = arrays.get(f"{prefix}target")
+        if target is None:
+            continue
+        no_start = np.broadcast_to(np.float32("nan"), target.shape)
+        obs[name] = np.stack([arrays.get(f"{prefix}start", no_start), target], axis=1)
+        action[name] = arrays[f"{prefix}predicted"][:, None]
     return Episodes(obs, action)

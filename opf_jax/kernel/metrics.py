@@ -1,49 +1,43 @@
-"""Every metric as a function of sums over anchors, which is what makes the bootstrap a product.
-
-One prediction's squared errors are a vector [K+3]: those of the K functionals, and then the three
-below. Metrics are vectors too. Compiling costs time for every array, however small.
-"""
+"""Every metric as a function of sums over anchors, which is what makes the bootstrap a product."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from opf_jax.kernel.chunks import Moments
-from opf_jax.kernel.functionals import Readout
-
-VARIANTS = ("", "persistence.", "shuffled_actions.")  # prefixes of the metrics' names
-BELLMAN, LATENT, KERNEL = -3, -2, -1
+from opf_jax.kernel.functionals import Layout, Point
+from opf_jax.kernel.numerics.moments import Moments
 
 
-class Point(NamedTuple):
-    """What is read from one state."""
+class SquaredErrors(NamedTuple):
+    """The squared errors of one prediction, or their sums or means over many."""
 
-    latent: jax.Array  # [D]
     functionals: jax.Array  # [K]
+    bellman: jax.Array  # This is the error of r + γV.
+    latent: jax.Array  # This is the mean over the latent's dimensions.
+    kernel: jax.Array  # This is the sum over the latent's standardised dimensions.
 
 
-def inverse_variance(latents: Moments) -> jax.Array:
-    """1/σ² for each dimension, and 0 for a constant one."""
-    return jnp.where(latents.varies, 1 / latents.variance, 0)
-
-
-def compare(
-    readout: Readout, discount: jax.Array, predicted: Point, true: Point, latents: Moments
-) -> jax.Array:
-    """The squared errors of one anchor; `latents` summarises the true latents of all anchors."""
+def squared_errors(
+    layout: Layout, discount: jax.Array, predicted: Point, true: Point, latents: Moments
+) -> SquaredErrors:
+    """Compare one prediction with the truth. `latents` describes all anchors' true latents."""
     gap = predicted.functionals - true.functionals
-    reward, value = readout.head("reward"), readout.head("value")
-    backup = jnp.float32(0) if None in (reward, value) else gap[reward] + discount * gap[value]
+    reward, value = layout.head("reward"), layout.head("value")
+    has_both_heads = reward is not None and value is not None
+    backup_gap = gap[reward] + discount * gap[value] if has_both_heads else jnp.float32(0)
     distance = (predicted.latent - true.latent) ** 2
-    others = [backup**2, distance.mean(), (distance * inverse_variance(latents)).sum()]
-    return jnp.concatenate([gap**2, jnp.stack(others)])
+    return SquaredErrors(
+        functionals=gap**2,
+        bellman=backup_gap**2,
+        latent=distance.mean(),
+        kernel=(distance * latents.inverse_variance).sum(),
+    )
 
 
-def variance_from_sums(mean: jax.Array, mean_square: jax.Array, usable: jax.Array) -> jax.Array:
-    """σ² [K] of one resample, and NaN for a functional that is constant in it.
+def variance_from_means(mean: jax.Array, mean_square: jax.Array, usable: jax.Array) -> jax.Array:
+    """Give σ² [K] in one resample, and NaN for a functional that is constant in it.
 
     The terms are centred on the whole sample, so only such a functional cancels to rounding.
     """
@@ -52,34 +46,48 @@ def variance_from_sums(mean: jax.Array, mean_square: jax.Array, usable: jax.Arra
 
 
 class Metrics:
-    """A model's metrics: the operator error on each of `sets`, then the unnormalised errors."""
+    """A model's metrics: the operator error on each of `sets`, then the unnormalised errors.
 
-    def __init__(self, readout: Readout, sets: Mapping[str, Any]) -> None:
-        reward, value = readout.head("reward"), readout.head("value")
-        # Each error's place, and the heads that it needs. A constant head has no unnormalised
-        # error either, or an untrained one would look perfect.
-        candidates: dict[str, tuple[Any, list[Any]]] = {
-            "latent_mse": (LATENT, []),
-            "kernel_divergence": (KERNEL, []),
-            "reward_error": (reward, [reward]),
-            "value_only_error": (value, [value]),
-            "bellman_residual": (BELLMAN, [reward, value]),
-        }
-        plain = {name: x for name, x in candidates.items() if None not in x[1]}
-        self.names = (*sets, *plain)
+    They travel as one vector [M], because every separate array costs compile time.
+    """
+
+    def __init__(self, layout: Layout, sets: Mapping[str, Any]) -> None:
+        self._layout = layout
         self._weights = jnp.stack(list(sets.values()))
-        self._places = np.array([place % (readout.size + 3) for place, _ in plain.values()])
-        self._needs = np.array([np.isin(np.arange(readout.size), x) for _, x in plain.values()])
+        reward, value = layout.head("reward"), layout.head("value")
+        names = [*sets, "latent_mse", "kernel_divergence"]
+        if reward is not None:
+            names.append("reward_error")
+        if value is not None:
+            names.append("value_only_error")
+        if reward is not None and value is not None:
+            names.append("bellman_residual")
+        self.names = tuple(names)
 
-    def __call__(self, errors: jax.Array, variance: jax.Array) -> jax.Array:
-        """The metrics from mean errors and the functionals' σ² [K], NaN for those left out."""
-        left_out = jnp.isnan(variance)[None]
-        weights = jnp.where(left_out, 0, self._weights)
-        terms = jnp.where(weights > 0, weights * (errors[:BELLMAN] / variance)[None], 0)
-        plain = jnp.where((self._needs & left_out).any(1), jnp.nan, errors[self._places])
-        squares = jnp.concatenate([terms.sum(1) / weights.sum(1), plain])
-        return jnp.where(np.array(self.names) == "latent_mse", squares, jnp.sqrt(squares))
+    def _operator_errors(self, errors: SquaredErrors, variance: jax.Array) -> jax.Array:
+        weights = jnp.where(jnp.isnan(variance)[None], 0, self._weights)
+        terms = jnp.where(weights > 0, weights * (errors.functionals / variance)[None], 0)
+        return jnp.sqrt(terms.sum(1) / weights.sum(1))
 
-    def prefixed(self, variants: int) -> tuple[str, ...]:
-        """The names of a flattened [variants, metrics] array."""
-        return tuple(prefix + name for prefix in VARIANTS[:variants] for name in self.names)
+    def _unnormalised(self, errors: SquaredErrors, variance: jax.Array) -> dict[str, jax.Array]:
+        # A constant head has no unnormalised error either, or an untrained one would look perfect.
+        of_heads = jnp.where(jnp.isnan(variance), jnp.nan, errors.functionals)
+        reward, value = self._layout.head("reward"), self._layout.head("value")
+        found = {"latent_mse": errors.latent, "kernel_divergence": jnp.sqrt(errors.kernel)}
+        if reward is not None:
+            found["reward_error"] = jnp.sqrt(of_heads[reward])
+        if value is not None:
+            found["value_only_error"] = jnp.sqrt(of_heads[value])
+        if reward is not None and value is not None:
+            constant = jnp.isnan(variance[reward]) | jnp.isnan(variance[value])
+            found["bellman_residual"] = jnp.where(constant, jnp.nan, jnp.sqrt(errors.bellman))
+        return found
+
+    def __call__(self, errors: SquaredErrors, variance: jax.Array) -> jax.Array:
+        """Give the metrics [M] from mean errors and σ² [K]. What is left out has a σ² of NaN."""
+        unnormalised = jnp.stack(list(self._unnormalised(errors, variance).values()))
+        return jnp.concatenate([self._operator_errors(errors, variance), unnormalised])
+
+    def names_under(self, prefixes: list[str]) -> tuple[str, ...]:
+        """Name the entries of several vectors of metrics that were joined, each by its prefix."""
+        return tuple(prefix + name for prefix in prefixes for name in self.names)

@@ -1,87 +1,150 @@
 """The plan: all that an evaluation needs which depends on neither the model nor its parameters."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
 
-from opf_jax.errors import InputError
-from opf_jax.kernel.bootstrap import draw_counts
-from opf_jax.kernel.episodes import Episodes
+from opf_jax.errors import InputError, check_choice
+from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.episodes import Episodes, FrameIndex
+from opf_jax.kernel.numerics.chunks import take
+from opf_jax.kernel.statistics.bootstrap import draw_counts
 
-PROTOCOLS = ("episode", "paper")
-PROBES = ("ridge", "mlp")
-PRECISIONS = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
+Array = Any  # It is a NumPy array while a plan is made, and a JAX array afterwards.
 MIN_EPISODES = 4
 MIN_ANCHORS = 4
+_STATIC = {"static": True}
 
 
-def _static() -> Any:
-    return field(metadata={"static": True})
+class Anchors(NamedTuple):
+    """The evaluation anchors. Frames are given as slots, which are positions in `Plan.frames`."""
+
+    start: Array  # [N]
+    end: Array  # [N], the frame that lies one horizon later
+    unit: Array  # [N], the unit of resampling
+
+
+class ControlAnchors(NamedTuple):
+    """The evaluation anchors on which the controls run the model again: all or some of them."""
+
+    start: Array  # [N]
+    path: Array  # [N, H], the frames that lie 1 … H rows later
+    donor: Array  # [N], the start of another anchor, whose actions are the shuffled ones
+    unit: Array  # [N]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Anchors, split and resamples, from `make_plan`. A pytree, so pass it into `jit`.
+    """The anchors, the split and the resamples, from `make_plan`.
 
-    Its fields are the kernel's own business. A frame is numbered `episode · (T+1) + t`, and a row
-    is a position in `frames`.
+    It is a pytree, so pass it into `jit`. Its fields are the kernel's own business.
     """
 
-    frames: jax.Array  # [F], every frame that is needed; the first `scored` need functionals
-    fit: jax.Array  # [N_fit], rows of the fit anchors' targets; the first `training` train probes
-    path: jax.Array  # [N, k+1] rows of the evaluation anchors' frames; [N, 2] without controls
-    unit: jax.Array  # [N], the unit of resampling of each evaluation anchor
-    unit_episode: jax.Array  # [U], each unit's position in `episodes`
-    episodes: jax.Array  # [M], the episodes that have evaluation anchors
-    other: jax.Array  # [N], another evaluation anchor, whose actions are the shuffled ones
-    counts: jax.Array  # [R, U]
+    frames: FrameIndex  # [L], every frame that is needed
+    fit: jax.Array  # [N], the slots at which the fit anchors end
+    evaluated: Anchors
+    controlled: ControlAnchors | None
+    counts: jax.Array  # [R, U], how often each resample draws each unit
+    unit_episode: jax.Array  # [U], the position of each unit's episode in `episodes`
+    episodes: jax.Array  # [G], the episodes that have evaluation anchors
     length: jax.Array  # [E]
-    key: jax.Array  # for the MLP probe
-    scored: int = _static()
-    training: int = _static()
-    steps: int = _static()
-    horizon: int = _static()
-    protocol: str = _static()
-    controls: bool = _static()
-    probe: str | None = _static()
-    chunk: int = _static()
-    precision: str = _static()
+    key: jax.Array
+    # The first so many slots need their functionals.
+    num_scored: int = field(metadata=_STATIC)
+    # The first so many fit anchors train a probe's candidates.
+    num_training: int = field(metadata=_STATIC)
+    num_usable_episodes: int = field(metadata=_STATIC)
+    steps: int = field(metadata=_STATIC)
+    horizon: int = field(metadata=_STATIC)
+    protocol: Protocol = field(metadata=_STATIC)
+    controls: bool = field(metadata=_STATIC)
+    probe: ProbeKind | None = field(metadata=_STATIC)
+    chunk: int = field(metadata=_STATIC)
+    precision: Precision = field(metadata=_STATIC)
+
+    @property
+    def num_units(self) -> int:
+        return len(self.unit_episode)
 
 
 jax.tree_util.register_dataclass(
     Plan,
-    data_fields=[f.name for f in fields(Plan) if not f.metadata],
-    meta_fields=[f.name for f in fields(Plan) if f.metadata],
+    data_fields=[entry.name for entry in fields(Plan) if not entry.metadata],
+    meta_fields=[entry.name for entry in fields(Plan) if entry.metadata],
 )
 
 
-def anchor_frames(episodes: Episodes, horizon: int, stride: int = 1) -> np.ndarray:
-    """The start frame of every anchor, episode by episode."""
+def anchor_starts(episodes: Episodes, horizon: int, stride: int = 1) -> FrameIndex:
+    """List the first frame of every anchor, episode by episode."""
     if horizon < 1 or stride < 1:
         raise InputError(f"horizon and stride must be at least 1, not {horizon} and {stride}.")
-    lengths, steps = episodes.lengths(), episodes.shape[1]
-    if lengths.max(initial=0) < horizon:
+    lengths = episodes.lengths()
+    longest = lengths.max(initial=0)
+    if longest < horizon:
         raise InputError(
-            f"The episodes are shorter than the horizon: the longest has {lengths.max(initial=0)} "
-            f"steps and the horizon is {horizon}. Lower --horizon or use longer episodes."
+            f"The episodes are shorter than the horizon: the longest has {longest} steps and the "
+            f"horizon is {horizon}. Lower the horizon or use longer episodes."
         )
-    times = np.arange(0, steps, stride)
+    times = np.array(range(0, longest, stride))
     episode, index = np.nonzero(times[None] + horizon <= lengths[:, None])
-    return episode * (steps + 1) + times[index]
+    return FrameIndex(episode, times[index])
 
 
-def _split(units: np.ndarray, seed: int) -> tuple[np.ndarray, int, np.ndarray]:
-    """The fit anchors, how many of them train a probe, and the evaluation anchors.
+class Slots:
+    """A numbering of the frames that are needed, in the order in which they are added."""
 
-    Both lists follow the permutation of the units, as `p[:n//2]` and `p[n//2:]` do.
-    """
-    count = units.max() + 1
-    place = np.argsort(np.random.default_rng(seed).permutation(count))[units]
+    def __init__(self, episodes: Episodes) -> None:
+        count, steps = episodes.shape
+        self._slot = np.full((count, steps + 1), -1, np.int32)
+        self.size = 0
+
+    def add(self, frames: FrameIndex) -> np.ndarray:
+        """Give the slots of these frames, after numbering those that are new."""
+        new = np.zeros(self._slot.shape, bool)
+        new[frames] = True
+        new &= self._slot < 0
+        self._slot[new] = self.size + np.arange(new.sum())
+        self.size += int(new.sum())
+        return self._slot[frames]
+
+    def frames(self) -> FrameIndex:
+        """Give the frame in each slot."""
+        episode, time = np.nonzero(self._slot >= 0)
+        order = np.argsort(self._slot[episode, time])
+        return FrameIndex(episode[order].astype(np.int32), time[order].astype(np.int32))
+
+
+class _Split(NamedTuple):
+    fit: np.ndarray  # These are numbers of anchors, in the order of their units' permutation.
+    num_training: int
+    evaluated: np.ndarray  # These are numbers of anchors, in ascending order.
+
+
+def _split(unit: np.ndarray, seed: int) -> _Split:
+    """Halve the units as `p[:n//2]` and `p[n//2:]` do, for a seeded permutation p."""
+    num_units = unit.max() + 1
+    num_fit_units = num_units // 2
+    place = np.argsort(np.random.default_rng(seed).permutation(num_units))[unit]
     order = np.argsort(place, kind="stable")
-    fit, training = (int((place < n).sum()) for n in (count // 2, count // 2 * 4 // 5))
-    return order[:fit], training, order[fit:]
+    num_fit = (place < num_fit_units).sum()
+    return _Split(
+        fit=order[:num_fit],
+        num_training=int((place < num_fit_units * 4 // 5).sum()),
+        evaluated=np.sort(order[num_fit:]),
+    )
+
+
+def _renumbered(labels: np.ndarray) -> np.ndarray:
+    """Replace any labels by 0, 1, 2, … in their sorted order."""
+    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+
+
+def _donors(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Pair each anchor with another one, by following one random cycle through them all."""
+    cycle = rng.permutation(count)
+    return np.roll(cycle, 1)[np.argsort(cycle)]
 
 
 def make_plan(
@@ -89,85 +152,88 @@ def make_plan(
     *,
     horizon: int = 5,
     stride: int = 1,
-    protocol: str = "episode",
+    protocol: Protocol = "episode",
     seed: int = 0,
     resamples: int = 1000,
     controls: bool = True,
-    probe: str | None = None,
+    probe: ProbeKind | None = None,
     chunk: int = 512,
-    precision: str = "float32",
+    precision: Precision = "float32",
     groups: Any = None,
 ) -> Plan:
     """Choose the anchors, the split and the resamples, once and on the host.
 
-    Only the episodes' shape and lengths are read. Models evaluated with one plan are paired.
+    Only the episodes' shape and lengths are read. Models that are evaluated with one plan are
+    paired.
 
     Args:
-        episodes: what will be evaluated on, or episodes of the same shape and lengths.
-        horizon: rows of data between an anchor's start and its target.
-        stride: rows between one anchor and the next.
-        protocol: "episode" splits and resamples episodes; "paper" does so with anchors. With
+        episodes: The episodes to evaluate on, or others of the same shape and lengths.
+        horizon: The rows of data between an anchor's start and its end.
+        stride: The rows between one anchor and the next.
+        protocol: "episode" splits and resamples episodes, and "paper" does so with anchors. With
             fewer than four episodes, "episode" splits anchors and gives no interval.
-        seed: of the split, the resamples and the shuffled actions.
-        resamples: of the bootstrap; 0 gives no interval.
-        controls: whether to add persistence, shuffled actions, logged reward and the curve.
+        seed: It fixes the split, the resamples and the shuffled actions.
+        resamples: The size of the bootstrap. With 0 there are no intervals.
+        controls: Whether to add persistence, shuffled actions, logged reward and the curve.
         probe: "ridge" or "mlp" adds the metrics on shared observables.
-        chunk: the most anchors or frames that go through a network at once.
-        precision: of the networks' products on accelerators: "float32", "tf32" or "bfloat16".
-        groups: a label [E] for each episode, where several are pieces of one real episode.
+        chunk: The most anchors or frames that go through a network at once.
+        precision: Accelerators multiply in the networks in "float32", "tf32" or "bfloat16".
+        groups: A label [E] for each episode, if several are pieces of one real episode.
     """
-    for name, value, allowed in (
-        ("protocol", protocol, PROTOCOLS),
-        ("probe", probe, (None, *PROBES)),
-        ("precision", precision, tuple(PRECISIONS)),
-    ):
-        if value not in allowed:
-            raise InputError(f"{name} must be one of {allowed}, not {value!r}.")
+    check_choice("protocol", protocol, get_args(Protocol))
+    check_choice("probe", probe, (None, *get_args(ProbeKind)))
+    check_choice("precision", precision, get_args(Precision))
     if chunk < 1 or seed < 0:
         raise InputError(f"chunk must be positive and seed not negative; got {chunk} and {seed}.")
     count, steps = episodes.shape
-    starts = anchor_frames(episodes, horizon, stride)
-    if len(starts) < MIN_ANCHORS:
+    starts = anchor_starts(episodes, horizon, stride)
+    if len(starts.time) < MIN_ANCHORS:
         raise InputError(
-            f"The episodes give {len(starts)} anchors, and a split needs at least {MIN_ANCHORS}. "
-            "Lower --horizon or --stride, or use more episodes."
+            f"The episodes give {len(starts.time)} anchors, and a split needs at least "
+            f"{MIN_ANCHORS}. Lower the horizon or the stride, or use more episodes."
         )
-    labels = np.arange(count) if groups is None else np.asarray(groups)
-    episode = np.unique(labels, return_inverse=True)[1][starts // (steps + 1)]
-    present, by_episode = np.unique(episode, return_inverse=True)
-    enough = len(present) >= MIN_EPISODES
-    units = by_episode if protocol == "episode" and enough else np.arange(len(starts))
-    fit, training, evaluated = _split(units, seed)
-    evaluated = np.sort(evaluated)
 
-    path = starts[evaluated, None] + (np.arange(horizon + 1) if controls else [0, horizon])
-    scored = np.unique(path if controls else path[:, -1])
-    frames = np.r_[scored, np.setdiff1d(np.r_[path[:, 0], starts[fit] + horizon], scored)]
-    row = np.zeros(count * (steps + 1), np.int32)
-    row[frames] = np.arange(len(frames))
-
-    _, first, unit = np.unique(units[evaluated], return_index=True, return_inverse=True)
-    shown, unit_episode = np.unique(episode[evaluated][first], return_inverse=True)
+    real_episode = _renumbered(np.arange(count) if groups is None else groups)[starts.episode]
+    num_usable_episodes = len(np.unique(real_episode))
+    by_episode = protocol == "episode" and num_usable_episodes >= MIN_EPISODES
+    unit = _renumbered(real_episode) if by_episode else np.arange(len(starts.time))
+    split = _split(unit, seed)
+    evaluated_unit = _renumbered(unit[split.evaluated])
+    _, first_of_unit = np.unique(evaluated_unit, return_index=True)
+    episode_of_unit = real_episode[split.evaluated][first_of_unit]
     count_rng, shuffle_rng = np.random.default_rng(seed).spawn(2)
-    cycle = shuffle_rng.permutation(len(evaluated))
-    indices = {
-        "frames": frames,
-        "fit": row[starts[fit] + horizon],
-        "path": row[path],
-        "unit": unit,
-        "unit_episode": unit_episode,
-        "episodes": shown,
-        "other": np.roll(cycle, 1)[np.argsort(cycle)],
-        "length": episodes.lengths(),
+    donor = _donors(shuffle_rng, len(split.evaluated))
+
+    # The frames whose functionals are needed are numbered first.
+    slots = Slots(episodes)
+    evaluated_starts = take(starts, split.evaluated)
+    controlled = None
+    if controls:
+        whole_path = slots.add(evaluated_starts.spans(np.arange(horizon + 1)))
+        start, path = whole_path[:, 0], whole_path[:, 1:]
+        controlled = ControlAnchors(start, path, donor=start[donor], unit=evaluated_unit)
+    end = slots.add(evaluated_starts.later(horizon))
+    num_scored = slots.size
+    start = slots.add(evaluated_starts)
+    fit = slots.add(take(starts, split.fit).later(horizon))
+
+    has_intervals = by_episode or protocol == "paper"
+    arrays = {
+        "frames": slots.frames(),
+        "fit": fit,
+        "evaluated": Anchors(start, end, evaluated_unit),
+        "controlled": controlled,
+        "counts": draw_counts(count_rng, len(first_of_unit), resamples if has_intervals else 0),
+        "unit_episode": _renumbered(episode_of_unit),
+        "episodes": np.unique(episode_of_unit),
+        "length": episodes.lengths().astype(np.int32),
+        "key": shuffle_rng.integers(1 << 32, size=2, dtype=np.uint32),
     }
-    arrays: dict[str, Any] = {name: x.astype(np.int32) for name, x in indices.items()}
-    drawn = resamples if enough or protocol == "paper" else 0
-    arrays["counts"] = draw_counts(count_rng, len(first), drawn)
-    arrays["key"] = shuffle_rng.integers(1 << 32, size=2, dtype=np.uint32)
     return Plan(
         **jax.device_put(arrays),
-        scored=len(scored),
-        training=training,
+        num_scored=num_scored,
+        num_training=split.num_training,
+        num_usable_episodes=num_usable_episodes,
         steps=steps,
         horizon=horizon,
         protocol=protocol,

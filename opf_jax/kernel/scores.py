@@ -1,12 +1,14 @@
-"""What an evaluation returns. Shapes are fixed: what does not exist is NaN, with a status."""
+"""What an evaluation returns. Shapes are fixed, so what does not exist is NaN, with a status."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 
-from opf_jax.kernel.bootstrap import Estimate
-from opf_jax.kernel.model import PyTree
+from opf_jax.kernel.choices import Protocol
+from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.statistics.bootstrap import Estimate
 
 
 @jax.tree_util.register_pytree_node_class
@@ -17,14 +19,18 @@ class Named(Mapping[str, Any]):
     """
 
     def __init__(self, names: tuple[str, ...], stacked: PyTree) -> None:
-        self._names, self._stacked = names, stacked
+        self._names = names
+        self._stacked = stacked
 
     def __getitem__(self, name: str) -> Any:
-        index = {name: index for index, name in enumerate(self._names)}[name]
+        if name not in self._names:
+            raise KeyError(name)
+        index = self._names.index(name)
 
-        def column(x: Any) -> Any:
-            on_device = isinstance(x, jax.Array)  # where x[..., index] would transfer the index
-            return jax.lax.index_in_dim(x, index, x.ndim - 1, False) if on_device else x[..., index]
+        def column(array: Any) -> Any:
+            if isinstance(array, jax.Array):  # Plain indexing would transfer the index.
+                return jax.lax.index_in_dim(array, index, array.ndim - 1, keepdims=False)
+            return array[..., index]
 
         return jax.tree.map(column, self._stacked)
 
@@ -48,29 +54,74 @@ class Named(Mapping[str, Any]):
         return cls(names, *children)
 
 
-class Status(NamedTuple):
-    """Why there may be no score. Every field is a boolean scalar."""
+class _Unpackable:
+    """A dataclass that unpacks like a named tuple of its `_fields`.
+
+    Programs unpack these records, so a field that is added later must stay out of `_fields`.
+    """
+
+    _fields: ClassVar[tuple[str, ...]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, name) for name in self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return tuple(self)[index]
+
+    def _asdict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._fields}
+
+    def _replace(self, **changes: Any) -> Self:
+        return replace(self, **changes)  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class Status(_Unpackable):
+    """Whether there is a score, and if not, why. Every field is a boolean scalar.
+
+    Attributes:
+        finite_weights: The parameters hold no NaN or inf. This can explain why another field is
+            false, but it does not decide `ok`: a stored attention mask holds -inf, for example.
+        finite_latents: The true latents hold no NaN or inf.
+        finite_rollout: The predicted latents hold no NaN or inf.
+        finite_functionals: The heads, probes and your functionals gave no NaN or inf.
+        collapsed: The true latent is constant.
+        matches_plan: The episodes have the lengths that the plan was made for.
+    """
+
+    _fields: ClassVar = (
+        "finite_weights",
+        "finite_latents",
+        "finite_rollout",
+        "finite_functionals",
+        "collapsed",
+    )
 
     finite_weights: jax.Array
     finite_latents: jax.Array
     finite_rollout: jax.Array
     finite_functionals: jax.Array
     collapsed: jax.Array
+    matches_plan: jax.Array | bool = True
 
     @property
     def ok(self) -> jax.Array:
-        finite = self.finite_weights & self.finite_latents & self.finite_rollout
-        return finite & self.finite_functionals & ~self.collapsed
+        """Say whether there is a score."""
+        finite = self.finite_latents & self.finite_rollout & self.finite_functionals
+        return finite & ~self.collapsed & self.matches_plan
 
 
 class ProbeScores(NamedTuple):
-    """The probes, for K observables: the entries of the flat observation, then the reward.
+    """How the probes did. The O observables are the flat observation's entries, then the reward.
 
     Attributes:
-        r2: [K] on the evaluation half; NaN for a constant observable.
-        strength: [K], the chosen λ or weight decay.
-        converged: whether the MLP's training did.
-        squared_errors: e² [1+R, K] on the data and each resample, by the metrics' prefix.
+        r2: R² [O] on the evaluation half, and NaN for a constant observable.
+        strength: The λ or weight decay [O] that was chosen.
+        converged: Whether the training of an MLP probe converged.
+        squared_errors: e² [1+R, O] on the data and each resample, by the metrics' prefix.
     """
 
     r2: jax.Array
@@ -79,22 +130,53 @@ class ProbeScores(NamedTuple):
     squared_errors: dict[str, jax.Array]
 
 
-class Scores(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """How some scores were measured, which is needed to interpret them."""
+
+    protocol: Protocol
+    horizon: int
+    probe: str | None
+    fit_anchors: int
+    evaluated_anchors: int
+    usable_episodes: int
+    num_units: int
+
+    @property
+    def units(self) -> int | None:
+        return self.num_units if self.protocol == "episode" else None
+
+
+@dataclass(frozen=True)
+class Scores(_Unpackable):
     """The result of `evaluate`, as a pytree of arrays.
 
     Attributes:
-        metrics: `(value, low, high)` by name, such as "full_f" or "persistence.full_f".
-        resampled: each metric's values [R] in the plan's resamples, for paired comparisons.
-        status: whether there is a score, and if not, why.
-        functionals: e for each functional, by group; NaN where one was left out as constant.
-        curve: each metric [S] after 1 … S calls of the predictor; empty without controls.
-        episodes: the numbers [M] of the episodes that were evaluated on.
-        episode_errors: each metric within each of those [M], with σ from all of them.
-        episode_shares: each one's share [M] of the squared error, and of the heads' variance.
-        alignment: one-step errors [3] with the recorded "action" or "reward" taken from the row
-            before, the right row and the row after; empty without controls.
-        probes: None unless the plan has a probe.
+        metrics: An `Estimate` by name, such as "full_f" or "persistence.full_f".
+        resampled: Each metric's values [R] in the plan's resamples, for paired comparisons.
+        status: Whether there is a score, and if not, why.
+        functionals: The error e of each functional, by group. A constant one has NaN.
+        curve: Each metric [S] after 1 … S calls of the predictor. It is empty without controls.
+        episodes: The numbers [G] of the episodes that were evaluated on.
+        episode_errors: Each metric [G] within each of those, with σ from all of them.
+        episode_shares: Each one's share [G] of the squared error, and of the heads' variance.
+        alignment: One-step errors [3] with the recorded "action" or "reward" taken from the row
+            before, the right row and the row after. It is empty without controls.
+        probes: The probes' own results, if the plan has a probe.
     """
+
+    _fields: ClassVar = (
+        "metrics",
+        "resampled",
+        "status",
+        "functionals",
+        "curve",
+        "episodes",
+        "episode_errors",
+        "episode_shares",
+        "alignment",
+        "probes",
+    )
 
     metrics: Mapping[str, Estimate]
     resampled: Mapping[str, jax.Array]
@@ -106,3 +188,15 @@ class Scores(NamedTuple):
     episode_shares: Mapping[str, jax.Array]
     alignment: dict[str, jax.Array]
     probes: ProbeScores | None
+    design: Design | None = field(default=None, repr=False)
+
+    @property
+    def units(self) -> int | None:
+        """Give the `units` of `shortlist` and `paired_difference` for these scores' protocol."""
+        return self.design.units if self.design else None
+
+
+jax.tree_util.register_dataclass(
+    Status, data_fields=[entry.name for entry in fields(Status)], meta_fields=[]
+)
+jax.tree_util.register_dataclass(Scores, data_fields=list(Scores._fields), meta_fields=["design"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opf_jax
-from opf_jax.commands import scoring
+from opf_jax.jobs import scoring
 from tests.helpers import codes, compilations, edited, values
 
 
@@ -186,23 +186,19 @@ def test_other_tools_files_give_the_same_latents(data, tmp_path):
 @pytest.mark.parametrize(("checkpoint", "context"), [("lewm/a_lightning", 3), ("tdmpc2/rgb.pt", 1)])
 def test_streamed_frames_give_what_the_kernel_gives(data, checkpoint, context):
     file, options = data / "lewm/episodes.h5", {"controls": False, "protocol": "paper", "chunk": 20}
-    model_options = {"action_stats": file, "context": context}
+    model_options = {"action_stats": file, "context": context} if context > 1 else {}
     streamed = opf_jax.score(data / checkpoint, file, **options, **model_options)
-    episodes = jax.tree.map(np.asarray, opf_jax.load_episodes(file))
+    on_disk = opf_jax.load_episodes(file)
     model, params = opf_jax.load_model(data / checkpoint, **model_options)
-    scores = opf_jax.evaluate(model, params, episodes, opf_jax.make_plan(episodes, **options))
-    assert values(streamed)["latent_mse"] == pytest.approx(
-        float(scores.metrics["latent_mse"].value), rel=1e-4
-    )
+    plan = opf_jax.make_plan(on_disk, **options)
+    for episodes in (on_disk, jax.tree.map(np.asarray, on_disk)):
+        found = opf_jax.evaluate(model, params, episodes, plan).metrics["latent_mse"].value
+        assert values(streamed)["latent_mse"] == pytest.approx(float(found), rel=1e-4)
+    with pytest.raises(opf_jax.InputError, match="cannot be read under jit"):
+        jax.jit(lambda params: opf_jax.evaluate(model, params, on_disk, plan))(params)
 
 
-def test_a_task_alone_plays_its_own_episodes(best, monkeypatch, simulator):
-    from opf_jax.commands import collect
-
-    play = collect.play
-    monkeypatch.setattr(
-        collect, "play", lambda task, seeds, _, *x, **k: play(task, seeds, 8, *x, **k)
-    )
+def test_a_task_alone_plays_its_own_episodes(best, short_cheetah):
     result = opf_jax.score(best, task="cheetah-run", num_episodes=2, controls=False)
     assert result["anchors"] == {"fit": 4, "evaluated": 4}
     assert {"own_episodes", "no_interval"} <= codes(result)

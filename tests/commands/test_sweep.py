@@ -1,20 +1,21 @@
 import csv
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import opf_jax
-from opf_jax.commands import collect, stages
-from opf_jax.commands.discovery import discover
-from opf_jax.commands.scoring import Scorer
-from tests.helpers import codes, compilations, edited, values
+from opf_jax.architectures.discovery import discover
+from opf_jax.jobs import stage
+from tests.helpers import codes, compilations, edited, messages, values
 
 NASTY = "=1+1 <b onclick='x'>$\\frac{&\x1b[31m日本.pt"
 
@@ -25,16 +26,6 @@ def folder(sample, tmp_path):
     for step in (1000, 12000, 40000):
         shutil.copy(sample / f"models/step_{step}.pt", tmp_path / "models")
     return tmp_path / "models"
-
-
-@pytest.fixture
-def scored(monkeypatch, no_figures):
-    """The names of the checkpoints as they are scored; the figures are skipped."""
-    names, evaluate = [], Scorer.evaluate
-    monkeypatch.setattr(
-        Scorer, "evaluate", lambda self, x, *a: names.append(x.path.name) or evaluate(self, x, *a)
-    )
-    return names
 
 
 def test_the_demo(opf, tmp_path):
@@ -103,20 +94,21 @@ def test_failures_become_rows_and_names_stay_text(
 
 
 def test_a_rerun_does_only_what_is_missing_or_changed(
-    folder, sample, short_episodes, tmp_path, scored
+    folder, sample, short_episodes, tmp_path, computed
 ):
     episodes = shutil.copy(short_episodes, tmp_path)
 
     def rerun(**options):
-        scored.clear()
+        computed.clear()
         results = opf_jax.sweep(folder, episodes, out=tmp_path / "out", **options)
-        return sorted(scored), results
+        return sorted(computed), results
 
     everything, first = rerun()
     assert len(everything) == 3
     with compilations() as seen:
         assert rerun() == ([], first)
-        assert rerun(chunk=100)[0] == []
+        again, results = rerun(chunk=100)
+        assert (again, results["checkpoints"][0]["settings"]["chunk"]) == ([], 100)
         assert rerun(seed=1)[0] == everything
     assert not seen
     shutil.copy(sample / "models/step_5000.pt", folder / "step_1000.pt")
@@ -131,7 +123,7 @@ def test_a_rerun_does_only_what_is_missing_or_changed(
     assert len(rerun()[0]) == 4
 
 
-def test_changed_frames_and_configs_are_noticed(data, tmp_path, scored):
+def test_changed_frames_and_configs_are_noticed(data, tmp_path, computed):
     model, arrays = (
         shutil.copytree(data / "lewm/a_hub", tmp_path / "lewm"),
         dict(np.load(data / "lewm/episodes.npz")),
@@ -140,7 +132,7 @@ def test_changed_frames_and_configs_are_noticed(data, tmp_path, scored):
     def count():
         np.savez(tmp_path / "x.npz", **arrays)
         opf_jax.sweep(model, tmp_path / "x.npz", out=tmp_path / "out", controls=False)
-        return len(scored)
+        return len(computed)
 
     assert (count(), count()) == (1, 1)
     arrays["pixels"] = 255 - arrays["pixels"]
@@ -149,41 +141,105 @@ def test_changed_frames_and_configs_are_noticed(data, tmp_path, scored):
     assert count() == 3
 
 
-def test_a_sweep_killed_on_four_devices_and_an_array_job_agree_with_a_plain_one(
-    best, short_episodes, tmp_path, scored
+def test_a_resumed_sweep_has_the_regret_of_its_own_task(
+    data, sample, short_episodes, tmp_path, no_figures
 ):
-    (folder := tmp_path / "models").mkdir()
-    for index in range(24):
-        edited(
-            best,
-            folder / f"epoch_{index}.pt",
-            _dynamics__1__weight=1 + index / 50,
-            _dynamics__0__bias=index / 8,
+    def sweep(task, out):
+        model, bank = data / "tdmpc2/mt80_old.pt", data / "stored/v1/bank.npz"
+        options = {"out": tmp_path / out, "task": task, "bank": bank, "controls": False}
+        return opf_jax.sweep(model, short_episodes, **options)["checkpoints"][0]
+
+    other, resumed = sweep("cheetah-jump", "same"), sweep("cheetah-run", "same")
+    assert resumed == sweep("cheetah-run", "fresh")
+    assert values(resumed)["mse"] != values(other)["mse"]
+    assert ("task_mismatch" in codes(other), "task_mismatch" in codes(resumed)) == (True, False)
+
+
+def test_a_resumed_sweep_names_the_files_of_this_run(folder, short_episodes, tmp_path, computed):
+    opf_jax.sweep(folder, short_episodes, out=tmp_path / "out")
+    renamed = shutil.copy(short_episodes, tmp_path / "renamed.npz")
+    moved = folder.rename(tmp_path / "moved")
+    results = opf_jax.sweep(moved, renamed, out=tmp_path / "out")
+    assert len(computed) == 3
+    assert results == opf_jax.sweep(moved, renamed, out=tmp_path / "fresh")
+
+
+def test_a_discount_that_the_bank_cannot_follow_is_flagged(
+    best, data, short_episodes, tmp_path, no_figures
+):
+    bank = data / "stored/v1/bank.npz"
+    results = opf_jax.sweep(best, short_episodes, out=tmp_path, bank=bank, discount=0.5)
+    assert "the discount 0.99" in messages(results, "discount_mismatch")
+
+
+class TestTheSameResultAnyhow:
+    COUNT = 12
+
+    @pytest.fixture
+    def run(self, best, short_episodes, tmp_path, computed):
+        """Give a function that sweeps a folder, the same as a command, and its plain result."""
+        (folder := tmp_path / "models").mkdir()
+        for index in range(self.COUNT):
+            changes = {"_dynamics__1__weight": 1 + index / 50, "_dynamics__0__bias": index / 8}
+            edited(best, folder / f"epoch_{index}.pt", **changes)
+        (folder / "epoch_99.pt").write_text("no checkpoint")
+
+        def sweep(out, **options):
+            computed.clear()
+            return opf_jax.sweep(folder, short_episodes, out=out, controls=False, **options)
+
+        arguments = ["sweep", folder, "--episodes", short_episodes, "--no-controls", "--json"]
+        return sweep, [*map(str, arguments), "--out"], sweep(tmp_path / "plain")
+
+    def test_after_a_kill(self, run, tmp_path, computed):
+        sweep, arguments, plain = run
+        code = """
+import os, signal, sys, threading
+from opf_jax.cli import main
+from opf_jax.jobs import stage
+write, written, lock = stage.write_part, [], threading.Lock()
+def write_until_killed(*part):
+    with lock:
+        written.append(write(*part))
+        if len(written) == 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+stage.write_part = write_until_killed
+main(sys.argv[1:])
+"""
+        killed = subprocess.run([sys.executable, "-c", code, *arguments, tmp_path / "out"])
+        assert killed.returncode == -signal.SIGKILL
+        assert sweep(tmp_path / "out") == plain
+        assert len(set(computed) - {"epoch_99.pt"}) == self.COUNT - 5
+
+    def test_on_four_devices(self, run, tmp_path):
+        _, arguments, plain = run
+        code = """
+import sys
+from opf_jax.cli import main
+from opf_jax.jobs import scoring
+evaluate = scoring.evaluate
+def reporting(*arguments, **keywords):
+    scores = evaluate(*arguments, **keywords)
+    sys.stderr.write(f"ran on {scores.episodes.device.id}\\n")
+    return scores
+scoring.evaluate = reporting
+main(sys.argv[1:])
+"""
+        flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
+        command = [sys.executable, "-c", code, *arguments, tmp_path / "out"]
+        done = subprocess.run(
+            command, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True, text=True
         )
-    (folder / "epoch_99.pt").write_text("no checkpoint")
-    arguments = ["sweep", folder, "--episodes", short_episodes, "--no-controls", "--json", "--out"]
-    command = [sys.executable, "-m", "opf_jax", *map(str, arguments)]
-    whole = opf_jax.sweep(folder, short_episodes, out=tmp_path / "whole", controls=False)
+        assert set(re.findall(r"ran on (\d)", done.stderr)) == set("0123")
+        assert json.loads(done.stdout) == plain
 
-    flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
-    with subprocess.Popen(
-        [*command, tmp_path / "killed"], env=os.environ | {"XLA_FLAGS": flags}
-    ) as process:
-        while len(list(tmp_path.glob("killed/parts/*.npz"))) < 12 and process.poll() is None:
-            time.sleep(0.002)
-        process.kill()
-    saved = len(list(tmp_path.glob("killed/parts/*.npz")))
-    scored.clear()
-    assert opf_jax.sweep(folder, short_episodes, out=tmp_path / "killed", controls=False) == whole
-    assert len(scored) == 24 - saved <= 12
-
-    scored.clear()
-    job = {"out": tmp_path / "array", "controls": False, "array": 2, "cluster": "local"}
-    assert opf_jax.sweep(folder, short_episodes, **job) == whole
-    assert not scored
+    def test_as_an_array_job(self, run, tmp_path, computed):
+        sweep, _, plain = run
+        assert sweep(tmp_path / "out", array=2, cluster="local") == plain
+        assert not computed
 
 
-def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, scored):
+def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, computed):
     for name in "ab":
         shutil.copy(best, tmp_path / f"{name}.pt")
     results = opf_jax.sweep(tmp_path / "*.pt", short_episodes, out=tmp_path / "out")
@@ -195,18 +251,20 @@ def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, scored):
     assert (results["shortlist"], results["verdict"]["conclusive"]) == (None, False)
 
 
-def test_returns_from_the_planner(folder, tmp_path, monkeypatch, scored, simulator):
-    play = collect.play
-    monkeypatch.setattr(
-        collect, "play", lambda task, seeds, _, *x, **k: play(task, seeds, 6, *x, **k)
-    )
+def test_returns_from_the_planner(folder, tmp_path, computed, short_cheetah):
     options = {"out": tmp_path, "task": "cheetah-run", "plan_episodes": 2, "controls": False}
     results = opf_jax.sweep(folder, **options)
-    played = opf_jax.load_episodes(tmp_path / "played.npz").reward.sum(1).reshape(3, 2).mean(1)
-    assert [row["return"] for row in results["checkpoints"]] == pytest.approx(played, rel=1e-5)
-    assert results["spearman"]["full_f"]["finding"] == "inconclusive"
-    monkeypatch.delattr(collect, "play")
+    played = opf_jax.load_episodes(tmp_path / "played.npz").reward.sum(1).reshape(3, 2)
+    returns = [row["return"] for row in results["checkpoints"]]
+    assert returns == pytest.approx(played.mean(1), rel=1e-5)
+    errors = [row["return_error"] for row in results["checkpoints"]]
+    assert errors == pytest.approx(stats.sem(played, axis=1), rel=1e-3)
+    scores = [values(row)["full_f"] for row in results["checkpoints"]]
+    rho = stats.spearmanr(scores, returns).statistic
+    assert results["spearman"]["full_f"]["value"] == pytest.approx(rho)
+    computed.clear()
     assert opf_jax.sweep(folder, **options) == results
+    assert not computed
 
 
 def test_a_full_disk_stops_the_sweep_with_its_cause(
@@ -215,7 +273,7 @@ def test_a_full_disk_stops_the_sweep_with_its_cause(
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(stages, "write_part", full)
+    monkeypatch.setattr(stage, "write_part", full)
     result = opf("sweep", folder, "--episodes", short_episodes, "--out", tmp_path / "out", code=2)
     assert "No space left" in result.stderr
     assert not list((tmp_path / "out").iterdir())
@@ -235,7 +293,7 @@ def test_discovery(data, tmp_path):
     shutil.copytree(data / "stored/v1/tdmpc2", tmp_path / "b/flax")
 
     def names(*paths):
-        return [entry.name for entry in discover([tmp_path / path for path in paths])]
+        return list(discover([tmp_path / path for path in paths]))
 
     assert names("a", "a/*.pt") == ["epoch_9.pt", "epoch_10.pt"]
     assert names("a", "b") == ["a/epoch_9.pt", "b/epoch_9.pt", "c/x.ckpt", "epoch_10.pt", "flax"]

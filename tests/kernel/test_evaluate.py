@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.kernel import rollout
+from opf_jax.kernel import states
 from tests.helpers import compilations
 from tests.kernel.linear import DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
 
@@ -37,7 +37,8 @@ def assert_metrics(scores, expected, prefix="", rtol=1e-4):
 @pytest.mark.parametrize("protocol", ["episode", "paper"])
 def test_metrics_and_controls_match_float64(protocol):
     scores, truth = scores_of(protocol=protocol), Reference(EPISODES, PARAMS, protocol)
-    other = jax.device_get(plan_for(protocol=protocol).other)
+    anchors = jax.device_get(plan_for(protocol=protocol).controlled)
+    other = np.searchsorted(anchors.start, anchors.donor)
     assert (other != np.arange(len(other))).all()
     assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
     assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
@@ -80,6 +81,48 @@ def test_intervals_match_a_loop_over_the_resamples(protocol):
         rtol = 5e-2 if name == "kernel_divergence" else 1e-4  # its σ enter to first order
         np.testing.assert_allclose(scores.resampled[name], own, rtol=rtol)
         np.testing.assert_allclose(ci, expected, rtol=rtol)
+
+
+def test_the_controls_can_run_on_anchors_of_their_own():
+    whole = jax.device_get(plan_for())
+    kept = slice(None, None, 3)
+    plan = replace(whole, controlled=jax.tree.map(lambda x: x[kept], whole.controlled))
+    scores = jax.device_get(opf.evaluate(MODEL, PARAMS, EPISODES, plan, discount=DISCOUNT))
+    truth = Reference(EPISODES, PARAMS, "episode")
+    assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
+    assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
+    other = np.searchsorted(whole.controlled.start, whole.controlled.donor)
+    shuffled = truth.metrics(truth.predicted(donors=other)[kept], truth.true()[kept])
+    assert_metrics(scores, {"latent_mse": shuffled["latent_mse"]}, "shuffled_actions.")
+    own = truth.metrics(truth.predicted()[kept], truth.true()[kept])
+    assert scores.curve["full_f"][-1] == pytest.approx(own["full_f"], rel=1e-4)
+
+
+def test_the_units_follow_the_protocol():
+    assert (scores_of().units, scores_of(protocol="paper").units) == (6, None)
+
+
+def test_a_plan_for_other_lengths_gives_no_score():
+    length = np.array([40] + [20] * 11)
+    is_padding = np.arange(41) > length[:, None]
+    shorter = EPISODES._replace(length=length, obs=np.where(is_padding[..., None], 0, EPISODES.obs))
+    stale, fresh = (
+        jax.device_get(opf.evaluate(MODEL, PARAMS, shorter, plan_for(episodes, controls=False)))
+        for episodes in (EPISODES, shorter)
+    )
+    assert not stale.status.matches_plan
+    assert not stale.status.ok
+    assert np.isnan(stale.metrics["full_f"].value)
+    truth = Reference(shorter, PARAMS, "episode")
+    assert_metrics(fresh, {"full_f": truth.metrics(truth.predicted(), truth.true())["full_f"]})
+
+
+def test_leaves_that_are_no_finite_weights_do_no_harm():
+    model = replace(MODEL, encode=lambda p, obs: p["activation"](MODEL.encode(p, obs)))
+    others = {"activation": jnp.positive, "mask": np.float32([0, -np.inf]), "name": "linear"}
+    scores = scores_of(PARAMS | others, model=model, controls=False)
+    assert scores.status.ok
+    assert scores.metrics["full_f"] == scores_of(controls=False).metrics["full_f"]
 
 
 def test_ragged_episodes_ignore_their_padding():
@@ -133,7 +176,7 @@ def test_states_that_are_not_held_give_the_same_scores(monkeypatch):
         step=lambda p, s, a: (MODEL.step(p, s[0], a), s[1]),
         features=lambda p, s: s[0],
     )
-    monkeypatch.setattr(rollout, "HELD_STATE_BYTES", 0)
+    monkeypatch.setattr(states, "HELD_STATE_BYTES", 0)
     found = scores_of(model=wide, controls=False).metrics["full_f"]
     np.testing.assert_allclose(found, scores_of().metrics["geometry"], rtol=1e-4)
 

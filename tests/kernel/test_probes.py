@@ -10,7 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import opf_jax as opf
-from opf_jax.kernel.probes import fit_mlp, fit_ridge
+from opf_jax.kernel.numerics.mlp import fit_mlp
+from opf_jax.kernel.numerics.probes import Examples
+from opf_jax.kernel.numerics.ridge import fit_ridge
 from tests.kernel.linear import HORIZON, MODEL, Reference, world
 
 
@@ -31,7 +33,7 @@ def sklearn_probe(x, y, training):
 
 @partial(jax.jit, static_argnums=(0, 3))
 def fitted(fit, rows, unseen, training):
-    probe = fit(lambda i: rows[i], jnp.arange(len(rows)), training, unseen.shape[1], 256)
+    probe = fit(Examples(lambda i: rows[i], jnp.arange(len(rows)), training, unseen.shape[1], 256))
     return probe.strength, jax.vmap(probe.predict)(unseen), probe.converged
 
 

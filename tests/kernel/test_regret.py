@@ -7,9 +7,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.kernel.bootstrap import draw_counts
-from opf_jax.kernel.predictions import predicted_costs
-from opf_jax.kernel.regret import regret_interval, resampled_means
+from opf_jax.kernel.costs import place_candidates, predicted_costs
+from opf_jax.kernel.episodes import FrameIndex
+from opf_jax.kernel.statistics.bootstrap import draw_counts
+from opf_jax.kernel.statistics.regret import regret_interval, resampled_means
 from tests.kernel.linear import MODEL, world
 
 COSTS = arrays(np.float32, 6, elements=st.integers(-64, 64).map(lambda x: x / 8))
@@ -76,7 +77,7 @@ def test_the_interval_handles_zero_regret():
     inputs = jax.device_put(
         (values, np.arange(32) // 2, draw_counts(np.random.default_rng(0), 16, 500))
     )
-    summarise = jax.jit(lambda *x: regret_interval(resampled_means(*x).T, 16))
+    summarise = jax.jit(lambda *x: regret_interval(resampled_means(*x), 16))
     value, low, high = jax.device_get(summarise(*inputs))
     assert (value.tolist(), low.tolist()) == ([0, 1 / 16], [0, 0])
     assert high[0] == 0
@@ -88,10 +89,12 @@ def test_predicted_costs_are_discounted_rewards_along_the_rollout(head):
     episodes, params = world()
     sequences = np.float32(np.random.default_rng(0).uniform(-1, 1, (2, 7, 3, 3)))
     model = MODEL if head else opf.WorldModel(encode=MODEL.encode, step=MODEL.step)
-    arrays = jax.device_put((params, episodes, np.array([3, 41 + 9]), sequences, 0.5))
+    params["attention_mask"] = np.float32([0, -np.inf])  # It is unused, and so does no harm.
+    starts = FrameIndex(np.array([0, 1]), np.array([3, 9]))
+    candidates = place_candidates(model, episodes, starts, sequences, 0.5)
     z, cost, expected = episodes.obs[[0, 1], [3, 9], None], 0, []
     for step in range(3):
         z = z @ params["A"] + sequences[:, :, step] @ params["B"]
         expected.append(cost := cost - 0.5**step * z @ params["r"])
-    found = jax.device_get(predicted_costs(model, *arrays))
+    found = jax.device_get(predicted_costs(model, params, episodes, candidates))
     np.testing.assert_allclose(found, np.stack(expected, -1), atol=1e-5 if head else 2e-2)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.kernel.bootstrap import percentile_interval
+from opf_jax.kernel.statistics.bootstrap import percentile_interval
 
 SEEDS = st.integers(0, 10**6)
 
@@ -105,8 +105,18 @@ def test_identical_models_stay_together():
 def test_differences_are_paired():
     values, resampled = _means(np.random.default_rng(0), [1.2, 1, np.nan])
     gaps = resampled[0] - resampled[1]
-    _, low, high = call(opf.paired_difference, values, resampled)
+    _, low, high = call(opf.paired_difference, values, resampled, units=None)
     np.testing.assert_allclose([low[0], high[0]], np.percentile(gaps, [2.5, 97.5]), rtol=1e-5)
     value, low, _ = call(opf.paired_difference, values, resampled, units=16)
     reach = stats.t.ppf(0.975, 15) * np.sqrt(16 / 15) * gaps.std(ddof=1)
     np.testing.assert_allclose(low, [value[0] - reach, 0, np.nan], rtol=1e-4)
+
+
+@pytest.mark.parametrize("function", [opf.shortlist, opf.paired_difference])
+def test_leaving_out_the_units_is_warned_of(function):
+    values, resampled = _means(np.random.default_rng(0), [1.2, 1])
+    with pytest.warns(UserWarning, match=r"units=scores\.units"):
+        unstated = call(function, values, resampled)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        np.testing.assert_array_equal(unstated, call(function, values, resampled, units=None))

@@ -1,0 +1,1 @@
+"""From a checkpoint to a model that the kernel can run. Each architecture has its own folder."""

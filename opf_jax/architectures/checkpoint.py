@@ -1,0 +1,95 @@
+"""The records that pass between an architecture and the rest of the program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from opf_jax.data.recording import Recording
+from opf_jax.errors import Flag
+from opf_jax.kernel.agent import Spec
+from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.params import Params
+
+
+class Weights(NamedTuple):
+    """The content of a checkpoint's file, before it is bound to a task.
+
+    Attributes:
+        architecture: The architecture's name.
+        config: The architecture's own description of the model's shape.
+        params: Nested dicts of float32 NumPy arrays.
+        flags: What had to be assumed in reading them.
+    """
+
+    architecture: str
+    config: Any
+    params: dict[str, Any]
+    flags: tuple[Flag, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What some weights are wanted for.
+
+    Attributes:
+        path: Their file, for messages.
+        task: The task that the user named.
+        discount: The discount that the user gave, or else the task's.
+        recording: The episodes that the model will run on, if they are known.
+        options: The values of the architecture's own options.
+    """
+
+    path: Path
+    task: str | None
+    discount: float
+    recording: Recording | None
+    options: Mapping[str, Any]
+
+
+class Acting(NamedTuple):
+    """How a checkpoint is to act: in which simulator, and by its planner or by its policy."""
+
+    spec: Spec
+    planner: bool = True
+    precision: Precision = "float32"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """A model that is ready to run. This is all that the jobs know of one.
+
+    Attributes:
+        model: Its functions.
+        params: Their first argument.
+        num_parameters: The number of learned weights.
+        discount: The γ of its Bellman residual.
+        reads_vectors: Whether it takes each observation and action as one float32 vector, and not
+            with the keys and types of the file.
+        frame_size: The side at which it encodes frames, if that is known.
+        settings: What was inferred about it, for a result's settings.
+        flags: What had to be assumed, and how it differs from the episodes.
+    """
+
+    model: WorldModel
+    params: PyTree
+    num_parameters: int
+    discount: float
+    reads_vectors: bool = True
+    frame_size: int | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    flags: tuple[Flag, ...] = ()
+
+    def episodes_of(self, recording: Recording) -> Episodes:
+        """Give the recording's episodes in the form that this model takes."""
+        return recording.flat if self.reads_vectors else recording.episodes
+
+
+def count_parameters(params: PyTree) -> int:
+    return sum(int(np.size(leaf)) for leaf in jax.tree.leaves(Params.split(params)))

@@ -1,0 +1,95 @@
+"""What an architecture provides.
+
+This module, the registry and each architecture's `__init__.py` import nothing heavy, because
+`--help` lists every architecture's options.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opf_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from opf_jax.architectures.checkpoint import Acting, Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint_file import CheckpointFile
+    from opf_jax.kernel.agent import Agent
+
+OptionValues = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    """A setting of one architecture. It becomes a keyword and an option of every command.
+
+    Attributes:
+        name: The keyword.
+        meaning: A full sentence for `--help`.
+        is_file: Whether the value is a path. Otherwise it is a positive whole number.
+        is_stored: Whether `opf convert` takes it and keeps it with the weights.
+    """
+
+    name: str
+    meaning: str
+    default: int | None = None
+    is_file: bool = False
+    is_stored: bool = True
+
+
+class Architecture(ABC):
+    """A family of checkpoints that opf-jax reads by itself.
+
+    Attributes:
+        name: The name in converted folders and results.
+        title: The name in messages.
+        companions: The names of files that belong to a checkpoint if they lie beside it.
+        options: Its own settings. The methods get their values, after `read_options`.
+    """
+
+    name: str
+    title: str
+    companions: tuple[str, ...] = ()
+    options: tuple[Option, ...] = ()
+
+    @abstractmethod
+    def recognises(self, file: CheckpointFile) -> bool:
+        """Say whether the file holds a model of this architecture."""
+
+    @abstractmethod
+    def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
+        """Turn a recognised file into a parameter tree and a configuration."""
+
+    @abstractmethod
+    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+        """Make the model for a task, and check it against the request's episodes."""
+
+    @abstractmethod
+    def store_config(self, config: Any) -> dict[str, Any]:
+        """Give a configuration as JSON. Its keys are a stored format, so they never change."""
+
+    @abstractmethod
+    def restore_config(self, stored: Mapping[str, Any]) -> Any:
+        """Read what `store_config` gave."""
+
+    def read_options(self, options: OptionValues) -> OptionValues:
+        """Replace the paths among the options by their content as JSON, once for a whole run."""
+        return options
+
+    def reopen(self, path: Path, weights: Weights, options: OptionValues) -> Weights:
+        """Apply the options to the weights of a converted folder."""
+        return weights
+
+    def frame_size(self, config: Any) -> int | None:
+        """Give the side of the frames that the model encodes, if it reads frames."""
+        return None
+
+    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+        """Make the model act in a simulator."""
+        raise InputError(
+            f"{request.path}: {self.title} has no policy or reward to act by. Record episodes "
+            "with `opf collect`, and pass them with --episodes."
+        )

@@ -1,0 +1,79 @@
+"""LeWM (Maes et al. 2026), and PLDM, which has the same networks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opf_jax.architectures.interface import Architecture, Option, OptionValues
+from opf_jax.architectures.lewm.config import STORED_KEYS, LeWMConfig
+
+if TYPE_CHECKING:
+    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint_file import CheckpointFile
+
+MARKER = "predictor.pos_embedding"
+CONFIG_NAMES = ("config.json", "config.yaml")
+
+
+class LeWMArchitecture(Architecture):
+    name = "lewm"
+    title = "LeWM"
+    companions = CONFIG_NAMES
+    options = (
+        Option(
+            name="context",
+            meaning="LeWM starts each rollout from this many frames.",
+            default=1,
+            is_stored=False,
+        ),
+        Option(name="frameskip", meaning="LeWM takes this many actions in one block."),
+        Option(
+            name="action_stats",
+            meaning="LeWM's actions are scaled by this .npz of action_mean and action_std, or by "
+            "this training dataset.",
+            is_file=True,
+        ),
+        Option(name="encoder_heads", meaning="LeWM's image encoder has this many heads."),
+        Option(name="predictor_heads", meaning="LeWM's predictor has this many heads."),
+        Option(name="image_size", meaning="LeWM encodes frames at this many pixels a side."),
+    )
+
+    def recognises(self, file: CheckpointFile) -> bool:
+        return bool(file.homes_of(MARKER))
+
+    def read_options(self, options: OptionValues) -> OptionValues:
+        if not options["action_stats"]:
+            return options
+        from opf_jax.architectures.lewm.action_stats import read_action_stats
+
+        stats = read_action_stats(options["action_stats"])
+        return {**options, "action_stats": {name: stats[name].tolist() for name in stats}}
+
+    def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
+        from opf_jax.architectures.lewm.binding import read
+
+        return read(file, options)
+
+    def reopen(self, path: Path, weights: Weights, options: OptionValues) -> Weights:
+        from opf_jax.architectures.lewm.binding import reopen
+
+        return reopen(path, weights, options)
+
+    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+        from opf_jax.architectures.lewm.binding import bind
+
+        return bind(weights, request)
+
+    def frame_size(self, config: LeWMConfig) -> int:
+        return config.image_size
+
+    def store_config(self, config: LeWMConfig) -> dict[str, Any]:
+        return {key: getattr(config, key) for key in STORED_KEYS}
+
+    def restore_config(self, stored: Mapping[str, Any]) -> LeWMConfig:
+        return LeWMConfig(**{key: stored[key] for key in STORED_KEYS})
+
+
+ARCHITECTURE = LeWMArchitecture()

@@ -1,0 +1,31 @@
+"""The list of the built-in architectures."""
+
+from importlib import import_module
+
+from opf_jax.architectures.interface import Architecture, Option
+from opf_jax.errors import InputError
+
+_FOLDERS = (
+    "tdmpc2",
+    "lewm",
+)
+ARCHITECTURES: list[Architecture] = [
+    import_module(f"{__package__}.{folder}").ARCHITECTURE for folder in _FOLDERS
+]
+
+
+def architecture_named(name: str) -> Architecture:
+    for architecture in ARCHITECTURES:
+        if architecture.name == name:
+            return architecture
+    raise InputError(f"This release has no architecture named {name!r}; upgrade opf-jax.")
+
+
+def architecture_options() -> dict[str, Option]:
+    """Give the options of all architectures, by their keywords."""
+    return {option.name: option for own in ARCHITECTURES for option in own.options}
+
+
+def companion_names() -> tuple[str, ...]:
+    """List the files that some architecture reads from beside a checkpoint."""
+    return tuple(name for architecture in ARCHITECTURES for name in architecture.companions)

@@ -1,0 +1,83 @@
+"""Converted checkpoints: a Flax parameter tree in Orbax. No other module calls Orbax.
+
+A folder holds `opf.json`, with the format version, architecture, configuration, source digest and
+flags, and `params/`, the tree. Keeping the description out of Orbax's own metadata lets any
+Orbax version read it, and lets a sweep recognise the folder without importing Orbax.
+"""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from opf_jax.architectures.checkpoint import Weights
+from opf_jax.architectures.registry import architecture_named
+from opf_jax.errors import Flag, InputError
+from opf_jax.files.paths import StrPath
+from opf_jax.files.writing import atomic
+
+FORMAT = 1
+DESCRIPTION = "opf.json"
+
+
+def is_converted(path: Path) -> bool:
+    return (path / DESCRIPTION).is_file()
+
+
+def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> None:
+    """Write a new folder, whole or not at all."""
+    import orbax.checkpoint as ocp
+
+    target = Path(path).expanduser()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target}: already exists; remove it or choose another folder.")
+    description = {
+        "format": FORMAT,
+        "architecture": weights.architecture,
+        "config": architecture_named(weights.architecture).store_config(weights.config),
+        "source_digest": source_digest,
+        "flags": [{"code": flag.code, "message": flag.message} for flag in weights.flags],
+    }
+    # The leaves are NumPy arrays, because JAX ones record their device and then restore only there.
+    params = jax.tree.map(np.asarray, weights.params)
+    with atomic(target) as scratch:
+        scratch.mkdir()
+        full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
+        # This is asked first, because Orbax's threads log a traceback for each write that fails.
+        if shutil.disk_usage(scratch).free < sum(x.nbytes for x in jax.tree.leaves(params)):
+            raise full
+        try:
+            with ocp.StandardCheckpointer() as checkpointer:
+                checkpointer.save(scratch / "params", params)
+        except ValueError as error:  # TensorStore reports a full disk in this way.
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise full from error
+        (scratch / DESCRIPTION).write_text(json.dumps(description, indent=2))
+
+
+def load(path: Path) -> Weights:
+    """Read a folder that `save` wrote."""
+    import orbax.checkpoint as ocp
+
+    try:
+        description = json.loads((path / DESCRIPTION).read_bytes())
+        version = description["format"]
+        if version == FORMAT:
+            architecture = architecture_named(description["architecture"])
+            config = architecture.restore_config(description["config"])
+            flags = tuple(Flag(flag["code"], flag["message"]) for flag in description["flags"])
+            with ocp.StandardCheckpointer() as checkpointer:
+                params = checkpointer.restore(path.absolute() / "params")
+            return Weights(architecture.name, config, params, flags)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Orbax wraps a failed read in a plain Exception.
+        raise InputError(
+            f"{path}: this converted checkpoint is damaged ({str(error)[:200]}); convert it again."
+        ) from error
+    raise InputError(f"{path}: its format is {version}, and this reads {FORMAT}; upgrade opf-jax.")

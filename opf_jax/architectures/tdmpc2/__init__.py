@@ -1,0 +1,54 @@
+"""TD-MPC2 (Hansen, Su and Wang 2024)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from opf_jax.architectures.interface import Architecture, OptionValues
+from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, STORED_KEYS, TDMPC2Config
+
+if TYPE_CHECKING:
+    from opf_jax.architectures.checkpoint import Acting, Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint_file import CheckpointFile
+    from opf_jax.kernel.agent import Agent
+
+MARKER = "_pi.0.weight"
+
+
+class TDMPC2Architecture(Architecture):
+    name = "tdmpc2"
+    title = "TD-MPC2"
+
+    def recognises(self, file: CheckpointFile) -> bool:
+        return bool(file.homes_of(MARKER))
+
+    def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
+        from opf_jax.architectures.tdmpc2.keys import to_flax
+
+        state = file.state_dict(MARKER)
+        weights = to_flax(state)
+        file.verify(state)
+        return weights
+
+    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+        from opf_jax.architectures.tdmpc2.binding import bind
+
+        return bind(weights, request, self.store_config(weights.config))
+
+    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+        from opf_jax.architectures.tdmpc2.agent import make_agent
+
+        return make_agent(request.path.name, weights.config, self.bind(weights, request), acting)
+
+    def frame_size(self, config: TDMPC2Config) -> int | None:
+        return FRAME_SIZE if config.channels else None
+
+    def store_config(self, config: TDMPC2Config) -> dict[str, Any]:
+        return {key: getattr(config, key) for key in STORED_KEYS}
+
+    def restore_config(self, stored: Mapping[str, Any]) -> TDMPC2Config:
+        return TDMPC2Config(**{key: stored[key] for key in STORED_KEYS})
+
+
+ARCHITECTURE = TDMPC2Architecture()

@@ -1,0 +1,107 @@
+"""TD-MPC2 as an agent, which acts by its planner or by sampling its policy."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opf_jax.architectures.checkpoint import Acting, Checkpoint
+from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
+from opf_jax.architectures.tdmpc2.networks import Params, apply
+from opf_jax.architectures.tdmpc2.planner import MPPI, search
+from opf_jax.errors import InputError
+from opf_jax.kernel.agent import Agent, Spec
+from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.precision import products_in
+
+UPSTREAM_MPPI = MPPI()
+
+
+class _Memory(NamedTuple):
+    mean: Any  # [E, H, A], the planner's last mean sequence
+    frames: Any  # [E, 3, size, size, 3], the latest frames of a pixel model, or None
+
+
+def _init(config: TDMPC2Config, horizon: int, count: int) -> _Memory:
+    frames = None
+    if config.channels:
+        frames = np.zeros((count, FRAME_STACK, FRAME_SIZE, FRAME_SIZE, 3), np.uint8)
+    return _Memory(np.zeros((count, horizon, config.action_dim), np.float32), frames)
+
+
+def _push(frames: jax.Array, latest: jax.Array, step: int) -> jax.Array:
+    """Add the latest frame to each stack. An episode's first frame fills its whole stack."""
+    shifted = jnp.concatenate([frames[:, 1:], latest[:, None]], axis=1)
+    return jnp.where(step == 0, latest[:, None], shifted)
+
+
+@partial(jax.jit, static_argnames=("config", "mppi", "precision"))
+def _act(
+    params: Params,
+    memory: _Memory,
+    obs: jax.Array,
+    keys: jax.Array,
+    step: int,
+    *,
+    discount: float,
+    config: TDMPC2Config,
+    mppi: MPPI | None,
+    precision: Precision,
+) -> tuple[jax.Array, _Memory]:
+    frames = None if memory.frames is None else _push(memory.frames, obs, step)
+    # The Q heads are drawn from the step alone, so that the whole batch shares their weights.
+    heads_key = jax.random.key(step)
+
+    def act_once(seen: jax.Array, mean: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        latent = apply(config, "encode", params, seen)
+        if mppi is not None:
+            return search(config, mppi, params, discount, heads_key, latent, mean, key)
+        noise = jax.random.normal(key, (config.action_dim,))
+        return apply(config, "policy", params, latent, noise), mean
+
+    episodes = (obs if frames is None else frames, memory.mean, keys)
+    with products_in(precision):
+        if mppi is not None and jax.default_backend() == "cpu":
+            # One episode's candidates already fill the cores' cache.
+            actions, means = jax.lax.map(lambda episode: act_once(*episode), episodes)
+        else:
+            actions, means = jax.vmap(act_once)(*episodes)
+    return actions, _Memory(means, frames)
+
+
+def _check_fit(name: str, config: TDMPC2Config, spec: Spec) -> None:
+    own = (config.obs_dim, config.action_dim)
+    simulated = (0 if config.channels else spec.obs_dim, spec.action_dim)
+    if not config.num_tasks and own != simulated:
+        raise InputError(
+            f"{name}: it takes observations and actions of widths {own}, but {spec.task} has "
+            f"{simulated}; check --task."
+        )
+
+
+def make_agent(
+    name: str,
+    config: TDMPC2Config,
+    checkpoint: Checkpoint,
+    acting: Acting,
+    mppi: MPPI = UPSTREAM_MPPI,
+) -> Agent:
+    _check_fit(name, config, acting.spec)
+    # The planner reads a value of NaN as 0, so broken weights would not show in its actions.
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(checkpoint.params)):
+        raise InputError(f"{name}: its weights hold NaN or inf, so it cannot act.")
+    return Agent(
+        name=f"{name} ({'planner' if acting.planner else 'policy'})",
+        params=checkpoint.params,
+        init=partial(_init, config, mppi.horizon),
+        act=partial(
+            _act,
+            discount=checkpoint.discount,
+            config=config,
+            mppi=mppi if acting.planner else None,
+            precision=acting.precision,
+        ),
+        frame_size=FRAME_SIZE if config.channels else None,
+    )

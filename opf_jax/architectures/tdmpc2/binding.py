@@ -1,0 +1,88 @@
+"""Bind TD-MPC2's weights to a task, and name every way in which the episodes differ from it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
+from opf_jax.architectures.fit import check_frames, check_width
+from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
+from opf_jax.architectures.tdmpc2.networks import select_task, world_model
+from opf_jax.data.recording import Recording
+from opf_jax.data.tasks import ACTION_REPEAT, TASKS, Task, canonical
+from opf_jax.errors import Flag, InputError
+
+
+def task_number(name: str | None, count: int, source: object) -> int:
+    """Find the task `name` among the `count` tasks of the multitask model in `source`."""
+    if count not in (30, 80):
+        raise InputError(
+            f"{source}: it has {count} tasks, and only the order of mt30's and mt80's is known; "
+            "use one of those, or a single-task checkpoint."
+        )
+    names = [task.name for task in TASKS[:count]]
+    if name is None or canonical(name) not in names:
+        cause = "holds several tasks" if name is None else f"has no task {name!r}"
+        raise InputError(f"{source}: it {cause}; choose one with --task: {', '.join(names)}.")
+    return names.index(canonical(name))
+
+
+def _width_flags(
+    path: Path, recording: Recording, config: TDMPC2Config, task: Task | None
+) -> list[Flag]:
+    if task is not None:
+        return [
+            *check_width(path, recording, "obs", task.obs_dim, padded=config.obs_dim),
+            *check_width(path, recording, "action", task.action_dim, padded=config.action_dim),
+        ]
+    if not config.channels:
+        check_width(path, recording, "obs", config.obs_dim)
+    return check_width(path, recording, "action", config.action_dim)
+
+
+def _repeat_flags(task: str | None, recording: Recording) -> list[Flag]:
+    name = canonical(task or recording.task or "")
+    repeat = 1 if name.startswith("myo-") else ACTION_REPEAT
+    if recording.action_repeat in (None, repeat):
+        return []
+    message = (
+        f"The episodes have an action repeat of {recording.action_repeat}, and TD-MPC2 is "
+        f"trained with {repeat}; its steps then span another time than a row does."
+    )
+    return [Flag("action_repeat_mismatch", message)]
+
+
+def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -> Checkpoint:
+    config: TDMPC2Config = weights.config
+    path, recording = request.path, request.recording
+    model = world_model(config)
+    params = weights.params
+    task = None
+    if config.num_tasks:
+        number = task_number(request.task, config.num_tasks, path)
+        task = TASKS[number]
+        if task.obs_dim > config.obs_dim or task.action_dim > config.action_dim:
+            raise InputError(f"{path}: it is too narrow for {request.task}; check --task.")
+        params = select_task(config, params, number, task.action_dim)
+
+    flags = []
+    if recording is not None and config.channels:
+        height, width, channels = check_frames(path, recording, (3, 3 * FRAME_STACK))
+        if channels != 3:  # The file's frames are stacked already.
+            model = replace(model, frame_stack=1)
+        if (height, width) != (FRAME_SIZE, FRAME_SIZE):
+            message = f"Frames of {height}×{width} were resized to the 64×64 that TD-MPC2 reads."
+            flags.append(Flag("resized_frames", message))
+    if recording is not None:
+        flags += _width_flags(path, recording, config, task)
+        flags += _repeat_flags(request.task, recording)
+    learned = {name: tree for name, tree in weights.params.items() if name != "action_mask"}
+    return Checkpoint(
+        model=model,
+        params=params,
+        num_parameters=count_parameters(learned),
+        discount=request.discount,
+        settings={"config": stored_config},
+        flags=tuple(flags),
+    )

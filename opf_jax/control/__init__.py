@@ -1,1 +1,0 @@
-"""dm_control: collecting episodes, the MPPI planner and candidate banks."""

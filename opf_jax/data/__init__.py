@@ -1,0 +1,1 @@
+"""What users bring besides models: episodes, latents, banks, returns and costs."""

@@ -1,0 +1,115 @@
+"""Candidate banks: start states, action sequences and their true costs, in one `.npz`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from opf_jax.data.episodes import read_recording, stored_arrays
+from opf_jax.data.recording import Recording
+from opf_jax.errors import InputError
+from opf_jax.files.arrays import Npz, check_version, scalar, write_npz
+from opf_jax.files.digests import array_digest
+from opf_jax.files.paths import StrPath
+from opf_jax.kernel.episodes import FrameIndex
+
+FORMAT = 1
+_REQUIRED = (
+    "bank_format",
+    "reward",
+    "episode_seed",
+    "start_episode",
+    "start_time",
+    "start_state",
+    "sequences",
+    "costs",
+    "discount",
+    "proposal",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bank:
+    """B start states with Q candidates each. The source episodes give models their history."""
+
+    recording: Recording
+    episode_seeds: np.ndarray  # [E], the simulator's seed for each source episode
+    starts: FrameIndex  # [B]
+    snapshots: np.ndarray  # [B, ...], the simulator's state at each start
+    sequences: np.ndarray  # [B, Q, H, A]
+    costs: np.ndarray  # [B, Q, H], minus the discounted reward up to each horizon
+    discount: float
+    proposal: str
+
+    @property
+    def horizon(self) -> int:
+        return self.costs.shape[2]
+
+    @cached_property
+    def digest(self) -> str:
+        recording, discount = np.array(self.recording.digest), np.array(self.discount)
+        return array_digest([recording, *self.starts, self.sequences, self.costs, discount])
+
+
+def write_bank(path: StrPath, bank: Bank) -> None:
+    """Write an episode file with the bank's arrays added, so that it also serves as episodes."""
+    own = {
+        "bank_format": FORMAT,
+        "episode_seed": bank.episode_seeds,
+        "start_episode": bank.starts.episode,
+        "start_time": bank.starts.time,
+        "start_state": bank.snapshots,
+        "sequences": bank.sequences,
+        "costs": bank.costs,
+        "discount": bank.discount,
+        "proposal": bank.proposal,
+    }
+    write_npz(path, stored_arrays(bank.recording) | own)
+
+
+def _check(path: Path, bank: Bank) -> None:
+    episodes = bank.recording.flat
+    count, steps, width = episodes.action.shape
+    fits = (
+        bank.costs.ndim == 3
+        and bank.costs.size
+        and bank.sequences.shape == (*bank.costs.shape, width)
+        and bank.starts.episode.shape == bank.starts.time.shape == bank.costs.shape[:1]
+        and np.isin(bank.starts.episode, np.arange(count)).all()
+        and np.isin(bank.starts.time, np.arange(steps + 1)).all()
+        and (episodes.length == steps).all()
+    )
+    if not fits:
+        raise InputError(f"{path}: its starts, sequences and costs do not match; make it again.")
+    for name, array in {"costs": bank.costs, "sequences": bank.sequences}.items():
+        bad = np.argwhere(~np.isfinite(array))
+        if len(bad):
+            start, candidate, *_ = bad[0]
+            raise InputError(
+                f"{path}: {name} holds NaN or inf at start {start}, candidate {candidate}; "
+                "make it again."
+            )
+
+
+def read_bank(path: StrPath) -> Bank:
+    file = Npz(path)
+    missing = [name for name in _REQUIRED if name not in file]
+    if missing:
+        raise InputError(
+            f"{file.path}: not a candidate bank, as it lacks {missing[0]}; "
+            "make one with `opf regret CKPT --task NAME --bank NEW_FILE`."
+        )
+    check_version(file, file.path, FORMAT, "bank_format")
+    bank = Bank(
+        recording=read_recording(path),
+        episode_seeds=file["episode_seed"],
+        starts=FrameIndex(file["start_episode"], file["start_time"]),
+        snapshots=file["start_state"],
+        sequences=file["sequences"],
+        costs=file["costs"],
+        discount=scalar(file, "discount"),
+        proposal=scalar(file, "proposal"),
+    )
+    _check(file.path, bank)
+    return bank

@@ -1,0 +1,1 @@
+"""The ways in which tools store episodes. Each reader gives a `Source` of raw episodes."""

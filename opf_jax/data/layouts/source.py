@@ -1,0 +1,82 @@
+"""What every layout gives: episodes whose rows have been found, but not yet read."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opf_jax.data.selection import Alignment
+from opf_jax.errors import Flag
+
+
+class Rows(NamedTuple):
+    """One episode within an array of a file. It stands for `array[*lead, start:stop]`."""
+
+    array: Any
+    start: int = 0
+    stop: int | None = None
+    lead: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        stop = self.array.shape[len(self.lead)] if self.stop is None else self.stop
+        return stop - self.start
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape[len(self.lead) + 1 :])
+
+    @property
+    def is_image(self) -> bool:
+        """Say whether each row is an RGB frame, or three stacked ones, in either channel order."""
+        shape = self.item_shape
+        if self.array.dtype != np.uint8 or len(shape) != 3:
+            return False
+        return shape[0] in (3, 9) or shape[-1] in (3, 9)
+
+    def read(self, first: int, count: int) -> np.ndarray:
+        """Read `count` rows, beginning with the episode's row `first`."""
+        rows = slice(self.start + first, self.start + first + count)
+        return np.asarray(self.array[(*self.lead, rows)])
+
+
+class RawEpisode(NamedTuple):
+    """One episode, aligned as its file has it.
+
+    Attributes:
+        obs: The observation's entries and any frames, by key. A plain array has the key "obs".
+        action: The action's entries, by key. A plain array has the key "action".
+        reward: The rewards, if the file has them.
+        final: One more observation after the last row, if the file keeps it apart.
+    """
+
+    obs: Mapping[str, Rows]
+    action: Mapping[str, Rows]
+    reward: Rows | None = None
+    final: Mapping[str, Rows] | None = None
+
+    def pieces(self, key: str) -> list[Rows]:
+        """List the stretches of rows that make up one entry of the observation."""
+        return [self.obs[key], self.final[key]] if self.final else [self.obs[key]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The episodes of a file, and what the file says about them.
+
+    Attributes:
+        count: The number of episodes.
+        episode: It finds the rows of the episode with a given number.
+        frame_keys: These keys of `RawEpisode.obs` are frames beside the observation, not in it.
+    """
+
+    count: int
+    episode: Callable[[int], RawEpisode]
+    frame_keys: tuple[str, ...] = ()
+    action_alignment: Alignment = "leaving"
+    reward_alignment: Alignment = "leaving"
+    task: str | None = None
+    action_repeat: int | None = None
+    policy: str | None = None
+    flags: tuple[Flag, ...] = ()

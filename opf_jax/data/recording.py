@@ -1,0 +1,139 @@
+"""Episodes together with what is known about them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opf_jax.errors import Flag
+from opf_jax.files.digests import array_digest
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.numerics.chunks import PyTree
+
+_FRAMES_AT_ONCE = 64
+
+
+def named_leaves(tree: PyTree, name: str) -> dict[str, Any]:
+    """List the arrays of a field by key, in the field's own order. A plain array gets `name`."""
+    if tree is None:
+        return {}
+    if isinstance(tree, list | tuple):
+        tree = dict(enumerate(tree))
+    if not isinstance(tree, Mapping):
+        return {name: tree}
+    leaves = {}
+    for key, child in tree.items():
+        for inner, leaf in named_leaves(child, "").items():
+            leaves[f"{key}/{inner}" if inner else str(key)] = leaf
+    return leaves
+
+
+def is_frames(leaf: Any) -> bool:
+    """Say whether an array [E, T+1, ...] holds images."""
+    return leaf.dtype == np.uint8 and len(leaf.shape) == 5 and bool({3, 9} & set(leaf.shape[2::2]))
+
+
+def entry_names(widths: Mapping[str, int]) -> list[str]:
+    """Name each entry of the vector that joins arrays of these widths."""
+    names = []
+    for key, width in widths.items():
+        names += [f"{key}[{index}]" for index in range(width)] if width > 1 else [key]
+    return names
+
+
+def _joined(leaves: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Join arrays [E, T, ...] into one float32 array [E, T, width]."""
+    matrices = [
+        leaf.reshape(*leaf.shape[:2], math.prod(leaf.shape[2:])).astype(np.float32, copy=False)
+        for leaf in leaves
+    ]
+    if len(matrices) > 1:
+        return np.concatenate(matrices, axis=-1)
+    return matrices[0] if matrices else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording:
+    """Episodes on the host, with their provenance.
+
+    Attributes:
+        episodes: The episodes, with the keys, shapes and integer types that their file has.
+        name: The file's path, or another description for messages.
+        numbers: Each episode's number in the file.
+        order_is_stated: Whether the user has said in which order the observation's entries join.
+    """
+
+    episodes: Episodes
+    name: str
+    numbers: Sequence[int]
+    task: str | None = None
+    action_repeat: int | None = None
+    policy: str | None = None
+    flags: tuple[Flag, ...] = ()
+    order_is_stated: bool = False
+
+    @property
+    def _vectors(self) -> dict[str, np.ndarray]:
+        entries = named_leaves(self.episodes.obs, "obs")
+        return {key: leaf for key, leaf in entries.items() if not is_frames(leaf)}
+
+    @cached_property
+    def flat(self) -> Episodes:
+        """Give the episodes with each observation and action as one float32 vector."""
+        actions = named_leaves(self.episodes.action, "action")
+        return self.episodes._replace(
+            obs=_joined(list(self._vectors.values())), action=_joined(list(actions.values()))
+        )
+
+    @property
+    def flattening_flags(self) -> tuple[Flag, ...]:
+        """Give the flags for a model that reads the flat observation."""
+        if self.order_is_stated or len(self._vectors) < 2:
+            return ()
+        keys = ", ".join(self._vectors)
+        message = f"The observation joins {keys} in that order; --obs-keys sets another."
+        return (Flag("assumed_obs_order", message),)
+
+    @property
+    def observable_names(self) -> list[str]:
+        """Name what probes predict: the flat observation's entries, and then the reward."""
+        names = entry_names({key: math.prod(leaf.shape[2:]) for key, leaf in self._vectors.items()})
+        return names if self.episodes.reward is None else [*names, "reward"]
+
+    @cached_property
+    def observables(self) -> np.ndarray | None:
+        """Give the flat observation at each frame, with the reward for arriving: [E, T+1, O]."""
+        columns = [] if self.flat.obs is None else [self.flat.obs]
+        if self.episodes.reward is not None:
+            columns.append(np.pad(self.episodes.reward, [(0, 0), (1, 0)]))
+        return _joined(columns)
+
+    @cached_property
+    def digest(self) -> str:
+        """Hash the numbers that were read, so that equal data in any layout have one digest."""
+        arrays = (self.flat.obs, self.flat.action, self.flat.reward, self.flat.lengths())
+        return array_digest(array for array in arrays if array is not None)
+
+    @property
+    def structure(self) -> list[str]:
+        """Describe the keys, shapes and types, which the digest does not cover."""
+        fields = {"obs": self.episodes.obs, "action": self.episodes.action}
+        return [f"{key} {x.dtype} {x.shape}" for key, x in named_leaves(fields, "").items()]
+
+    @cached_property
+    def frames_digest(self) -> str:
+        """Hash all the frames. They can be huge, so do this only for a model that reads them."""
+        in_obs = [leaf for leaf in named_leaves(self.episodes.obs, "").values() if is_frames(leaf)]
+        arrays = [*named_leaves(self.episodes.pixels, "").values(), *in_obs]
+
+        def blocks() -> Iterator[np.ndarray]:
+            for frames in arrays:
+                for episode, steps in enumerate(self.episodes.lengths()):
+                    num_blocks = steps // _FRAMES_AT_ONCE + 1
+                    for times in np.array_split(np.arange(steps + 1), num_blocks):
+                        yield frames[episode, times]
+
+        return array_digest(blocks())

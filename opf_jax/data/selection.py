@@ -1,0 +1,28 @@
+"""The settings that say what to read from an episode file, and how."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from opf_jax.errors import check_at_least, check_choice
+
+# A row's action or reward is either leaving that row's observation, or arriving at it.
+Alignment = Literal["leaving", "arriving"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """These are the keywords of `load_episodes`, which describes them."""
+
+    task: str | None = None
+    max_episodes: int | None = None
+    seed: int = 0
+    obs_keys: Sequence[str] | None = None
+    action_alignment: Alignment | None = None
+    reward_alignment: Alignment | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least(1, max_episodes=self.max_episodes)
+        check_at_least(0, seed=self.seed)
+        check_choice("action_alignment", self.action_alignment, (None, *get_args(Alignment)))
+        check_choice("reward_alignment", self.reward_alignment, (None, *get_args(Alignment)))

@@ -1,0 +1,64 @@
+"""The benchmark tasks that datasets and multitask models refer to by their position here."""
+
+from typing import NamedTuple
+
+ACTION_REPEAT = 2
+DISCOUNT = 0.99
+
+_DM_CONTROL = (
+    ("walker-stand walker-walk walker-run", 24, 6),
+    ("cheetah-run", 17, 6),
+    ("reacher-easy reacher-hard", 6, 2),
+    ("acrobot-swingup", 6, 1),
+    ("pendulum-swingup", 3, 1),
+    ("cartpole-balance cartpole-balance-sparse cartpole-swingup cartpole-swingup-sparse", 5, 1),
+    ("cup-catch", 8, 2),
+    ("finger-spin", 9, 2),
+    ("finger-turn-easy finger-turn-hard", 12, 2),
+    ("fish-swim", 24, 5),
+    ("hopper-stand hopper-hop", 15, 4),
+    ("walker-walk-backwards walker-run-backwards", 24, 6),
+    ("cheetah-run-backwards cheetah-run-front cheetah-run-back cheetah-jump", 17, 6),
+    ("hopper-hop-backwards", 15, 4),
+    ("reacher-three-easy reacher-three-hard", 8, 3),
+    ("cup-spin", 8, 2),
+    ("pendulum-spin", 3, 1),
+)
+_META_WORLD = """
+    assembly basketball button-press-topdown button-press-topdown-wall button-press
+    button-press-wall coffee-button coffee-pull coffee-push dial-turn
+    disassemble door-open door-close drawer-close drawer-open
+    faucet-open faucet-close hammer handle-press-side handle-press
+    handle-pull-side handle-pull lever-pull peg-insert-side peg-unplug-side
+    pick-out-of-hole pick-place pick-place-wall plate-slide plate-slide-side
+    plate-slide-back plate-slide-back-side push-back push push-wall
+    reach reach-wall shelf-place soccer stick-push
+    stick-pull sweep-into sweep window-open window-close
+    bin-picking box-close door-lock door-unlock hand-insert
+"""
+
+
+class Task(NamedTuple):
+    """A task with its widths before padding."""
+
+    name: str
+    obs_dim: int
+    action_dim: int
+
+
+TASKS = (
+    *(Task(name, obs, action) for names, obs, action in _DM_CONTROL for name in names.split()),
+    *(Task(f"mw-{name}", 39, 4) for name in _META_WORLD.split()),
+)
+
+
+def canonical(name: str) -> str:
+    """Spell a task as result files do, such as "cup-catch" for "ball_in_cup/catch"."""
+    name = name.strip().lower().replace("_", "-").replace("/", "-")
+    return name.replace("ball-in-cup", "cup").replace("point-mass", "pointmass")
+
+
+def discount_of(task: str | None) -> float:
+    """Give a task's usual discount, 1 - 5/T, for episodes of 500 steps or of 100."""
+    short = ("mw-", "myo-", "lift-cube", "pick-cube", "stack-cube", "pick-ycb", "turn-faucet")
+    return 0.95 if task and canonical(task).startswith(short) else DISCOUNT

@@ -1,0 +1,141 @@
+"""Files of named arrays, `.npz` or HDF5, opened without reading the large ones."""
+
+import math
+import shutil
+import struct
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+
+from opf_jax.errors import InputError
+from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.files.writing import atomic
+
+MAPPED_BYTES = 32 << 20  # A larger member is mapped from the disk.
+
+
+def member_offset(stream: IO[bytes], info: zipfile.ZipInfo) -> int:
+    """Find where a zip member's bytes begin, which `zipfile` does not tell."""
+    stream.seek(info.header_offset + 26)
+    name_size, extra_size = struct.unpack("<HH", stream.read(4))
+    return info.header_offset + 30 + name_size + extra_size
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report what the array libraries raise on a damaged file as bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path}: cannot be read ({str(error)[:200]}); it may be truncated or damaged."
+        ) from error
+
+
+class Npz(Mapping[str, np.ndarray]):
+    """The arrays of an `.npz`, in the file's order. Pickled objects are never loaded."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = existing_file(path)
+        with reading(self.path):
+            self._archive = zipfile.ZipFile(self.path)
+        members = [info for info in self._archive.infolist() if info.filename.endswith(".npy")]
+        self._members = {info.filename.removesuffix(".npy"): info for info in members}
+        self._loaded: dict[str, np.ndarray] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._loaded:
+            with reading(self.path):
+                self._loaded[name] = self._load(self._members[name])
+        return self._loaded[name]
+
+    def _load(self, info: zipfile.ZipInfo) -> np.ndarray:
+        with self._archive.open(info) as member:
+            if np.lib.format.read_magic(member) == (1, 0):
+                shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
+            else:
+                shape, fortran, dtype = np.lib.format.read_array_header_2_0(member)
+            start = member.tell()
+            if dtype.hasobject:
+                raise InputError(
+                    f"{self.path}: {info.filename} holds pickled objects, which are never loaded; "
+                    "save padded arrays with `length`, and a dict's entries as `obs/NAME`."
+                )
+            layout: dict[str, Any] = {
+                "dtype": dtype,
+                "shape": shape,
+                "order": "F" if fortran else "C",
+            }
+            if start + dtype.itemsize * math.prod(shape) != info.file_size:
+                raise ValueError(f"{info.filename} does not hold the shape that it declares")
+            if info.file_size < MAPPED_BYTES:
+                return np.ndarray(buffer=member.read(), **layout)
+            if not info.compress_type:
+                with self.path.open("rb") as stream:
+                    offset = member_offset(stream, info) + start
+                return np.memmap(self.path, mode="r", offset=offset, **layout)
+            with tempfile.TemporaryFile() as scratch:
+                shutil.copyfileobj(member, scratch)
+                scratch.flush()
+                return np.memmap(scratch, mode="r", **layout)
+
+
+def open_hdf5(path: Path) -> Any:
+    """Open an HDF5 file, with the Blosc filter available."""
+    import h5py
+    import hdf5plugin  # noqa: F401 (registers the filters)
+
+    with reading(path):
+        return h5py.File(path, "r")
+
+
+def datasets(group: Any) -> dict[str, Any]:
+    """Find every array in an HDF5 group, by its path."""
+    found: dict[str, Any] = {}
+    for name, node in group.items():
+        if hasattr(node, "items"):
+            found |= {f"{name}/{inner}": array for inner, array in datasets(node).items()}
+        elif node is not None:
+            found[name] = node
+    return found
+
+
+def scalar(arrays: Mapping[str, Any], name: str) -> Any:
+    """Read the single number or text that is stored under `name`, if there is one."""
+    if name not in arrays or arrays[name].size != 1:
+        return None
+    value = np.asarray(arrays[name]).item()
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def check_version(arrays: Mapping[str, Any], path: Path, newest: int, key: str = "format") -> None:
+    """Refuse a file whose format is from a later release."""
+    version = scalar(arrays, key)
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{path}: its format is {version}, and this reads {newest}; upgrade opf-jax."
+        )
+
+
+def write_npz(path: StrPath, arrays: Mapping[str, Any]) -> None:
+    """Write the arrays that are not None, uncompressed so that they can be mapped."""
+    with atomic(path) as scratch, scratch.open("wb") as stream:
+        np.savez(stream, **{name: x for name, x in arrays.items() if x is not None})

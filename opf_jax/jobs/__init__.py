@@ -1,0 +1,1 @@
+"""Running checkpoints: on which devices, with which options, and what need not be run again."""

@@ -1,0 +1,115 @@
+"""The options that the commands share. This imports nothing heavy, so that `--help` is quick."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, get_args
+
+from opf_jax.architectures.registry import architecture_options
+from opf_jax.data.selection import Alignment, Selection
+from opf_jax.errors import InputError, check_at_least, check_choice
+from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is the option of the same name, which `docs/commands.md` describes.
+
+    `architecture_options` holds those of the architectures' own options that were given.
+    """
+
+    task: str | None = None
+    horizon: int = 5
+    stride: int = 1
+    protocol: Protocol = "episode"
+    seed: int = 0
+    resamples: int = 1000
+    controls: bool = True
+    probe: ProbeKind | None = None
+    discount: float | None = None
+    chunk: int = 512
+    precision: Precision = "float32"
+    max_episodes: int | None = None
+    obs_keys: Sequence[str] | None = None
+    action_alignment: Alignment | None = None
+    reward_alignment: Alignment | None = None
+    architecture_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_at_least(0, resamples=self.resamples)
+        check_at_least(1, horizon=self.horizon, stride=self.stride, chunk=self.chunk)
+        check_choice("protocol", self.protocol, get_args(Protocol))
+        check_choice("probe", self.probe, (None, *get_args(ProbeKind)))
+        check_choice("precision", self.precision, get_args(Precision))
+        if self.discount is not None and not 0 <= self.discount <= 1:
+            raise InputError(f"--discount must lie between 0 and 1, not {self.discount}.")
+        for name, value in self.architecture_options.items():
+            if not architecture_options()[name].is_file:
+                check_at_least(1, **{name: value})
+        self.selection()  # A selection checks its own fields.
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Pick the options out of a command's arguments, which it passes as `locals()`."""
+        names = {entry.name for entry in fields(cls)}
+        return cls(**{name: value for name, value in arguments.items() if name in names})
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        """Make options from keywords among which the architectures' own are mixed in."""
+        own = {name: keywords[name] for name in architecture_options() if name in keywords}
+        return cls.from_arguments({**keywords, "architecture_options": own})
+
+    def without_reading(self) -> "Options":
+        """Give these options for a file of our own, whose keys and alignment are known."""
+        return replace(self, obs_keys=None, action_alignment=None, reward_alignment=None)
+
+    def selection(self) -> Selection:
+        """Give the options that say what to read from an episode file."""
+        return Selection(
+            task=self.task,
+            max_episodes=self.max_episodes,
+            seed=self.seed,
+            obs_keys=self.obs_keys,
+            action_alignment=self.action_alignment,
+            reward_alignment=self.reward_alignment,
+        )
+
+    def plan_keywords(self) -> dict[str, Any]:
+        """Give the options that `make_plan` takes."""
+        return {
+            "horizon": self.horizon,
+            "stride": self.stride,
+            "protocol": self.protocol,
+            "seed": self.seed,
+            "resamples": self.resamples,
+            "controls": self.controls,
+            "probe": self.probe,
+            "chunk": self.chunk,
+            "precision": self.precision,
+        }
+
+    def architecture_settings(self) -> dict[str, Any]:
+        """Give every architecture's options, under their keys in a result's settings."""
+        settings = {}
+        for name, option in architecture_options().items():
+            value = self.architecture_options.get(name, option.default)
+            settings[name] = str(value) if option.is_file and value else value
+        return settings
+
+    def settings(self) -> dict[str, Any]:
+        """Give every option under its key in a result's settings."""
+        return {
+            "task": self.task,
+            **self.plan_keywords(),
+            "discount": self.discount,
+            "max_episodes": self.max_episodes,
+            "obs_keys": list(self.obs_keys) if self.obs_keys else None,
+            "action_alignment": self.action_alignment,
+            "reward_alignment": self.reward_alignment,
+            **self.architecture_settings(),
+        }
+
+    def changed(self, *names: str) -> list[str]:
+        """List those of these options that do not have their default."""
+        values, defaults = self.settings(), Options().settings()
+        return [name for name in names if values[name] != defaults[name]]

@@ -1,0 +1,149 @@
+"""The stage that scores checkpoints on shared episodes, anchors, split and resamples."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from opf_jax.architectures.checkpoint import Checkpoint
+from opf_jax.architectures.entries import Entry
+from opf_jax.data.episodes import read_recording
+from opf_jax.data.recording import Recording
+from opf_jax.errors import Flag
+from opf_jax.files.paths import StrPath
+from opf_jax.jobs.blame import blamed_on
+from opf_jax.jobs.devices import SharedDevice
+from opf_jax.jobs.inputs import frames_setting, kernel_inputs
+from opf_jax.jobs.options import Options
+from opf_jax.jobs.parts import Part
+from opf_jax.jobs.stage import Stage, recording_key
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.evaluate import evaluate
+from opf_jax.kernel.measure import design_of
+from opf_jax.kernel.plan import Plan, make_plan
+from opf_jax.kernel.scores import Scores
+from opf_jax.kernel.streaming import is_on_disk
+from opf_jax.results.flags import design_flags
+from opf_jax.results.from_json import read_scored
+from opf_jax.results.records import ProbeSamples, Scored
+from opf_jax.results.summarise import summarise
+from opf_jax.results.to_json import Json, scored_json
+from opf_jax.version import __version__
+
+_PROBE_R2 = "probes/r2"
+_PROBE_ERRORS = "probes/squared/"
+
+
+class ScoreStage(Stage[Scored]):
+    """A stage whose results are scores. What all checkpoints share is added by `complete`.
+
+    Attributes:
+        flags: The caveats on the data.
+        settings: The options and the description of the data.
+    """
+
+    label = "scoring"
+    flags: list[Flag]
+    settings: Json
+
+    def complete(self, entry: Entry, scored: Scored) -> Scored:
+        """Add the description of this run to a result, which an earlier run may have saved."""
+        return replace(
+            scored,
+            flags=(*scored.flags, *self.flags),
+            settings={**self.settings, **scored.settings, "checkpoint": entry.location},
+        )
+
+    def to_part(self, result: Scored) -> Part:
+        arrays = dict(result.samples)
+        if result.probe_samples is not None:
+            arrays[_PROBE_R2] = result.probe_samples.r2
+            for prefix, squared in result.probe_samples.squared_errors.items():
+                arrays[_PROBE_ERRORS + prefix] = squared
+        return Part(scored_json(result), arrays)
+
+    def from_part(self, part: Part) -> Scored:
+        samples = {name: own for name, own in part.arrays.items() if name in part.result["metrics"]}
+        if _PROBE_R2 not in part.arrays:
+            return read_scored(part.result, samples)
+        squared = {
+            name.removeprefix(_PROBE_ERRORS): own
+            for name, own in part.arrays.items()
+            if name.startswith(_PROBE_ERRORS)
+        }
+        probes = ProbeSamples(r2=part.arrays[_PROBE_R2], squared_errors=squared)
+        return read_scored(part.result, samples, probes)
+
+
+class Scoring(ScoreStage):
+    """Scores models on the episodes of a file, or on a recording."""
+
+    recording: Recording
+
+    def __init__(
+        self, folder: Path | None, options: Options, episodes: StrPath | Recording
+    ) -> None:
+        super().__init__(folder, options, episodes)
+        self.options = options
+        if not isinstance(episodes, Recording):
+            episodes = read_recording(episodes, options.selection())
+        self.recording = episodes
+        with blamed_on(self.recording.name):
+            self.plan = make_plan(self.recording.episodes, **options.plan_keywords())
+        self.design = design_of(self.plan)
+        self.flags = [*self.recording.flags, *design_flags(self.design, len(self.plan.episodes))]
+        too_short = len(self.recording.numbers) - self.design.usable_episodes
+        if too_short:
+            message = f"{too_short} episodes are shorter than the horizon and unused."
+            self.flags.append(Flag("short_episodes", message))
+        self.settings = options.settings() | {
+            "version": __version__,
+            "episodes": self.recording.name,
+            "episodes_digest": self.recording.digest,
+        }
+        self._placed: dict[Hashable, tuple[Episodes, Plan]] = {}
+
+    def key(self) -> Json:
+        # The chunk is left out, so that lowering it after a lack of memory resumes a sweep.
+        plan = {**self.options.plan_keywords(), "chunk": None}
+        return {"plan": plan, "episodes": recording_key(self.recording)}
+
+    def _on_device(self, checkpoint: Checkpoint, device: SharedDevice) -> tuple[Episodes, Plan]:
+        """Give the episodes that a checkpoint reads and the plan, which are transferred once."""
+        key = (device.device, checkpoint.reads_vectors, checkpoint.model.reads_pixels)
+        if key not in self._placed:
+            episodes = checkpoint.episodes_of(self.recording)
+            if not checkpoint.model.reads_pixels:
+                episodes = episodes._replace(pixels=None)
+            self._placed[key] = jax.tree.map(
+                lambda leaf: leaf if is_on_disk(leaf) else jax.device_put(leaf, device.device),
+                (episodes, self.plan),
+            )
+        return self._placed[key]
+
+    def evaluate(self, checkpoint: Checkpoint, device: SharedDevice) -> Scores:
+        """Run the kernel on one checkpoint, and bring its scores to the host."""
+        episodes, plan = self._on_device(checkpoint, device)
+        observables = self.recording.observables if plan.probe else None
+        with device.running(checkpoint.model):
+            inputs = kernel_inputs(checkpoint, episodes, plan.frames, self.options, device.device)
+            scores = evaluate(*inputs, plan, discount=checkpoint.discount, observables=observables)
+            return jax.device_get(scores)
+
+    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Scored:
+        checkpoint = entry.load(self.recording)
+        with blamed_on(entry.location):
+            scores = self.evaluate(checkpoint, device)
+        scored = summarise(scores, self.recording.numbers, self.recording.observable_names)
+        return replace(
+            scored,
+            parameters=checkpoint.num_parameters,
+            flags=(*scored.flags, *checkpoint.flags),
+            settings={
+                **checkpoint.settings,
+                "discount": checkpoint.discount,
+                "checkpoint_digest": digest,
+                **frames_setting(checkpoint, self.recording),
+            },
+        )

@@ -1,0 +1,115 @@
+"""One kind of work that a sweep does for each checkpoint, saved as it comes.
+
+A part's file name is the digest of all that decides its result: the checkpoint, the data, the
+options and the release. So a changed input is simply a part that does not exist yet. Whatever
+merely describes a run, such as the paths of its inputs, stays out of the parts.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from opf_jax.architectures.entries import Entry
+from opf_jax.data.recording import Recording
+from opf_jax.errors import InputError
+from opf_jax.files.digests import text_digest
+from opf_jax.jobs.devices import SharedDevice
+from opf_jax.jobs.parts import Part, read_part, write_part
+from opf_jax.results.to_json import FORMAT, Json, plain
+from opf_jax.version import __version__
+
+Result = TypeVar("Result")
+
+
+def recording_key(recording: Recording) -> Json:
+    """Give all of a recording that decides a result or its flags, except the frames."""
+    return {
+        "digest": recording.digest,
+        "structure": recording.structure,
+        "numbers": recording.numbers,
+        "task": recording.task,
+        "action_repeat": recording.action_repeat,
+        "order_is_stated": recording.order_is_stated,
+    }
+
+
+class Stage(ABC, Generic[Result]):
+    """The base of the stages. Without a folder, nothing is saved.
+
+    Attributes:
+        label: The stage's name in progress bars and in the names of its parts.
+        recording: The episodes that the checkpoints run on, if there are any.
+    """
+
+    label: str
+    recording: Recording | None = None
+
+    def __init__(self, folder: Path | None, *arguments: Any) -> None:
+        self.folder = folder
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send another host the arguments alone, so that it reads the data itself."""
+        return type(self), (self.folder, *self._arguments)
+
+    @abstractmethod
+    def key(self) -> Json:
+        """Give all that decides the result, besides the checkpoint."""
+
+    @abstractmethod
+    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Result:
+        """Load the checkpoint that has this digest, and run it on the device."""
+
+    @abstractmethod
+    def to_part(self, result: Result) -> Part:
+        """Give a result as it is saved."""
+
+    @abstractmethod
+    def from_part(self, part: Part) -> Result:
+        """Read what `to_part` gave."""
+
+    def _file(self, entry: Entry, digest: str) -> Path | None:
+        if self.folder is None:
+            return None
+        key = {
+            "format": FORMAT,
+            "version": __version__,
+            "checkpoint": digest,
+            "model": entry.settings(),
+            "stage": self.key(),
+        }
+        name = text_digest(json.dumps(plain(key), sort_keys=True))
+        return self.folder / f"{self.label}-{name}.npz"
+
+    def _read(self, file: Path | None) -> Result | None:
+        part = read_part(file) if file else None
+        if part is None:
+            return None
+        # Frames can be huge, so they are compared only for a model that has read them.
+        frames = part.result.get("settings", {}).get("frames_digest")
+        if frames and self.recording and frames != self.recording.frames_digest:
+            return None
+        return self.from_part(part)
+
+    def saved(self, entry: Entry) -> Result | None:
+        """Give the result for the checkpoint as it is now, if an earlier run left one."""
+        try:
+            return self._read(self._file(entry, entry.digest()))
+        except InputError:
+            return None  # Running it will give the cause.
+
+    def run(self, entry: Entry, device: SharedDevice) -> Result:
+        """Give the saved result, or compute one and save it."""
+        revision = entry.revision()
+        digest = entry.digest()
+        file = self._file(entry, digest)
+        result = self._read(file)
+        if result is not None:
+            return result
+        result = self.compute(entry, digest, device)
+        if entry.revision() != revision:
+            raise InputError(f"{entry.location}: it changed while it was being read; run it again.")
+        if file:
+            write_part(file, self.to_part(result))
+        return result

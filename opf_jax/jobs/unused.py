@@ -1,0 +1,50 @@
+"""Flags for options that were set but had no effect, so that none is ignored silently."""
+
+from collections.abc import Iterable, Sequence
+
+import jax
+
+from opf_jax.architectures.registry import ARCHITECTURES
+from opf_jax.errors import Flag, as_option
+from opf_jax.jobs.options import Options
+from opf_jax.results.records import Scored
+
+READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment")
+_SWITCHES = {"controls": "--no-controls", "planner": "--no-planner", "shadows": "--no-shadows"}
+
+
+def spelled(keywords: Iterable[str]) -> str:
+    """Spell some keywords as the command line does."""
+    return ", ".join(_SWITCHES.get(keyword, as_option(keyword)) for keyword in keywords)
+
+
+def unused(keywords: Sequence[str], reason: str) -> list[Flag]:
+    """Flag these options, if there are any. `reason` completes "… had no effect, because"."""
+    if not keywords:
+        return []
+    return [Flag("unused_option", f"{spelled(keywords)} had no effect, because {reason}.")]
+
+
+def those_set(**is_set: object) -> list[str]:
+    """List the keywords whose condition holds."""
+    return [keyword for keyword, condition in is_set.items() if condition]
+
+
+def unused_by_models(options: Options, architectures: Iterable[str | None]) -> list[Flag]:
+    """Flag the options that neither these architectures nor this device make use of."""
+    present = set(architectures)
+    flags = []
+    for architecture in ARCHITECTURES:
+        if present and architecture.name not in present:
+            own = options.changed(*(option.name for option in architecture.options))
+            flags += unused(own, f"no checkpoint is a {architecture.title}")
+    if jax.default_backend() == "cpu":
+        flags += unused(options.changed("precision"), "a CPU always multiplies in float32")
+    return flags
+
+
+def unused_discount(options: Options, results: Sequence[Scored]) -> list[Flag]:
+    """Flag a discount that enters none of these scores."""
+    if not results or any("bellman_residual" in scored.metrics for scored in results):
+        return []
+    return unused(options.changed("discount"), "no model has both a reward and a value head")

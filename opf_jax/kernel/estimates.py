@@ -1,0 +1,104 @@
+"""From sums over each unit to metrics: on the data, on every resample and within each episode."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from opf_jax.kernel.functionals import Layout
+from opf_jax.kernel.metrics import Metrics, variance_from_means
+from opf_jax.kernel.model import HEADS
+from opf_jax.kernel.numerics.chunks import as_table, stack
+from opf_jax.kernel.passes.controls import Controls
+from opf_jax.kernel.passes.score import TruthSums, UnitErrors
+from opf_jax.kernel.plan import Plan
+from opf_jax.kernel.scores import Named
+from opf_jax.kernel.statistics.bootstrap import resample
+
+# The metrics of each kind of prediction have this prefix in their names.
+MODEL = ""
+PERSISTENCE = "persistence."
+SHUFFLED_ACTIONS = "shuffled_actions."
+
+
+class LoggedSums(NamedTuple):
+    """The squared errors against the logged rewards, summed over the anchors of each unit [U]."""
+
+    anchors: jax.Array
+    errors: jax.Array
+
+
+class UnitSums(NamedTuple):
+    """All that the bootstrap reads. The kinds of prediction are stacked after the axis U."""
+
+    truth: TruthSums
+    predictions: UnitErrors
+    logged: LoggedSums | None
+
+
+class Samples(NamedTuple):
+    """The values on the data and on each resample."""
+
+    metrics: jax.Array  # [1+R, M], for each kind of prediction in turn; then the logged reward's
+    functionals: jax.Array  # [1+R, kinds, K], the squared and normalised error e² of each
+
+
+def sample_metrics(
+    metrics: Metrics, usable: jax.Array, sums: UnitSums, counts: jax.Array
+) -> Samples:
+    """Compute every metric on the data and on each resample, with σ from that resample."""
+
+    def of_one_resample(total: UnitSums) -> Samples:
+        truth = jax.tree.map(lambda field: field / total.truth.anchors, total.truth)
+        variance = variance_from_means(truth.centred, truth.centred_squares, usable)
+
+        def of_one_kind(own: UnitErrors, latent_spread: jax.Array) -> Samples:
+            errors = jax.tree.map(lambda field: field / own.anchors, own.errors)
+            errors = errors._replace(kernel=errors.kernel / latent_spread)
+            return Samples(metrics(errors, variance), errors.functionals / variance)
+
+        kinds = jax.vmap(of_one_kind)(total.predictions, truth.latent_spread)
+        values = kinds.metrics.ravel()
+        if total.logged is not None:
+            values = jnp.append(values, jnp.sqrt(total.logged.errors / total.logged.anchors))
+        return Samples(values, kinds.functionals)
+
+    return resample(of_one_resample, sums, counts)
+
+
+def curve_metrics(metrics: Metrics, controls: Controls) -> Named:
+    """Compute the model's metrics [S], and those of persistence, after each step."""
+    both = stack([controls.curves.model, controls.curves.persistence])
+    at_one_step = jax.vmap(metrics, in_axes=(0, None))
+    values = jax.vmap(at_one_step, in_axes=(1, 0))(both, controls.step_variances)
+    return Named(metrics.names_under([MODEL, PERSISTENCE]), values.reshape(len(values), -1))
+
+
+class ByEpisode(NamedTuple):
+    errors: Named  # [G], each metric within each episode
+    shares: Named  # [G], each episode's share of the squared error and of the heads' variance
+
+
+def episode_metrics(
+    metrics: Metrics,
+    layout: Layout,
+    plan: Plan,
+    model: UnitErrors,
+    truth: TruthSums,
+    variance: jax.Array,
+) -> ByEpisode:
+    """Compute the model's metrics within each evaluated episode, with σ² [K] from all of them."""
+    table, split = as_table((model, truth.centred_squares))
+    own, centred_squares = split(jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes)))
+
+    def of_one_episode(sums: UnitErrors) -> jax.Array:
+        return metrics(jax.tree.map(lambda field: field / sums.anchors, sums.errors), variance)
+
+    errors = Named(metrics.names, jax.vmap(of_one_episode)(own))
+    amounts = {"error": errors["full_f"] ** 2 * own.anchors}
+    for head in HEADS:
+        column = layout.head(head)
+        if column is not None:
+            amounts[head] = centred_squares[:, column] / variance[column]
+    stacked = jnp.stack(list(amounts.values()), axis=1)
+    return ByEpisode(errors, Named(tuple(amounts), stacked / stacked.sum(0, keepdims=True)))

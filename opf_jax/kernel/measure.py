@@ -1,0 +1,158 @@
+"""Run the passes over a subject, and assemble its scores. Everything here is traced."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.estimates import (
+    MODEL,
+    PERSISTENCE,
+    SHUFFLED_ACTIONS,
+    LoggedSums,
+    UnitSums,
+    curve_metrics,
+    episode_metrics,
+    sample_metrics,
+)
+from opf_jax.kernel.metrics import Metrics
+from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.params import all_finite
+from opf_jax.kernel.passes.controls import Controls, run_controls, sum_persistence_errors
+from opf_jax.kernel.passes.fit import fit_readout, observable_reader
+from opf_jax.kernel.passes.score import ErrorSums, UnitErrors, sum_model_errors, sum_truth
+from opf_jax.kernel.passes.truth import Truth
+from opf_jax.kernel.plan import Plan
+from opf_jax.kernel.scores import Design, Named, ProbeScores, Scores, Status
+from opf_jax.kernel.statistics.bootstrap import Estimate, interval
+from opf_jax.kernel.subject import Subject
+
+
+class Extras(NamedTuple):
+    """What an evaluation takes besides the model, the episodes and the plan."""
+
+    discount: Any
+    observables: PyTree
+    own_weights: Mapping[str, Any]  # These are the weights of the user's functionals.
+
+
+def controls_cover_the_score(plan: Plan) -> bool:
+    """Say whether the controls roll out every evaluation anchor, which then need no other pass."""
+    return plan.controlled is not None and len(plan.controlled.start) == len(plan.evaluated.start)
+
+
+def _predictions(
+    truth: Truth, episodes: Episodes, controls: Controls | None
+) -> dict[str, ErrorSums]:
+    """Sum the errors of every kind of prediction, by the prefix of its metrics."""
+    if controls is not None and controls_cover_the_score(truth.plan):
+        predictions = {MODEL: controls.model}
+    else:
+        predictions = {MODEL: sum_model_errors(truth, episodes)}
+    if truth.plan.controls:
+        predictions[PERSISTENCE] = sum_persistence_errors(truth)
+    if controls is not None:
+        predictions[SHUFFLED_ACTIONS] = controls.shuffled_actions
+    return predictions
+
+
+def _unit_sums(truth: Truth, predictions: list[ErrorSums], controls: Controls | None) -> UnitSums:
+    by_unit = [own.by_unit for own in predictions]
+    logged = None
+    if controls is not None and controls.logged_reward is not None:
+        logged = LoggedSums(controls.model.by_unit.anchors, controls.logged_reward)
+    return UnitSums(
+        truth=sum_truth(truth, jnp.stack([own.distance for own in predictions])),
+        predictions=jax.tree.map(lambda *kinds: jnp.stack(kinds, axis=1), *by_unit),
+        logged=logged,
+    )
+
+
+def _status(
+    truth: Truth, episodes: Episodes, model: UnitErrors, finite_weights: jax.Array
+) -> Status:
+    basis, latents = truth.readout.basis, truth.at_end.latents
+    errors = jax.tree.map(lambda field: field.sum(0), model.errors)
+    finite_latents = all_finite((basis.centre, latents))
+    length = truth.plan.steps if episodes.length is None else episodes.length
+    return Status(
+        finite_weights=finite_weights,
+        finite_latents=finite_latents,
+        finite_rollout=all_finite((errors.latent, errors.kernel)),
+        finite_functionals=all_finite((errors.functionals, truth.at_end.functionals)),
+        collapsed=finite_latents & ~(latents.varies.any() & basis.kept.any()),
+        matches_plan=(truth.plan.length == length).all(),
+    )
+
+
+def design_of(plan: Plan) -> Design:
+    return Design(
+        protocol=plan.protocol,
+        horizon=plan.horizon,
+        probe=plan.probe,
+        fit_anchors=len(plan.fit),
+        evaluated_anchors=len(plan.evaluated.start),
+        usable_episodes=plan.num_usable_episodes,
+        num_units=plan.num_units,
+    )
+
+
+def _hidden_unless_ok(scores: Scores) -> Scores:
+    """Replace every number by NaN if the status says that there is no score."""
+
+    def hide(leaf: Any) -> Any:
+        if not jnp.issubdtype(jnp.result_type(leaf), jnp.inexact):
+            return leaf
+        return jnp.where(scores.status.ok, jnp.float32(leaf), jnp.nan)
+
+    return jax.tree.map(hide, scores)
+
+
+def measure(
+    subject: Subject, episodes: Episodes, plan: Plan, extras: Extras, finite_weights: jax.Array
+) -> Scores:
+    """Score a subject on the plan's anchors."""
+    observables = observable_reader(episodes, plan, extras.observables) if plan.probe else None
+    readout = fit_readout(subject, plan, observables)
+    truth = Truth(subject, plan, readout, jnp.float32(extras.discount))
+    controls = None if plan.controlled is None else run_controls(truth, episodes, plan.controlled)
+    predictions = _predictions(truth, episodes, controls)
+    sums = _unit_sums(truth, list(predictions.values()), controls)
+
+    layout = readout.layout
+    r2 = None if observables is None else truth.probe_r2(observables)
+    metrics = Metrics(layout, layout.sets(r2, extras.own_weights))
+    samples = sample_metrics(metrics, layout.usable(truth.at_end.functionals), sums, plan.counts)
+    names = metrics.names_under(list(predictions))
+    if sums.logged is not None:
+        names += ("logged_reward_error",)
+    estimates = interval(samples.metrics.T, plan.protocol, plan.num_units)
+    effective_rank = Estimate(readout.basis.effective_rank, jnp.nan, jnp.nan)
+    squared = dict(zip(predictions, samples.functionals.swapaxes(0, 1), strict=True))
+
+    probes = None
+    if readout.probe is not None and r2 is not None:
+        of_probes = {prefix: own[:, layout.columns["probes"]] for prefix, own in squared.items()}
+        probes = ProbeScores(r2, readout.probe.strength, readout.probe.converged, of_probes)
+    model = predictions[MODEL].by_unit
+    variance = truth.variance(truth.at_end)
+    by_episode = episode_metrics(metrics, layout, plan, model, sums.truth, variance)
+    functional_errors = jnp.sqrt(squared[MODEL][0])
+    scores = Scores(
+        metrics=Named(
+            (*names, "effective_rank"), jax.tree.map(jnp.append, estimates, effective_rank)
+        ),
+        resampled=Named(names, samples.metrics[1:]),
+        status=_status(truth, episodes, model, finite_weights),
+        functionals={name: functional_errors[own] for name, own in layout.columns.items()},
+        curve={} if controls is None else curve_metrics(metrics, controls),
+        episodes=plan.episodes,
+        episode_errors=by_episode.errors,
+        episode_shares=by_episode.shares,
+        alignment={} if controls is None else controls.alignment,
+        probes=probes,
+        design=design_of(plan),
+    )
+    return _hidden_unless_ok(scores)

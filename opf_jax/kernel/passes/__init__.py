@@ -1,0 +1,1 @@
+"""The passes over the anchors: fit the functionals, read the truth, score, run the controls."""

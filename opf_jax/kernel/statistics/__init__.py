@@ -1,0 +1,1 @@
+"""Statistics on plain arrays: the bootstrap, rank correlations, the shortlist and regret."""

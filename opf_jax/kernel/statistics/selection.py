@@ -1,0 +1,100 @@
+"""Which models the data can tell from the best, on paired resamples of a positive error."""
+
+import warnings
+from functools import partial
+from types import EllipsisType
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import ndtri
+
+from opf_jax.kernel.statistics.bootstrap import (
+    TAIL,
+    Estimate,
+    percentile_interval,
+    small_sample_factor,
+)
+
+Vectors = jax.Array | np.ndarray
+LEVEL = 0.05
+
+
+def _stated(units: int | EllipsisType | None) -> int | None:
+    """Warn a caller who left `units` out, since the resamples do not tell their protocol."""
+    if not isinstance(units, EllipsisType):
+        return units
+    warnings.warn(
+        "Without `units` there is no correction for few episodes, so the result is too confident "
+        "under the default protocol. Pass units=scores.units.",
+        stacklevel=3,
+    )
+    return None
+
+
+def paired_difference(
+    values: Vectors, resampled: Vectors, units: int | EllipsisType | None = ...
+) -> Estimate:
+    """Estimate how far each model's error lies above that of the best.
+
+    Args:
+        values: Each model's error [C].
+        resampled: The errors in the resamples [C, R], which the models must share.
+        units: `Scores.units`, which is the number of episodes that were resampled, or None under
+            the "paper" protocol. It must be static under `jit`.
+    """
+    return _paired_difference(values, resampled, _stated(units))
+
+
+def shortlist(
+    values: Vectors, resampled: Vectors, units: int | EllipsisType | None = ...
+) -> jax.Array:
+    """Mark the models [C] that the data cannot tell from the best.
+
+    This is the model confidence set at 5%, by the max statistic (Hansen, Lunde and Nason 2011). It
+    works on log errors, and for few episodes it widens the null distribution by the same factor as
+    the interval. A model without a value is never in it. `paired_difference` describes the
+    arguments.
+    """
+    return _shortlist(values, resampled, _stated(units))
+
+
+@partial(jax.jit, static_argnames="units")
+def _paired_difference(values: jax.Array, resampled: jax.Array, units: int | None) -> Estimate:
+    samples = jnp.concatenate([values[:, None], resampled], axis=1)
+    best = jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))
+    gaps = samples - samples[best][None]
+    if units is None or resampled.shape[1] < 2:
+        return percentile_interval(gaps)
+    gap, draws = gaps[:, 0], gaps[:, 1:]
+    reach = small_sample_factor(units) * jnp.nanstd(draws, axis=1, ddof=1)
+    return Estimate(gap, gap - reach, gap + reach)
+
+
+class _Elimination(NamedTuple):
+    members: jax.Array
+    last_was_dropped: jax.Array
+
+
+@partial(jax.jit, static_argnames="units")
+def _shortlist(values: jax.Array, resampled: jax.Array, units: int | None) -> jax.Array:
+    loss = jnp.log(jnp.maximum(values, 1e-30))
+    noise = jnp.nan_to_num(jnp.log(jnp.maximum(resampled, 1e-30)) - loss[:, None])
+    widening = 1.0 if units is None else small_sample_factor(units) / float(ndtri(1 - TAIL))
+
+    def test_the_worst(state: _Elimination) -> _Elimination:
+        members = state.members
+        relative = noise - noise.mean(0, where=members[:, None], keepdims=True)
+        spread = jnp.maximum(jnp.sqrt((relative**2).mean(1)), 1e-5)  # Twins differ by rounding.
+        statistic = jnp.where(members, (loss - loss.mean(where=members)) / spread, -jnp.inf)
+        null = jnp.where(members[:, None], relative / spread[:, None], -jnp.inf).max(0)
+        p_value = jnp.mean(widening * null >= statistic.max())
+        dropped = (p_value < LEVEL) & (statistic.max() > 1)
+        return _Elimination(members.at[statistic.argmax()].set(~dropped), dropped)
+
+    def undecided(state: _Elimination) -> jax.Array:
+        return state.last_was_dropped & (state.members.sum() > 1)
+
+    start = _Elimination(members=~jnp.isnan(values), last_was_dropped=jnp.array(True))
+    return jax.lax.while_loop(undecided, test_the_worst, start).members

@@ -1,1 +1,0 @@
-"""TD-MPC2 and LeWM as Flax modules."""

@@ -1,0 +1,108 @@
+"""The report's files: every figure as PNG and PDF, and one self-contained page."""
+
+import base64
+import json
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+
+from opf_jax.files.writing import atomic, write_text
+from opf_jax.render import figures, tables
+from opf_jax.render.axes import STYLE
+from opf_jax.render.caveats import caveats
+from opf_jax.render.text import printable
+from opf_jax.results.metrics import METRICS
+from opf_jax.results.to_json import Json
+
+Drawings = Mapping[str, Callable[[], Any]]
+
+
+def _save(folder: Path, drawings: Drawings) -> dict[str, str]:
+    """Write each figure that has something to show, and return its PNG in base 64."""
+    images = {}
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, draw in drawings.items():
+            files = [folder / f"{name}.{kind}" for kind in ("png", "pdf")]
+            figure = draw()
+            if figure is None:
+                for file in files:
+                    file.unlink(missing_ok=True)  # An earlier run's figure would now mislead.
+                continue
+            for file in files:
+                with atomic(file) as scratch:
+                    figure.savefig(scratch, dpi=130)
+            images[name] = base64.b64encode(files[0].read_bytes()).decode()
+    return images
+
+
+def _regret_drawings(checkpoints: Sequence[Json], curve: str) -> Drawings:
+    return {
+        "regret": lambda: figures.regret_against_mse(checkpoints),
+        "regret_horizon": lambda: figures.regret_against_horizon(checkpoints, curve),
+    }
+
+
+def write_regret_figures(folder: Path, models: Sequence[Json]) -> None:
+    _save(folder, _regret_drawings(models, "curve"))
+
+
+def _of_probes(checkpoint: Json, field: str) -> dict[str, Any]:
+    return {name: probe[field] for name, probe in checkpoint.get("probes", {}).items()}
+
+
+def _of_episodes(checkpoint: Json, metric: str) -> dict[Any, Any]:
+    episodes = checkpoint.get("episodes", {})
+    return (
+        dict(zip(episodes["number"], episodes[metric], strict=True)) if metric in episodes else {}
+    )
+
+
+def _drawings(results: Json) -> Drawings:
+    checkpoints = results["checkpoints"]
+    best_first = tables.ranked(results)
+    metric = results["metric"]
+    if METRICS[metric].compares_architectures:
+        headline = "shared_f"
+        functionals = [_of_probes(checkpoint, "error") for checkpoint in best_first]
+    else:
+        headline = "full_f"
+        functionals = [checkpoint.get("functionals", {}) for checkpoint in best_first]
+    r2 = [_of_probes(checkpoint, "r2") for checkpoint in best_first]
+    episodes = [_of_episodes(checkpoint, headline) for checkpoint in best_first]
+    with_curve = headline if metric == "restricted_f" else metric
+    return {
+        "overview": lambda: figures.overview(checkpoints, metric),
+        "comparison": lambda: figures.comparison(best_first),
+        "probes": lambda: figures.heat_map(best_first, r2, "observable", "R²"),
+        "bellman": lambda: figures.bellman(checkpoints),
+        "horizon": lambda: figures.horizon(checkpoints, with_curve),
+        "functionals": lambda: figures.heat_map(best_first, functionals, "functional", "error"),
+        "episodes": lambda: figures.heat_map(best_first, episodes, "episode", headline),
+        **_regret_drawings(checkpoints, "regret_curve"),
+    }
+
+
+def write_report(folder: Path, results: Json) -> None:
+    """Write the figures and `report.html` for a sweep's results."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("opf_jax.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    page = environment.get_template("report.html").render(
+        results=results,
+        tables=tables,
+        metrics=METRICS,
+        caveats=caveats(results["checkpoints"], results["flags"]),
+        images=_save(folder, _drawings(results)),
+        settings=json.dumps(results["settings"], indent=2, ensure_ascii=False),
+    )
+    write_text(folder / "report.html", page)

@@ -1,0 +1,99 @@
+"""From what was measured of each checkpoint to all that can be said across them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opf_jax.errors import Flag, InputError
+from opf_jax.kernel.functionals import GOOD_R2
+from opf_jax.results.comparison import compare_groups
+from opf_jax.results.conclusions import Samples, SweepResult
+from opf_jax.results.correlations import judged_metrics, partial_correlations, track_returns
+from opf_jax.results.metrics import METRICS
+from opf_jax.results.ranking import rank, stack_samples
+from opf_jax.results.records import Measured
+from opf_jax.results.regret import find_reversals
+from opf_jax.results.verdict import diagnose, make_verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """What the checkpoints of a sweep have in common.
+
+    Attributes:
+        metric: The metric to rank by.
+        units: The number of episodes that were resampled, or None under the "paper" protocol.
+        bank_units: The number of the bank's episodes that were resampled, if there is a bank.
+        groups: The positions of the checkpoints that are seeds of each model, for a comparison.
+        restricted_to: The observables of `restricted_f`, if there are probes.
+    """
+
+    metric: str
+    units: int | None
+    bank_units: int | None = None
+    groups: Mapping[str, Sequence[int]] | None = None
+    restricted_to: Sequence[str] | None = None
+    flags: Sequence[Flag] = ()
+    settings: Mapping[str, Any]
+
+
+def check_ranking_metric(metric: str) -> None:
+    """Refuse a name that no sweep can be ranked by."""
+    if metric not in METRICS or not METRICS[metric].ranks:
+        allowed = ", ".join(name for name, own in METRICS.items() if own.ranks)
+        raise InputError(f"--metric must be one of {allowed}, not {metric!r}.")
+
+
+def _run_flags(checkpoints: Sequence[Measured], run: Run) -> list[Flag]:
+    flags = list(run.flags)
+    if run.restricted_to is not None and not run.restricted_to:
+        message = f"No probe reaches R² ≥ {GOOD_R2} in every model, so there is no restricted_f."
+        flags.append(Flag("no_restricted_f", message))
+    architectures = {own.scored.settings.get("architecture") for own in checkpoints if own.scored}
+    if len(architectures) > 1 and not METRICS[run.metric].compares_architectures:
+        message = (
+            f"{run.metric} lies in each model's own latent space; use `opf compare` across them."
+        )
+        flags.append(Flag("mixed_architectures", message))
+    return flags
+
+
+def _given_reward_error(samples: Samples, returns: np.ndarray) -> dict[str, float] | None:
+    if "reward_error" not in samples or np.isnan(returns).all():
+        return None
+    others = {name: table for name, table in samples.items() if name != "reward_error"}
+    return partial_correlations(others, returns, given=samples["reward_error"][:, 0])
+
+
+def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
+    """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
+    samples = stack_samples(checkpoints)
+    ranking = rank(samples, run.metric, len(checkpoints), run.units)
+    returns = np.array(
+        [own.known_return.mean if own.known_return else math.nan for own in checkpoints]
+    )
+    judged = judged_metrics(samples)
+    tracking = track_returns(judged, returns)
+    comparison = None
+    if run.groups is not None:
+        comparison = compare_groups(checkpoints, samples, run.groups, run.units)
+    reversals = None
+    if run.bank_units is not None and "regret" in samples:
+        reversals = find_reversals(checkpoints, samples, run.bank_units)
+    return SweepResult(
+        checkpoints=checkpoints,
+        samples=samples,
+        ranking=ranking,
+        diagnoses=[diagnose(checkpoints, ranking, index) for index in range(len(checkpoints))],
+        verdict=make_verdict(checkpoints, ranking, tracking, comparison),
+        tracking=tracking,
+        given_reward_error=_given_reward_error(judged, returns),
+        restricted_to=run.restricted_to,
+        comparison=comparison,
+        reversals=reversals,
+        flags=tuple(dict.fromkeys(_run_flags(checkpoints, run))),
+        settings=run.settings,
+    )

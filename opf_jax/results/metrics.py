@@ -1,0 +1,188 @@
+"""The table of metrics. Every other part of a result or a report looks them up here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Need = Literal["reward head", "value head", "controls", "probe", "functionals", "bank"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """One metric.
+
+    Attributes:
+        name: Its key in every result.
+        meaning: A plain sentence on what it measures.
+        higher_is_better: Its direction. Most metrics are errors, for which lower is better.
+        needs: What the model or the run must have for it to exist.
+        ranks: Whether a sweep can be ranked by it, which takes a positive error with resamples.
+        is_operator_error: Whether it is normalised so that predicting the mean scores 1.
+        is_customary: Whether people commonly choose by it, so that a verdict warns if it misleads.
+        describes_model: Whether it depends on the model at all.
+    """
+
+    name: str
+    meaning: str
+    higher_is_better: bool = False
+    needs: tuple[Need, ...] = ()
+    ranks: bool = False
+    is_operator_error: bool = False
+    is_customary: bool = False
+    describes_model: bool = True
+
+    @property
+    def compares_architectures(self) -> bool:
+        """Say whether it is measured on observables that all architectures share."""
+        return "probe" in self.needs
+
+
+_TABLE = (
+    Metric(
+        name="full_f",
+        meaning="It is the rollout's error on reward, value and the latent's main directions.",
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="shared_f",
+        meaning="It is the rollout's error on the observation and reward, read through probes.",
+        needs=("probe",),
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="restricted_f",
+        meaning="It is shared_f on just those probes that reach R² ≥ 0.7 in every model.",
+        needs=("probe",),
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="custom_f",
+        meaning="It is the rollout's error on your own functionals.",
+        needs=("functionals",),
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="extended_f",
+        meaning="It is the rollout's error on your own functionals and those of full_f.",
+        needs=("functionals",),
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="geometry",
+        meaning="It is the rollout's error on the latent's 16 main directions.",
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="value_slice",
+        meaning="It is the rollout's error on reward and value.",
+        needs=("value head",),
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="reward_slice",
+        meaning="It is the rollout's error on reward.",
+        needs=("reward head",),
+        ranks=True,
+        is_operator_error=True,
+    ),
+    Metric(
+        name="reward_error",
+        meaning="It is the error on reward in the reward's own units.",
+        needs=("reward head",),
+        ranks=True,
+        is_customary=True,
+    ),
+    Metric(
+        name="value_only_error",
+        meaning="It is the error on value in the value's own units.",
+        needs=("value head",),
+        ranks=True,
+    ),
+    Metric(
+        name="bellman_residual",
+        meaning="It is the error on reward plus discounted value, in their own units.",
+        needs=("reward head", "value head"),
+        ranks=True,
+        is_customary=True,
+    ),
+    Metric(
+        name="kernel_divergence",
+        meaning="It is the distance from the true latent, with each dimension standardised.",
+        ranks=True,
+    ),
+    Metric(
+        name="latent_mse",
+        meaning="It is the mean squared error of the predicted latent.",
+        ranks=True,
+        is_customary=True,
+    ),
+    Metric(
+        name="logged_reward_error",
+        meaning="It is the error of the predicted rewards against the recorded ones.",
+        needs=("controls",),
+        ranks=True,
+    ),
+    Metric(
+        name="effective_rank",
+        meaning="It counts the directions that the latent really uses.",
+        higher_is_better=True,
+    ),
+    Metric(
+        name="regret",
+        meaning="It is the true cost of the candidate that the model picks, less the best one's.",
+        needs=("bank",),
+    ),
+    Metric(
+        name="normalised_regret",
+        meaning="It is regret as a share of the gap between the best and the worst candidate.",
+        needs=("bank",),
+    ),
+    Metric(
+        name="elite_regret",
+        meaning="It is the mean regret of the 30 candidates that the model likes best.",
+        needs=("bank",),
+    ),
+    Metric(
+        name="random_regret",
+        meaning="It is the regret of picking a candidate at random.",
+        needs=("bank",),
+        describes_model=False,
+    ),
+    Metric(
+        name="mse",
+        meaning="It is the mean squared error of the candidates' predicted costs.",
+        needs=("bank",),
+    ),
+    Metric(
+        name="rank_agreement",
+        meaning="It is the rank correlation of the predicted costs with the true ones.",
+        higher_is_better=True,
+        needs=("bank",),
+    ),
+    Metric(
+        name="certified",
+        meaning="It is the share of picks that the size of the error proves to be right.",
+        higher_is_better=True,
+        needs=("bank",),
+    ),
+)
+METRICS = {metric.name: metric for metric in _TABLE}
+REGRET_METRICS = tuple(metric.name for metric in _TABLE if "bank" in metric.needs)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sort metrics as they are shown: the model's own first, and then those of each control."""
+    places = {name: place for place, name in enumerate(METRICS)}
+
+    def key(name: str) -> tuple[str, int]:
+        control, _, metric = name.rpartition(".")
+        return control, places[metric]
+
+    return sorted(names, key=key)

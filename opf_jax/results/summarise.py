@@ -1,0 +1,87 @@
+"""Turn the kernel's arrays into the record of one model's scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opf_jax.kernel.model import HEADS
+from opf_jax.kernel.scores import Scores
+from opf_jax.results.flags import score_flags
+from opf_jax.results.metrics import in_order
+from opf_jax.results.records import (
+    Curve,
+    ProbeFit,
+    ProbeSamples,
+    Scored,
+    as_estimate,
+    as_float,
+    as_floats,
+)
+
+_BY_EPISODE = ("full_f", "shared_f", "custom_f")
+
+
+def _functional_errors(scores: Scores) -> dict[str, float]:
+    """Name the error of every head, direction and own functional that is not constant."""
+    groups = scores.functionals
+    errors = {head: groups[head][0] for head in HEADS if head in groups}
+    errors |= {f"pc_{number}": error for number, error in enumerate(groups["geometry"], 1)}
+    for name in sorted(groups.keys() - {*HEADS, "geometry", "probes"}):
+        if len(groups[name]) == 1:
+            errors[name] = groups[name][0]
+        else:
+            errors |= {f"{name}[{index}]": error for index, error in enumerate(groups[name])}
+    return {name: as_float(error) for name, error in errors.items() if np.isfinite(error)}
+
+
+def _curve(scores: Scores, horizon: int) -> Curve | None:
+    if not scores.curve:
+        return None
+    rows_per_step = horizon // len(scores.curve["full_f"])
+    horizons = tuple(range(rows_per_step, horizon + 1, rows_per_step))
+    return Curve(horizons, {name: as_floats(scores.curve[name]) for name in in_order(scores.curve)})
+
+
+def _probe_fits(scores: Scores, names: Sequence[str]) -> dict[str, ProbeFit] | None:
+    if scores.probes is None:
+        return None
+    errors = scores.functionals["probes"]
+    columns = zip(names, scores.probes.r2, scores.probes.strength, errors, strict=True)
+    return {
+        name: ProbeFit(r2=as_float(r2), strength=as_float(strength), error=as_float(error))
+        for name, r2, strength, error in columns
+        if np.isfinite(error)
+    }
+
+
+def _probe_samples(scores: Scores) -> ProbeSamples | None:
+    if scores.probes is None:
+        return None
+    squared = {prefix: np.asarray(own) for prefix, own in scores.probes.squared_errors.items()}
+    return ProbeSamples(r2=np.asarray(scores.probes.r2), squared_errors=squared)
+
+
+def summarise(
+    scores: Scores, episode_labels: Sequence[object], observables: Sequence[str]
+) -> Scored:
+    """Describe scores that are on the host, given the names of all episodes and observables."""
+    assert scores.design is not None
+    labels = [episode_labels[index] for index in scores.episodes]
+    by_episode = [name for name in _BY_EPISODE if name in scores.episode_errors]
+    return Scored(
+        metrics={name: as_estimate(*scores.metrics[name]) for name in in_order(scores.metrics)},
+        samples={
+            name: np.r_[scores.metrics[name].value, draws]
+            for name, draws in scores.resampled.items()
+        },
+        functionals=_functional_errors(scores),
+        directions=int(np.isfinite(scores.functionals["geometry"]).sum()),
+        fit_anchors=scores.design.fit_anchors,
+        evaluated_anchors=scores.design.evaluated_anchors,
+        episode_numbers=labels,
+        episode_errors={name: as_floats(scores.episode_errors[name]) for name in by_episode},
+        curve=_curve(scores, scores.design.horizon),
+        probes=_probe_fits(scores, observables),
+        probe_samples=_probe_samples(scores),
+        flags=tuple(score_flags(scores, labels, observables)),
+    )

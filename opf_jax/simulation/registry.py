@@ -1,0 +1,22 @@
+"""The list of the simulators."""
+
+from collections.abc import Callable
+
+from opf_jax.errors import InputError
+from opf_jax.simulation import dm_control_suite
+from opf_jax.simulation.simulator import Task
+
+# Each of these gives the task of a name, or None if the name belongs to another simulator.
+# dm_control takes every name that is left, so it comes last.
+SIMULATORS: list[Callable[[str], Task | None]] = [
+    dm_control_suite.find_task,
+]
+
+
+def open_task(name: str) -> Task:
+    """Find the simulator of a task."""
+    for find_task in SIMULATORS:
+        task = find_task(name)
+        if task is not None:
+            return task
+    raise InputError(f"No simulator has the task {name!r}.")

@@ -1,0 +1,40 @@
+"""Draw the frames of episodes that have been played."""
+
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from tqdm import tqdm
+
+from opf_jax.errors import InputError
+from opf_jax.simulation.simulator import Camera, Task
+from opf_jax.simulation.workers import replay_frames, workers
+
+
+def working_renderer(task: Task, camera: Camera) -> str:
+    """Find the first allowed renderer that draws a frame of this task."""
+    causes = []
+    for renderer, advice in task.renderers(camera.renderer).items():
+        with workers(1, renderer) as pool:
+            error = pool.submit(replay_frames, task, camera, 0, np.empty(0)).exception()
+        if error is None:
+            return renderer
+        if isinstance(error, InputError):
+            raise error
+        causes.append(f"{renderer} failed ({error}); {advice}.")
+    raise InputError(f"Frames of {task.name} cannot be rendered. {' '.join(causes)}")
+
+
+def render(
+    task: Task, seeds: Sequence[int], actions: np.ndarray, camera: Camera, renderer: str
+) -> np.ndarray:
+    """Replay actions [E, T, A], and give their frames [E, T+1, size, size, 3] from the disk."""
+    count, steps = actions.shape[:2]
+    with workers(count, renderer) as pool, tempfile.TemporaryFile() as scratch:
+        episodes = pool.map(partial(replay_frames, task, camera), seeds, actions)
+        for frames in tqdm(episodes, "rendering", count, disable=None):
+            scratch.write(frames.tobytes())  # Through a memory map, a full disk would be a crash.
+        scratch.flush()
+        shape = (count, steps + 1, camera.size, camera.size, 3)
+        return np.memmap(scratch, np.uint8, "r", shape=shape)

@@ -1,0 +1,52 @@
+"""Worker processes, and the jobs that run in them. This loads no JAX, so that they start quickly.
+
+A simulator may fix its renderer when it is imported. Rendering elsewhere leaves this process's
+choice alone, and uses every core.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import loky
+import numpy as np
+
+from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
+from opf_jax.simulation.simulator import Camera, Task
+
+
+@contextmanager
+def workers(count: int, renderer: str = NO_RENDERER) -> Iterator[Any]:
+    """Yield an executor of up to `count` processes with that renderer, and kill them afterwards."""
+    variables = {
+        RENDERER_VARIABLE: renderer,
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "LP_NUM_THREADS": "1",
+    }
+    pool = loky.ProcessPoolExecutor(min(count, loky.cpu_count()), env=variables)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def replay_frames(task: Task, camera: Camera, seed: int, actions: np.ndarray) -> np.ndarray:
+    """Replay one episode's actions [T, A], and draw its frames [T+1, size, size, 3]."""
+    simulator = task.start(seed)
+    frames = [simulator.render(camera)]
+    for action in actions:
+        simulator.step(action)
+        frames.append(simulator.render(camera))
+    return np.stack(frames)
+
+
+def true_costs(
+    task: Task, discount: float, seed: int, snapshot: np.ndarray, sequences: np.ndarray
+) -> np.ndarray:
+    """Execute sequences [Q, H, A] from one start, and give their costs [Q, H] at each horizon."""
+    simulator = task.start(seed)
+    rewards = np.empty(sequences.shape[:2])
+    for candidate, sequence in enumerate(sequences):
+        simulator.restore(snapshot)
+        rewards[candidate] = [simulator.step(action) for action in sequence]
+    return -np.cumsum(rewards * discount ** np.arange(sequences.shape[1]), axis=1)

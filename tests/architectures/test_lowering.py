@@ -1,0 +1,80 @@
+"""The kernels lower for accelerators. That needs no hardware, and shows nothing about speed."""
+
+import jax
+import numpy as np
+import pytest
+
+import opf_jax as opf
+from opf_jax.architectures.checkpoint import Acting
+from opf_jax.architectures.loading import BuiltInLoader
+from opf_jax.kernel.agent import Spec
+from opf_jax.kernel.costs import place_candidates, predicted_costs
+from opf_jax.kernel.episodes import FrameIndex
+
+CHEETAH = Spec("cheetah-run", 17, -np.ones(6), np.ones(6), action_repeat=2)
+
+
+def lowered(function, *arguments):
+    """StableHLO for both platforms; lowering raises if either lacks an operation."""
+    leaves, structure = jax.tree.flatten(arguments)
+    flat = jax.jit(lambda *x: jax.tree.leaves(function(*jax.tree.unflatten(structure, x))))
+    return jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+
+
+def products(text):
+    found = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("probe", ["ridge", "mlp"])
+def test_evaluate_lowers_with_every_product_in_full_float32(best, short_episodes, data, probe):
+    if probe == "ridge":
+        (model, params), episodes = opf.load_model(best), opf.load_episodes(short_episodes)
+    else:
+        model, params = opf.load_model(
+            data / "lewm/a_lightning", action_stats=data / "lewm/a_golden.npz", context=2
+        )
+        episodes = jax.tree.map(np.asarray, opf.load_episodes(data / "lewm/episodes.h5"))
+    plan = opf.make_plan(episodes, probe=probe, protocol="paper")
+    found = products(lowered(opf.evaluate, model, params, episodes, plan))
+    assert len(found) > 20
+    assert all("HIGHEST" in line for line in found)
+
+
+def test_the_precision_option_reaches_the_networks_alone(best, short_episodes):
+    episodes = opf.load_episodes(short_episodes)
+    plan = opf.make_plan(episodes, precision="tf32", controls=False)
+    text = lowered(opf.evaluate, *opf.load_model(best), episodes, plan)
+    assert "[HIGH, HIGH]" in text
+    assert "[HIGHEST, HIGHEST]" in text
+
+
+@pytest.mark.parametrize(
+    ("planner", "precision", "asked"),
+    [(True, "float32", "HIGHEST"), (False, "float32", "HIGHEST"), (True, "tf32", "HIGH")],
+)
+def test_an_agent_asks_for_its_precision_in_every_product(best, planner, precision, asked):
+    agent = BuiltInLoader().agent(best, Acting(CHEETAH, planner, precision))
+    obs, keys = np.ones((2, 17), "f"), jax.random.split(jax.random.key(0))
+    text = lowered(agent.act, agent.params, agent.init(2), obs, keys, 0)
+    assert all(f"[{asked}, {asked}]" in line for line in products(text))
+
+
+def test_predicted_costs_lower_in_full_float32(best, short_episodes):
+    (model, params), episodes = opf.load_model(best), opf.load_episodes(short_episodes)
+    starts = FrameIndex(np.arange(2), np.arange(2))
+    candidates = place_candidates(model, episodes, starts, np.ones((2, 4, 3, 6), "f"), 0.99)
+    text = lowered(predicted_costs, model, params, episodes, candidates)
+    assert all("HIGHEST" in line for line in products(text))
+
+
+def test_the_statistics_lower_without_float64():
+    x, draws = np.ones(200, "f"), np.ones((200, 50), "f")
+    for function, *arguments in (
+        (opf.spearman_interval, x, draws, x),
+        (opf.partial_spearman, x, x, x, np.arange(200)),
+        (opf.shortlist, x, draws, None),
+        (opf.planning_regret, draws, draws),
+    ):
+        assert "f64" not in lowered(function, *arguments)

@@ -1,0 +1,102 @@
+"""Whatever a release made public keeps working. Never edit `tests/data/released`."""
+
+import contextlib
+import inspect
+import json
+import typing
+
+import pytest
+
+import opf_jax as opf
+from tests import released
+from tests.helpers import messages, values
+
+RELEASES = sorted((released.DATA / "released").glob("*.json"))
+
+# At 188fb6a these keywords hid in `**options`, where its description cannot see them.
+READING = {"task": None, "max_episodes": None, "seed": 0, "obs_keys": None}
+READING |= {"action_alignment": None, "reward_alignment": None}
+OPTIONS = READING | {"horizon": 5, "stride": 1, "protocol": "episode", "resamples": 1000}
+OPTIONS |= {"controls": True, "probe": None, "discount": None, "chunk": 512, "precision": "float32"}
+OPTIONS |= {"frameskip": None, "context": 1, "action_stats": None, "image_size": None}
+OPTIONS |= {"encoder_heads": None, "predictor_heads": None}
+BANK = {"policy": None, "planner": True, "proposal": None, "starts": 64, "candidates": 300}
+BANK |= {"num_episodes": 16, "steps": 500, "pixels": None, "shadows": True}
+SWEEP = {"returns": None, "plan_episodes": None, "bank": None, "array": None, "cluster": "slurm"}
+SWEEP |= {"slurm": None, "metric": "shared_f"}
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+def surface(request):
+    return json.loads(request.param.read_text())
+
+
+def test_names_and_signatures(surface):
+    assert set(surface["names"]) <= set(opf.__all__)
+    for name, before in surface["signatures"].items():
+        now = released.parameters_of(getattr(opf, name))
+        by_position = [parameter["name"] for parameter in before if parameter["positional"]]
+        assert [x["name"] for x in now if x["positional"]][: len(by_position)] == by_position
+        defaults = {parameter["name"]: parameter["default"] for parameter in now}
+        for parameter in before:
+            default = defaults.pop(parameter["name"])
+            if parameter["name"] == "units":  # Leaving it out still means None, with a warning.
+                assert default == "Ellipsis"
+            else:
+                assert parameter["default"] in (None, default), (name, parameter)
+        assert None not in defaults.values(), f"{name} has a new parameter without a default"
+
+
+def test_the_command_line(surface):
+    now = released.command_line()
+    for command, options in surface["command_line"].items():
+        for spelling, choices in options.items():
+            assert set(choices) <= set(now[command][spelling])
+
+
+def test_the_keys_of_results_and_files(surface, tmp_path, simulator):
+    now = released.outputs(tmp_path)
+    for name, keys in surface["outputs"].items():
+        assert sorted(set(keys) - set(now[name])) == [], name
+
+
+def test_records_unpack_as_before(surface):
+    now = released.records()
+    for name, fields in surface["records"].items():
+        if name.startswith("scores."):
+            assert set(fields) <= set(now[name])
+        else:
+            assert now[name] == fields
+
+
+@pytest.mark.parametrize(
+    ("name", "hidden"),
+    [("score", OPTIONS), ("sweep", OPTIONS), ("compare", SWEEP), ("load_episodes", READING)],
+)
+def test_hidden_keywords_are_in_the_signature_with_their_defaults(name, hidden):
+    parameters = inspect.signature(getattr(opf, name)).parameters
+    assert {keyword: parameters[keyword].default for keyword in hidden} == hidden
+
+
+def test_every_command_still_takes_every_option(best, data, short_episodes, tmp_path, no_figures):
+    opf.load_model(best, **OPTIONS)
+    compared = opf.compare(best, short_episodes, out=tmp_path, **OPTIONS | {"probe": "ridge"})
+    assert values(compared["checkpoints"][0])["shared_f"] > 0
+    for result in (
+        opf.convert(best, tmp_path / "converted", **OPTIONS),
+        opf.export(best, short_episodes, tmp_path / "latents.npz", **OPTIONS),
+        opf.regret(best, bank=data / "stored/v1/bank.npz", **OPTIONS | BANK),
+    ):
+        assert not messages(result, "unused_option")
+
+
+def test_no_signature_hides_keywords_and_returned_types_are_public():
+    for name in set(opf.__all__) - {"InputError"}:
+        function = getattr(opf, name)
+        kinds = {parameter.kind for parameter in inspect.signature(function).parameters.values()}
+        assert inspect.Parameter.VAR_KEYWORD not in kinds, name
+        with contextlib.suppress(KeyError, AttributeError):
+            returned = typing.get_type_hints(inspect.unwrap(function))["return"]
+            if returned.__module__.startswith("opf_jax"):
+                assert returned.__name__ in opf.__all__
+    assert {"Estimate", "Status", "ProbeScores", "Regret", "RankInterval"} <= set(opf.__all__)

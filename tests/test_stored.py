@@ -1,0 +1,80 @@
+"""Files written at each format version keep opening. Never regenerate `tests/data/stored`."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import opf_jax as opf
+from opf_jax.data.bank import read_bank
+from opf_jax.data.episodes import read_recording
+from opf_jax.files.writing import atomic
+from tests.helpers import read_weights, values
+
+
+@pytest.fixture
+def v1(data):
+    return data / "stored" / "v1"
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("tdmpc2", "tdmpc2/mt80_metadata.pt"), ("lewm", "lewm/b_nested_tf5/weights_epoch_1.pt")],
+)
+def test_converted_checkpoints(v1, data, name, source):
+    stored, fresh = read_weights(v1 / name), read_weights(data / source)
+    assert stored.config == fresh.config
+    jax.tree.map(np.testing.assert_array_equal, stored.params, fresh.params)
+
+
+def test_episodes_latents_banks_and_results(v1, best):
+    recording = read_recording(v1 / "episodes.npz")
+    assert (recording.task, recording.action_repeat, recording.policy) == (
+        "cheetah-run",
+        2,
+        "random",
+    )
+    assert recording.episodes.pixels.shape == (4, 13, 8, 8, 3)
+    results = json.loads((v1 / "sweep/results.json").read_text())
+    then, now = values(results["checkpoints"][-1]), values(opf.score(latents=v1 / "latents.npz"))
+    assert now == pytest.approx({name: then[name] for name in now}, rel=1e-3)
+    assert read_bank(v1 / "bank.npz").digest == results["settings"]["bank"]["bank_digest"]
+    assert (
+        opf.stats(v1 / "sweep", "return")["spearman"]["full_f"]["ci"]
+        == results["spearman"]["full_f"]["ci"]
+    )
+
+
+def test_later_and_damaged_folders_are_refused(v1, tmp_path):
+    folder = shutil.copytree(v1 / "tdmpc2", tmp_path / "x")
+    shutil.rmtree(folder / "params")
+    with pytest.raises(opf.InputError, match="damaged"):
+        read_weights(folder)
+    (folder / "opf.json").write_text('{"format": 2}')
+    with pytest.raises(opf.InputError, match="upgrade"):
+        read_weights(folder)
+    with pytest.raises(opf.InputError, match="already exists"):
+        opf.convert(v1 / "tdmpc2", folder)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_an_interrupted_write_leaves_the_old_file(tmp_path, error):
+    (target := tmp_path / "results.json").write_text("old")
+    with pytest.raises(type(error)), atomic(target) as scratch:
+        scratch.write_text("ne")
+        raise error
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
+        ("results.json", "old")
+    ]
+
+
+def test_a_full_disk_under_orbax_is_named(v1, tmp_path, monkeypatch):
+    def full(*_):
+        raise ValueError("RESOURCE_EXHAUSTED: Error writing in OCDBT database")
+
+    monkeypatch.setattr("orbax.checkpoint.StandardCheckpointer.save", full)
+    with pytest.raises(OSError, match="No space left"):
+        opf.convert(v1 / "tdmpc2", tmp_path / "x")
+    assert not list(tmp_path.iterdir())
