@@ -16,10 +16,12 @@ import opf_jax as opf
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.names import natural
 from opf_jax.files.writing import write_text
-from opf_jax.kernel.anchor_latents import anchor_latents, place_anchors
+from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
 from opf_jax.kernel.choices import Protocol
 from opf_jax.kernel.latents import REPLAY, as_episodes
 from opf_jax.kernel.plan import anchor_starts
+from opf_jax.kernel.running import ask
+from opf_jax.kernel.subject import Work
 from opf_jax.results.to_json import as_text
 
 HORIZON = 5
@@ -29,8 +31,8 @@ TWINS = 4
 def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> dict[str, np.ndarray]:
     """A model's arrays [E, anchors, ...], so that no network runs again."""
     model, params = opf.load_model(path)
-    anchors = place_anchors(pool, anchor_starts(pool, HORIZON, stride), HORIZON)
-    arrays = anchor_latents(model, params, pool, anchors, horizon=HORIZON)
+    anchors = place_anchors(pool, anchor_starts(pool, HORIZON, stride), horizon=HORIZON)
+    arrays = ask(LATENTS, model, params, pool, anchors, Work(512, "float32"))
     return {
         k: np.reshape(x, (pool.shape[0], -1, *x.shape[1:]))
         for k, x in jax.device_get(arrays).items()

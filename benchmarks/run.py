@@ -14,7 +14,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers sha
 
 import jax
 
-from benchmarks import against_peers, scaling, throughput
+from benchmarks import against_peers, recurrent, scaling, throughput
 from benchmarks.harness import Bench, Measurements
 from opf_jax.files.writing import write_text
 from opf_jax.results.to_json import as_text
@@ -25,6 +25,7 @@ CASES = {
         against_peers.reference,
         against_peers.bootstrap,
         against_peers.ridge,
+        recurrent.recurrent,
         throughput.profile,
         throughput.sizes,
         throughput.lewm_encoder,

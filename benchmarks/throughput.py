@@ -22,7 +22,9 @@ from opf_jax.architectures.tdmpc2.planner import MPPI
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.digests import file_digest
 from opf_jax.jobs.options import Options
-from opf_jax.kernel.agent import Spec
+from opf_jax.kernel.agent import Seen, Spec
+from opf_jax.kernel.calls import Calls
+from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import map_chunks, matmul, take
 from opf_jax.kernel.numerics.pca import fit_basis
@@ -36,8 +38,12 @@ ANCHORS, HORIZON, CHUNK = 1488, 5, Options().chunk
 @jax.jit
 def _rollouts(model: WorldModel, params: Any, starts: jax.Array, actions: jax.Array) -> jax.Array:
     with jax.default_matmul_precision("highest"):
-        last = jax.vmap(lambda anchor: take(rollout(model, params, *anchor), -1))
-        return map_chunks(last, (starts, actions), CHUNK)
+
+        def last_state(anchor: tuple[jax.Array, jax.Array]) -> Any:
+            start, own_actions = anchor
+            return take(rollout(Calls(model, params), start, own_actions, FrameIndex(0, 0)), -1)
+
+        return map_chunks(jax.vmap(last_state), (starts, actions), CHUNK)
 
 
 @jax.jit
@@ -136,9 +142,9 @@ def lewm_encoder(bench: Bench) -> Measurements:
         256, size=(frames_per_batch(side, CHUNK), side, side, 3), dtype=np.uint8
     )
     variables = jax.jit(partial(LeWM(config).init, method="encode"))(jax.random.key(0), frames[0])
-    run = partial(
-        encode_batch, lewm_world_model(config), Params.split(variables), frames, "float32"
-    )
+    places = FrameIndex(*np.zeros((2, len(frames)), int))
+    arguments = (Params.split(variables), frames, places, 0, "float32")
+    run = partial(encode_batch, lewm_world_model(config), *arguments)
     return {
         "lewm_encoder.frames": measured(
             len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher"
@@ -159,7 +165,7 @@ def planner(bench: Bench) -> Measurements:
     results = {}
     for name, path in paths.items():
         agent = make_agent(name, loader.read_weights(path).config, loader.load(path), acting, mppi)
-        run = partial(agent.act, jax.device_put(agent.params), agent.init(4), obs, keys, 0)
+        run = partial(agent.act, jax.device_put(agent.params), agent.init(4), Seen(obs), keys, 0)
         results[f"planner.{name}"] = measured(4 / bench.time({"": run})[""], "steps/s", "higher")
     return results
 

@@ -9,7 +9,7 @@ import click
 import opf_jax
 from opf_jax import cli_options as options
 from opf_jax.cli_options import option
-from opf_jax.errors import InputError
+from opf_jax.errors import CodeFault, InputError
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.simulation.defaults import (
     COLLECTED_EPISODES,
@@ -35,10 +35,11 @@ def _configure() -> None:
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
 
 
-def _refuse(cause: str) -> NoReturn:
+def _refuse(cause: str, traceback: str = "") -> NoReturn:
     from opf_jax.render.text import printable
 
-    click.echo(f"Error: {printable(cause)}", err=True)
+    for line in [*traceback.splitlines(), f"Error: {cause}"]:
+        click.echo(printable(line), err=True)
     sys.exit(REFUSED)
 
 
@@ -47,6 +48,8 @@ def _call(command: str, keywords: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in keywords.items() if value is not None}
     try:
         return getattr(opf_jax, command)(**given)
+    except CodeFault as fault:
+        _refuse(str(fault), fault.traceback)
     except InputError as error:
         _refuse(str(error))
     except OSError as error:
@@ -68,16 +71,11 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
         for warning in terminal.warnings(result):
             click.echo(f"Warning: {warning}", err=True)
     else:
-        click.echo(terminal.show(command, result, keywords.get("out")))
+        click.echo(terminal.show(command, result, keywords.get("out") or keywords.get("source")))
     failures = terminal.failures(result)
     if failures:
         click.echo(failures, err=True)
         sys.exit(SOME_FAILED)
-
-
-def _require_episodes(keywords: dict[str, Any]) -> None:
-    if keywords["episodes"] is None:
-        raise click.UsageError("Missing option '--episodes'.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -85,7 +83,8 @@ def _require_episodes(keywords: dict[str, Any]) -> None:
 def main() -> None:
     """Judge world models by their own rollouts: operator-on-F and planning regret.
 
-    CKPT is a checkpoint's file or folder, or hf://owner/repo/path.
+    CKPT is a checkpoint's file or folder, or hf://owner/repo/path. For a model of your own, add
+    --model adapter.py.
     """
 
 
@@ -132,8 +131,18 @@ def sweep(**keywords: Any) -> None:
 @options.SWEEPING
 def compare(paths: tuple[str, ...], **keywords: Any) -> None:
     """Compare architectures on shared observables, and write the same report."""
-    _require_episodes(keywords)
     _run("compare", checkpoints=paths, **keywords)
+
+
+@main.command()
+@click.argument("source", metavar="DIR")
+@options.RETURNS
+@option("--metric", metavar="NAME", help="Rank by this.", usual="the sweep's")
+@option("--out", metavar="DIR", help="Write into this folder.", usual="the sweep's own")
+@options.JSON
+def report(**keywords: Any) -> None:
+    """Redo a finished sweep's verdict and report, with new returns or another metric."""
+    _run("report", **keywords)
 
 
 @main.command()
@@ -185,6 +194,7 @@ def stats(**keywords: Any) -> None:
 @option("--num-episodes", type=int, help="Record this many episodes.", usual=COLLECTED_EPISODES)
 @option("--noise", type=float, help="Add Gaussian noise of this SD to the policy's actions.")
 @options.PLAYING
+@options.MODEL
 @options.SEED
 @options.JSON
 def collect(**keywords: Any) -> None:
@@ -199,7 +209,8 @@ def collect(**keywords: Any) -> None:
 @options.RUNNING
 def export(**keywords: Any) -> None:
     """Write a model's latents for every anchor."""
-    _require_episodes(keywords)
+    if keywords["episodes"] is None:
+        raise click.UsageError("Missing option '--episodes'.")
     _run("export", **keywords)
 
 

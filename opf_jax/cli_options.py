@@ -91,6 +91,14 @@ RESAMPLES = option(
     help="Draw this many bootstrap resamples for the intervals.",
     usual=Options.resamples,
 )
+MODEL = option(
+    "--model",
+    metavar="FILE.py",
+    help="Run this adapter, which defines a model of your own and how to load its checkpoints.",
+)
+RETURNS = option(
+    "--returns", metavar="TABLE", help="Read each checkpoint's known return from here."
+)
 OUT_FILE = option("--out", metavar="FILE", required=True, help="Write this .npz file.")
 READING = together(
     option("--episodes", metavar="FILE", help="Read the episodes from this file or folder."),
@@ -114,6 +122,7 @@ READING = together(
     option("--stride", type=int, help="Start a rollout every so many rows.", usual=Options.stride),
 )
 RUNNING = together(
+    MODEL,
     option(
         "--task",
         metavar="NAME",
@@ -157,7 +166,7 @@ SCORING = together(
 SWEEPING = together(
     click.argument("paths", metavar="PATH...", nargs=-1, required=True),
     option("--out", metavar="DIR", required=True, help="Write the results into this folder."),
-    option("--returns", metavar="TABLE", help="Read each checkpoint's known return from here."),
+    RETURNS,
     option("--plan-episodes", type=int, help="Measure each return by playing this many episodes."),
     option("--bank", metavar="FILE", help="Add regret on this bank, which `opf regret` made."),
     option("--metric", metavar="NAME", help="Rank by this.", usual="full_f; in compare, shared_f"),

@@ -8,6 +8,14 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the file, the cause and the remedy."""
 
 
+class CodeFault(InputError):
+    """A fault in the user's own code, with the traceback from that code on."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class Flag(NamedTuple):
     """A caveat on a result, with a stable `code` for scripts and a `message` for people."""
 

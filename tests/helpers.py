@@ -16,6 +16,22 @@ _STORAGES = {"float32": "Float", "float64": "Double", "float16": "Half", "bfloat
 _STORAGES |= {"int64": "Long", "int32": "Int", "int8": "Char"}
 
 
+# This program runs the command line, and kills it once it has saved %d parts.
+KILLED_AFTER = """
+import os, signal, sys, threading
+from opf_jax.cli import main
+from opf_jax.jobs import stage
+write, written, lock = stage.write_part, [], threading.Lock()
+def write_until_killed(*part):
+    with lock:
+        written.append(write(*part))
+        if len(written) == %d:
+            os.kill(os.getpid(), signal.SIGKILL)
+stage.write_part = write_until_killed
+main(sys.argv[1:])
+"""
+
+
 class View(NamedTuple):
     """A tensor whose geometry is stated, whether or not it fits its storage."""
 
@@ -95,12 +111,12 @@ def values(result):
 
 @contextlib.contextmanager
 def compilations():
-    """Yield a list that gains an entry for each program that is lowered meanwhile."""
+    """Yield a list that gains the name of each program that is lowered meanwhile."""
     seen, active = [], [True]
 
-    def listen(event, *_, **__):
+    def listen(event, *_, fun_name="", **__):
         if active and event.endswith("jaxpr_to_mlir_module_duration"):
-            seen.append(event)
+            seen.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

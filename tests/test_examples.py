@@ -1,9 +1,16 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-import opf_jax as opf
+import opf_jax
 from examples import recurrent, train_lewm
 from tests.helpers import codes, values
+
+CARTPOLE = Path(__file__).parents[1] / "examples/cartpole"
 
 
 def test_memory_matters():
@@ -17,8 +24,21 @@ def test_training_logs_what_opf_scores_afterwards(short_episodes, tmp_path, caps
     np.savez(file, **arrays, pixels=tiles.repeat(4, 2).repeat(4, 3))
     train_lewm.main([file, file, "--out", str(tmp_path), "--steps", "1", "--batch", "8"])
     words = capsys.readouterr().out.split()
-    result = opf.score(tmp_path / "step_1", file, stride=5, controls=False)
+    result = opf_jax.score(tmp_path / "step_1", file, stride=5, controls=False)
     assert values(result)["full_f"] == pytest.approx(
         float(words[words.index("full_f") + 1]), rel=5e-3
     )
     assert not any(code.startswith("assumed") for code in codes(result))
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_the_cartpole_models_train_and_are_swept(framework, opf, tmp_path, monkeypatch, no_figures):
+    pytest.importorskip(framework)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    adapter = CARTPOLE / f"{framework}_adapter.py"
+    assert len(adapter.read_text().splitlines()) < 40
+    train = [sys.executable, CARTPOLE / f"{framework}_train.py", tmp_path, "--save-at", "5", "100"]
+    subprocess.run(train, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    data = ("--episodes", tmp_path / "episodes.npz", "--model", adapter, "--no-controls")
+    printed = opf("sweep", tmp_path, *data, "--metric", "custom_f", "--out", tmp_path / "results")
+    assert printed.stdout.startswith("step_100.")

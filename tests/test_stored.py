@@ -12,6 +12,7 @@ from opf_jax.data.bank import read_bank
 from opf_jax.data.episodes import read_recording
 from opf_jax.files.writing import atomic
 from tests.helpers import read_weights, values
+from tests.released import key_paths
 
 
 @pytest.fixture
@@ -78,3 +79,13 @@ def test_a_full_disk_under_orbax_is_named(v1, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space left"):
         opf.convert(v1 / "tdmpc2", tmp_path / "x")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_sweep_is_reported_anew(v1, tmp_path):
+    stored = json.loads((v1 / "sweep/results.json").read_text())
+    again = opf.report(v1 / "sweep", out=tmp_path)
+    assert key_paths(stored) <= key_paths(again)
+    for before, after in zip(stored["checkpoints"], again["checkpoints"], strict=True):
+        assert {key: after[key] for key in before} == before
+    assert (again["ranking"], again["regret"]) == (stored["ranking"], stored["regret"])
+    assert (tmp_path / "regret.png").exists()

@@ -78,8 +78,8 @@ class Slider(Architecture):
         return Checkpoint(model=MODEL, params=params, num_parameters=2, discount=request.discount)
 
     def agent(self, weights, request, acting):
-        def act(params, memory, obs, keys, step):
-            return -DRAG * obs / np.asarray(params["push"]), memory
+        def act(params, memory, seen, keys, step):
+            return -DRAG * seen.obs / np.asarray(params["push"]), memory
 
         return Agent(request.path.name, weights.params, lambda count: None, act)
 

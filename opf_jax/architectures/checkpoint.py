@@ -13,9 +13,23 @@ from opf_jax.errors import Flag
 from opf_jax.kernel.agent import Spec
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.model import AnyModel, Functional
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.kernel.params import Params
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """Weights that were passed in Python."""
+
+    name: str
+    params: Any
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = Path | InMemory
 
 
 class Weights(NamedTuple):
@@ -73,16 +87,18 @@ class Checkpoint:
         reads_vectors: Whether it takes each observation and action as one float32 vector, and not
             with the keys and types of the file.
         frame_size: The side at which it encodes frames, if that is known.
+        functionals: The user's own functionals of its states.
         settings: What was inferred about it, for a result's settings.
         flags: What had to be assumed, and how it differs from the episodes.
     """
 
-    model: WorldModel
+    model: AnyModel
     params: PyTree
     num_parameters: int
     discount: float
     reads_vectors: bool = True
     frame_size: int | None = None
+    functionals: tuple[Functional, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[Flag, ...] = ()
 

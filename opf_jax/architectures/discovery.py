@@ -2,64 +2,114 @@
 
 import glob
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from opf_jax.architectures.checkpoint_file import SUFFIXES
 from opf_jax.architectures.registry import companion_names
 from opf_jax.architectures.store import is_converted
+from opf_jax.data.layouts.detect import holds_episodes
 from opf_jax.errors import InputError
 from opf_jax.files.hub import local_path
 from opf_jax.files.names import natural
+from opf_jax.files.orbax_folders import is_orbax
 from opf_jax.files.paths import StrPath, existing_file
 
-
-def _is_checkpoint(path: Path) -> bool:
-    return is_converted(path) or (path.suffix in SUFFIXES and not path.is_dir())
+_OWN_SUFFIXES = (*SUFFIXES, ".safetensors", ".npz", ".msgpack", ".pkl", ".pickle", ".eqx")
 
 
-def locate(checkpoint: StrPath) -> Path:
-    """Find the one file or converted folder that `checkpoint` stands for."""
+class Kind(NamedTuple):
+    """What counts as a checkpoint within a folder, and how a message describes that."""
+
+    matches: Callable[[Path], bool]
+    description: str
+    remedy: str = "check the path"
+
+
+def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.endswith(suffixes) and not path.is_dir()
+
+
+def _is_own_checkpoint(path: Path) -> bool:
+    is_flax_save = re.fullmatch(r"checkpoint_\d+", path.name) is not None
+    is_folder = is_converted(path) or is_orbax(path)
+    is_data = path.suffix == ".npz" and holds_episodes(path)
+    return is_folder or is_flax_save or (_has_suffix(path, _OWN_SUFFIXES) and not is_data)
+
+
+def _is_of_a_sweep(path: Path) -> bool:
+    """Say whether a sweep wrote this, since people keep results beside their checkpoints."""
+    is_named_so = path.name in ("parts", "logs", "resamples.npz", "played.npz")
+    return is_named_so and any(path.with_name("parts").glob("scoring-*.npz"))
+
+
+BUILT_IN = Kind(
+    lambda path: is_converted(path) or _has_suffix(path, SUFFIXES),
+    f"{', '.join(SUFFIXES)} or a converted folder",
+    "check the path, or add --model adapter.py for a model of your own",
+)
+LATENTS = Kind(lambda path: _has_suffix(path, (".npz",)), "an .npz of latents")
+
+
+def of_own_model(pattern: str | None) -> Kind:
+    """Take whatever matches an adapter's pattern, or else weights in any usual format."""
+    if pattern is not None:
+        return Kind(lambda path: path.match(pattern), f"the adapter's pattern is {pattern!r}")
+    description = f"{', '.join(_OWN_SUFFIXES)} or an Orbax folder"
+    return Kind(_is_own_checkpoint, description, "check the path, or give the adapter a `pattern`")
+
+
+def locate(checkpoint: StrPath, kind: Kind = BUILT_IN) -> Path:
+    """Find the one file or folder that `checkpoint` stands for."""
     path = local_path(checkpoint, beside=companion_names())
     if not path.is_dir():
         return existing_file(path)
-    if is_converted(path):
+    if kind.matches(path):
         return path
-    held = [inner for inner in path.iterdir() if _is_checkpoint(inner)]
+    held = [inner for inner in path.iterdir() if kind.matches(inner)]
     if len(held) != 1:
         remedy = "name one, or give the folder to `opf sweep`" if held else "check the path"
         raise InputError(f"{path}: this folder holds {len(held)} checkpoints; {remedy}.")
     return held[0]
 
 
-def _within(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    visited.add(folder.resolve())
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if _is_checkpoint(path):
-            yield path
-        elif path.is_dir() and path.resolve() not in visited:
-            yield from _within(path, visited)
+class _Search:
+    """A walk through folders, which follows links but enters no folder twice."""
 
+    def __init__(self, kind: Kind, skip: Sequence[StrPath]) -> None:
+        self._kind = kind
+        self._skip = {Path(path).expanduser().resolve() for path in skip}
 
-def _expand(given: StrPath) -> dict[Path, int]:
-    """Find each checkpoint, and say how many parts of its path make its name."""
-    path = local_path(given, beside=companion_names())
-    if path.exists():
-        matches = [path]
-    else:
-        globbed = map(Path, glob.glob(str(path), recursive=True))
-        matches = [match for match in globbed if match.name not in companion_names()]
-    depths: dict[Path, int] = {}
-    for match in matches:
-        match = Path(os.path.abspath(match))
-        if match.is_dir() and not is_converted(match):
-            depths |= {own: len(own.relative_to(match).parts) for own in _within(match, set())}
+    def _within(self, folder: Path, visited: set[Path]) -> Iterator[Path]:
+        visited.add(folder.resolve())
+        for path in sorted(folder.iterdir()):
+            if path.name.startswith(".") or path.resolve() in self._skip or _is_of_a_sweep(path):
+                continue
+            if self._kind.matches(path):
+                yield path
+            elif path.is_dir() and path.resolve() not in visited:
+                yield from self._within(path, visited)
+
+    def expand(self, given: StrPath) -> dict[Path, int]:
+        """Find each checkpoint, and say how many parts of its path make its name."""
+        path = local_path(given, beside=companion_names())
+        if path.exists():
+            matches = [path]
         else:
-            depths[match] = 1
-    return depths
+            globbed = map(Path, glob.glob(str(path), recursive=True))
+            matches = [match for match in globbed if match.name not in companion_names()]
+        depths: dict[Path, int] = {}
+        for match in matches:
+            match = Path(os.path.abspath(match))
+            if match.is_dir() and not self._kind.matches(match):
+                inside = self._within(match, set())
+                depths |= {own: len(own.relative_to(match).parts) for own in inside}
+            elif match.resolve() not in self._skip:
+                depths[match] = 1
+        return depths
 
 
 def _distinct_names(depths: dict[Path, int]) -> dict[str, Path]:
@@ -76,23 +126,22 @@ def _distinct_names(depths: dict[Path, int]) -> dict[str, Path]:
 
 
 def discover(
-    paths: StrPath | Sequence[StrPath], *, skip: Sequence[StrPath] = ()
+    paths: Sequence[StrPath], kind: Kind = BUILT_IN, *, skip: Sequence[StrPath] = ()
 ) -> dict[str, Path]:
     """Find the checkpoints in natural order, each named by its path within the folder given.
 
-    `skip` holds files that are data, such as episodes in a Torch file.
+    `skip` holds the files and folders that are a run's data or results.
     """
+    search = _Search(kind, skip)
     depths: dict[Path, int] = {}
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        found = _expand(given)
-        if not found:
+    for given in paths:
+        found = search.expand(given)
+        is_data = Path(given).expanduser().is_file()
+        if not found and not is_data:
             raise InputError(
-                f"{given}: no checkpoint is there ({', '.join(SUFFIXES)} or a converted folder); "
-                "check the path."
+                f"{given}: no checkpoint is there ({kind.description}); {kind.remedy}."
             )
         depths = found | depths
-    for data in skip:
-        depths.pop(Path(os.path.abspath(data)), None)
     if not depths:
         raise InputError("Give at least one checkpoint.")
     named = _distinct_names(depths)

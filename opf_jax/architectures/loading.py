@@ -13,7 +13,10 @@ from opf_jax.architectures.registry import ARCHITECTURES, architecture_named
 from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import canonical, discount_of
 from opf_jax.errors import Flag, InputError
+from opf_jax.files.digests import text_digest
 from opf_jax.kernel.agent import Agent
+from opf_jax.kernel.dry_run import program_text
+from opf_jax.kernel.model import Functional
 
 
 def _recognise(file: CheckpointFile) -> Architecture:
@@ -23,12 +26,19 @@ def _recognise(file: CheckpointFile) -> Architecture:
     titles = " nor a ".join(architecture.title for architecture in ARCHITECTURES)
     seen = ", ".join(sorted({name.split(".")[0] for name in file.tensors})[:8]) or "no tensors"
     raise InputError(
-        f"{file.path}: neither a {titles} checkpoint (it holds {seen}). For another "
-        "architecture, use `opf score --latents` or wrap it as a WorldModel."
+        f"{file.path}: neither a {titles} checkpoint (it holds {seen}). For a model of your "
+        "own, add --model adapter.py, a short file that says how to load and call it."
     )
 
 
-def _task_flags(task: str | None, recording: Recording | None) -> tuple[Flag, ...]:
+def discount_for(given: float | None, task: str | None, recording: Recording | None) -> float:
+    """Take the discount that was given, or else the usual one of the task."""
+    if given is not None:
+        return given
+    return discount_of(task or (recording.task if recording else None))
+
+
+def task_flags(task: str | None, recording: Recording | None) -> tuple[Flag, ...]:
     if task and recording and recording.task and canonical(task) != canonical(recording.task):
         message = f"The episodes were recorded on {recording.task}, but --task is {task}."
         return (Flag("task_mismatch", message),)
@@ -43,7 +53,9 @@ class BuiltInLoader:
         task: str | None = None,
         discount: float | None = None,
         options: Mapping[str, Any] | None = None,
+        functionals: tuple[Functional, ...] = (),
     ) -> None:
+        self._functionals = functionals
         self._task = task
         self._discount = discount
         self._options: dict[str, OptionValues] = {}
@@ -52,10 +64,31 @@ class BuiltInLoader:
             own = {o.name: given.get(o.name, o.default) for o in architecture.options}
             self._options[architecture.name] = architecture.read_options(own)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Give all that decides what this loader makes of a file, as JSON."""
-        return {"task": self._task, "discount": self._discount, "options": self._options}
+    def identity(self, path: object, recording: Recording | None) -> dict[str, Any]:
+        identity: dict[str, Any] = {
+            "task": self._task,
+            "discount": self._discount,
+            "options": self._options,
+        }
+        if self._functionals and recording and isinstance(path, Path):
+            checkpoint = self.load(path, recording)
+            episodes = checkpoint.episodes_of(recording)
+            text = program_text(checkpoint.model, checkpoint.params, episodes, self._functionals)
+            weights = {own.name: float(own.weight) for own in self._functionals}
+            identity["functionals"] = {"text": text_digest(text), "weights": weights}
+        return identity
+
+    def dependencies(self, path: object) -> dict[str, str | None]:
+        return {}
+
+    def recognises(self, path: Path) -> bool:
+        if store.is_converted(path):
+            return True
+        try:
+            _recognise(CheckpointFile(path))
+        except InputError:
+            return False
+        return True
 
     def read_weights(self, path: Path) -> Weights:
         if store.is_converted(path):
@@ -67,9 +100,7 @@ class BuiltInLoader:
         return architecture.read(file, self._options[architecture.name])
 
     def _request(self, path: Path, weights: Weights, recording: Recording | None) -> Request:
-        discount = self._discount
-        if discount is None:
-            discount = discount_of(self._task or (recording.task if recording else None))
+        discount = discount_for(self._discount, self._task, recording)
         options = self._options[weights.architecture]
         return Request(
             path=path, task=self._task, discount=discount, recording=recording, options=options
@@ -80,13 +111,13 @@ class BuiltInLoader:
         weights = self.read_weights(path)
         request = self._request(path, weights, recording)
         checkpoint = architecture_named(weights.architecture).bind(weights, request)
-        flags = (*weights.flags, *checkpoint.flags, *_task_flags(self._task, recording))
+        flags = (*weights.flags, *checkpoint.flags, *task_flags(self._task, recording))
         if recording and checkpoint.reads_vectors:
             flags += recording.flattening_flags
         settings = {"architecture": weights.architecture, **checkpoint.settings}
-        return replace(checkpoint, flags=flags, settings=settings)
+        return replace(checkpoint, flags=flags, settings=settings, functionals=self._functionals)
 
-    def frame_size(self, path: Path) -> int | None:
+    def frame_size(self, path: Any) -> int | None:
         """Give the side of the frames that a checkpoint encodes, if it reads frames."""
         weights = self.read_weights(path)
         return architecture_named(weights.architecture).frame_size(weights.config)

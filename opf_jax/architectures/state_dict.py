@@ -77,6 +77,6 @@ class StateDict:
         for name in self.tensors.keys() - self.taken.keys():
             if re.match(networks, name) and not re.search(unused, name):
                 raise InputError(
-                    f"{self.path}: {name} has no place in upstream's architecture; wrap the "
-                    "changed model as a WorldModel, or score its latents with --latents."
+                    f"{self.path}: {name} has no place in upstream's architecture; score the "
+                    "changed model through --model adapter.py."
                 )

@@ -1,22 +1,17 @@
-"""Converted checkpoints: a Flax parameter tree in Orbax. No other module calls Orbax.
+"""Converted checkpoints: a Flax parameter tree in Orbax.
 
 A folder holds `opf.json`, with the format version, architecture, configuration, source digest and
 flags, and `params/`, the tree. Keeping the description out of Orbax's own metadata lets any
 Orbax version read it, and lets a sweep recognise the folder without importing Orbax.
 """
 
-import errno
 import json
-import os
-import shutil
 from pathlib import Path
-
-import jax
-import numpy as np
 
 from opf_jax.architectures.checkpoint import Weights
 from opf_jax.architectures.registry import architecture_named
 from opf_jax.errors import Flag, InputError
+from opf_jax.files.orbax_folders import restore_tree, save_tree
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import atomic
 
@@ -30,8 +25,6 @@ def is_converted(path: Path) -> bool:
 
 def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> None:
     """Write a new folder, whole or not at all."""
-    import orbax.checkpoint as ocp
-
     target = Path(path).expanduser()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target}: already exists; remove it or choose another folder.")
@@ -42,28 +35,14 @@ def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> N
         "source_digest": source_digest,
         "flags": [{"code": flag.code, "message": flag.message} for flag in weights.flags],
     }
-    # The leaves are NumPy arrays, because JAX ones record their device and then restore only there.
-    params = jax.tree.map(np.asarray, weights.params)
     with atomic(target) as scratch:
         scratch.mkdir()
-        full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target))
-        # This is asked first, because Orbax's threads log a traceback for each write that fails.
-        if shutil.disk_usage(scratch).free < sum(x.nbytes for x in jax.tree.leaves(params)):
-            raise full
-        try:
-            with ocp.StandardCheckpointer() as checkpointer:
-                checkpointer.save(scratch / "params", params)
-        except ValueError as error:  # TensorStore reports a full disk in this way.
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            raise full from error
+        save_tree(scratch / "params", weights.params)
         (scratch / DESCRIPTION).write_text(json.dumps(description, indent=2))
 
 
 def load(path: Path) -> Weights:
     """Read a folder that `save` wrote."""
-    import orbax.checkpoint as ocp
-
     try:
         description = json.loads((path / DESCRIPTION).read_bytes())
         version = description["format"]
@@ -71,8 +50,7 @@ def load(path: Path) -> Weights:
             architecture = architecture_named(description["architecture"])
             config = architecture.restore_config(description["config"])
             flags = tuple(Flag(flag["code"], flag["message"]) for flag in description["flags"])
-            with ocp.StandardCheckpointer() as checkpointer:
-                params = checkpointer.restore(path.absolute() / "params")
+            params = restore_tree(path / "params")
             return Weights(architecture.name, config, params, flags)
     except (InputError, MemoryError):
         raise

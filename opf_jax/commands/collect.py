@@ -1,6 +1,10 @@
 """`opf collect`: record episodes in a simulator."""
 
+from typing import Any
+
+from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.data.episodes import stored_arrays
+from opf_jax.errors import InputError
 from opf_jax.files.arrays import write_npz
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
@@ -20,7 +24,9 @@ def collect(
     task: str,
     out: StrPath,
     *,
-    policy: StrPath | None = None,
+    policy: Any = None,
+    model: ModelArgument | None = None,
+    load: Load | None = None,
     num_episodes: int = COLLECTED_EPISODES,
     seed: int = 0,
     steps: int = EPISODE_STEPS,
@@ -36,6 +42,8 @@ def collect(
         task: The task to simulate, such as "cheetah-run".
         out: The `.npz` to write.
         policy: The checkpoint that acts. Without one, actions are uniformly random.
+        model: A model of your own, as in `score`. It acts by its `policy`.
+        load: It loads the checkpoint for that model, as in `score`.
         num_episodes: How many episodes to record.
         seed: It fixes the episodes' starts and the actions.
         steps: The agent's steps in one episode.
@@ -47,7 +55,9 @@ def collect(
     """
     options = Options(task=task, seed=seed)
     file = writable_file(out)
-    entry = Models(options).one(policy) if policy else None
+    if policy is None and model is not None:
+        raise InputError("--model describes the checkpoint that acts; give that with --policy.")
+    entry = None if policy is None else Models(options, model, load).one(policy)
     simulated = open_task(task)
     agent = None
     if entry is not None:

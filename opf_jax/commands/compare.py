@@ -3,22 +3,29 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.commands.sweep import sweep
 from opf_jax.data.selection import Alignment
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cluster import Cluster
 from opf_jax.jobs.groups import Groups
+from opf_jax.jobs.models import Checkpoints
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.model import Functional
 from opf_jax.results.to_json import Json
 
 
 @with_architecture_options()
 def compare(
-    checkpoints: StrPath | Sequence[StrPath],
-    episodes: StrPath,
+    checkpoints: Checkpoints,
+    episodes: StrPath | Episodes | None = None,
     *,
     out: StrPath,
+    model: ModelArgument | None = None,
+    load: Load | None = None,
+    functionals: Sequence[Functional] = (),
     returns: StrPath | None = None,
     plan_episodes: int | None = None,
     bank: StrPath | None = None,
@@ -47,7 +54,8 @@ def compare(
     """Run a `sweep` that ranks by `shared_f`, and add the ratios between the models.
 
     `groups` maps a model's name to the patterns of its seeds' paths, as in `{"mine": "seed_*"}`.
-    Each group gets a mean and an SD. The other keywords are those of `sweep`.
+    Each group gets a mean and an SD. A checkpoint that does not fit `model` is read as a built-in
+    architecture if it is one. The other keywords are those of `sweep`.
     """
     keywords: dict[str, Any] = locals() | {"groups": groups or {}}
     del keywords["checkpoints"], keywords["architecture_options"]

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.latents import Latents, write_latents
@@ -13,22 +14,27 @@ from opf_jax.data.selection import Alignment
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
 from opf_jax.jobs.blame import blamed_on
-from opf_jax.jobs.inputs import kernel_inputs
+from opf_jax.jobs.inputs import kernel_inputs, work_for
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.unused import unused, unused_by_models
-from opf_jax.kernel.anchor_latents import anchor_latents, place_anchors
+from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
 from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.plan import anchor_starts
+from opf_jax.kernel.rollout import check_horizon
+from opf_jax.kernel.running import ask
 from opf_jax.results.to_json import Json, export_json
 
 
 @with_architecture_options()
 def export(
-    checkpoint: StrPath,
-    episodes: StrPath,
+    checkpoint: Any,
+    episodes: StrPath | Episodes,
     out: StrPath,
     *,
+    model: ModelArgument | None = None,
+    load: Load | None = None,
     task: str | None = None,
     horizon: int = 5,
     stride: int = 1,
@@ -47,17 +53,17 @@ def export(
     `out` is the `.npz` to write. The other arguments are those of `score`.
     """
     options = Options.from_arguments(locals())
-    entry = Models(options).one(checkpoint)
+    entry = Models(options, model, load).one(checkpoint)
     file = writable_file(out)
     recording = read_recording(episodes, options.selection())
     loaded = entry.load(recording)
     with blamed_on(recording.name):
         starts = anchor_starts(recording.episodes, horizon, stride)
-    anchors = place_anchors(recording.episodes, starts, horizon)
+    anchors = place_anchors(recording.episodes, starts, horizon=horizon, chunk=chunk, seed=seed)
     with blamed_on(entry.location):
+        check_horizon(loaded.model.action_rows, horizon)
         inputs = kernel_inputs(loaded, loaded.episodes_of(recording), anchors.frames, options)
-        arrays = anchor_latents(*inputs, anchors, horizon=horizon, chunk=chunk, precision=precision)
-        arrays = jax.device_get(arrays)
+        arrays = jax.device_get(ask(LATENTS, *inputs, anchors, work_for(options)))
     observables = recording.observables
     latents = Latents(
         arrays=arrays,
@@ -70,6 +76,6 @@ def export(
     write_latents(file, latents)
     flags = [*loaded.flags, *recording.flags]
     flags += unused_by_models(options, [loaded.settings["architecture"]])
-    if max_episodes is None:
+    if max_episodes is None and model is None:
         flags += unused(options.changed("seed"), "nothing is random without --max-episodes")
     return export_json(file, latents.num_anchors, flags)

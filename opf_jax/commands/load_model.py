@@ -25,4 +25,5 @@ def load_model(
     loaded = entry.load(None)
     for flag in [*loaded.flags, *unused_by_models(options, [loaded.settings["architecture"]])]:
         warnings.warn(f"{entry.location}: {flag.message}", stacklevel=3)
+    assert isinstance(loaded.model, WorldModel)
     return loaded.model, loaded.params

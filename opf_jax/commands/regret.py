@@ -1,12 +1,14 @@
 """`opf regret`: measure planning regret, against the simulator or from a table of costs."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_folder, write_text
+from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
@@ -19,13 +21,15 @@ from opf_jax.simulation.defaults import EPISODE_STEPS, Proposal
 
 @with_architecture_options()
 def regret(
-    checkpoints: StrPath | Sequence[StrPath] = (),
+    checkpoints: Checkpoints = (),
     *,
+    model: ModelArgument | None = None,
+    load: Load | None = None,
     bank: StrPath | None = None,
     costs: StrPath | None = None,
     out: StrPath | None = None,
     task: str | None = None,
-    policy: StrPath | None = None,
+    policy: Any = None,
     planner: bool = True,
     proposal: Proposal | None = None,
     starts: int = 64,
@@ -49,7 +53,7 @@ def regret(
     The keywords that neither describes are those of `score`.
 
     Args:
-        checkpoints: Files, folders or globs.
+        checkpoints: Files, folders or globs, or a dict as in `sweep`.
         bank: A file that is reused if it exists. Otherwise a bank is simulated and saved there.
         costs: A table of true and predicted costs, in place of checkpoints and a bank.
         out: A folder for `regret.json` and the figures.
@@ -65,7 +69,7 @@ def regret(
         del arguments["horizon"]
     options = Options.from_arguments(arguments)
     recipe = BankRecipe.from_arguments(arguments)
-    if bool(costs) == bool(checkpoints) or (costs and bank):
+    if bool(costs) == bool(checkpoints) or (costs and (bank or model or load)):
         raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")
     folder = writable_folder(out) if out else None
     if costs:
@@ -75,7 +79,10 @@ def regret(
             raise InputError(f"{spelled(sorted(idle))} has no effect on a table of --costs.")
         result = regret_of_table(costs, options, recipe)
     else:
-        result = regret_of_checkpoints(checkpoints, bank, options, recipe, horizon is not None)
+        models = partial(Models, model=model, load=load)
+        result = regret_of_checkpoints(
+            checkpoints, models, bank, options, recipe, horizon is not None
+        )
     results = regret_json(result)
     if folder:
         write_text(folder / "regret.json", as_text(results))

@@ -6,25 +6,25 @@ from typing import Any
 
 from tqdm import tqdm
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.entries import Entry, LatentsEntry
+from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
-from opf_jax.data.latents import read_latents
 from opf_jax.data.recording import Recording
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag, InputError
-from opf_jax.files.digests import file_digest
 from opf_jax.files.paths import StrPath, existing_file
 from opf_jax.jobs.devices import SharedDevice
-from opf_jax.jobs.latents import score_latents, unused_by_latents
-from opf_jax.jobs.models import Models
+from opf_jax.jobs.latents import LatentsScoring
+from opf_jax.jobs.models import Models, built_in_loader
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.scoring import Scoring
 from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.model import Functional
 from opf_jax.results.records import Scored
 from opf_jax.results.to_json import Json, score_json
 from opf_jax.simulation.defaults import OWN_EPISODES
-from opf_jax.version import __version__
 
 
 def _amended(scored: Scored, flags: Sequence[Flag], settings: Json) -> Scored:
@@ -33,11 +33,10 @@ def _amended(scored: Scored, flags: Sequence[Flag], settings: Json) -> Scored:
 
 def _of_latents(path: StrPath, options: Options, flags: list[Flag]) -> Json:
     file = existing_file(path)
-    latents = read_latents(file)
-    scored = score_latents(file, latents, options)
-    flags = [*flags, *unused_by_latents(options, latents), *unused_discount(options, [scored])]
-    settings = {"version": __version__, "latents": str(file), "latents_digest": file_digest(file)}
-    return score_json(file.name, _amended(scored, flags, settings))
+    entry = LatentsEntry(file.name, file, built_in_loader(Options()))
+    scoring = LatentsScoring(None, options, file)
+    scored = scoring.complete(entry, scoring.run(entry, SharedDevice()))
+    return score_json(file.name, _amended(scored, flags + unused_discount(options, [scored]), {}))
 
 
 def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
@@ -59,7 +58,9 @@ def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
     return replace(recording, flags=(Flag("own_episodes", message),))
 
 
-def _of_checkpoint(entry: Entry, episodes: StrPath | Recording, options: Options) -> Scored:
+def _of_checkpoint(
+    entry: Entry, episodes: StrPath | Episodes | Recording, options: Options
+) -> Scored:
     scoring = Scoring(None, options, episodes)
     # One compiled program does the work, so there are no steps to count.
     status = f"scoring {scoring.design.evaluated_anchors:,} anchors…"
@@ -70,9 +71,12 @@ def _of_checkpoint(entry: Entry, episodes: StrPath | Recording, options: Options
 
 @with_architecture_options()
 def score(
-    checkpoint: StrPath | None = None,
-    episodes: StrPath | None = None,
+    checkpoint: Any = None,
+    episodes: StrPath | Episodes | None = None,
     *,
+    model: ModelArgument | None = None,
+    load: Load | None = None,
+    functionals: Sequence[Functional] = (),
     latents: StrPath | None = None,
     num_episodes: int = OWN_EPISODES,
     task: str | None = None,
@@ -98,8 +102,14 @@ def score(
     the episode file.
 
     Args:
-        checkpoint: A file or a converted folder.
-        episodes: A file of episodes. Without one, the checkpoint first plays some of `task`.
+        checkpoint: A file or a folder. With `model`, it can also be the weights themselves.
+        episodes: A file of episodes, or `Episodes`. Without them, the checkpoint first plays some
+            of `task`.
+        model: A model of your own: a `WorldModel`, a `TorchWorldModel`, or the path of an adapter
+            file that defines one.
+        load: It maps a checkpoint's path to the first argument of the model's functions. The
+            default is the adapter file's, or else `load_weights`.
+        functionals: Your own functionals of the model's state.
         latents: A latents file, in place of both.
         num_episodes: How many episodes the checkpoint plays if it is given none.
         task: The task of a multitask model, of a dataset's episodes or of the simulator.
@@ -110,11 +120,12 @@ def score(
     flags = []
     if num_episodes != OWN_EPISODES and not plays:
         flags += unused(["num_episodes"], "no episodes are played")
-    if latents is not None and checkpoint is None and episodes is None:
+    has_a_model = checkpoint is not None or model is not None or load is not None or functionals
+    if latents is not None and episodes is None and not has_a_model:
         return _of_latents(latents, options, flags)
     if checkpoint is None or latents is not None:
         raise InputError("Give either a checkpoint with --episodes or --task, or --latents alone.")
-    entry = Models(options).one(checkpoint)
+    entry = Models(options, model, load, functionals).one(checkpoint)
     if episodes is not None:
         scored = _of_checkpoint(entry, episodes, options)
         flags += unused_discount(options, [scored])

@@ -4,20 +4,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
+from opf_jax.commands.report import publish
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag, check_at_least, check_choice
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cluster import ArrayJob, Cluster
 from opf_jax.jobs.groups import Groups
-from opf_jax.jobs.models import Models
+from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.sweep import SweepRequest, run_sweep
 from opf_jax.jobs.unused import those_set, unused
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
-from opf_jax.render.page import write_report
-from opf_jax.results.folder import StoredSweep, write_sweep
-from opf_jax.results.to_json import Json, sweep_json
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.model import Functional
+from opf_jax.results.to_json import Json
 
 
 def _unused_job_options(
@@ -31,10 +33,13 @@ def _unused_job_options(
 
 @with_architecture_options()
 def sweep(
-    paths: StrPath | Sequence[StrPath],
-    episodes: StrPath | None = None,
+    paths: Checkpoints,
+    episodes: StrPath | Episodes | None = None,
     *,
     out: StrPath,
+    model: ModelArgument | None = None,
+    load: Load | None = None,
+    functionals: Sequence[Functional] = (),
     returns: StrPath | None = None,
     plan_episodes: int | None = None,
     bank: StrPath | None = None,
@@ -66,9 +71,10 @@ def sweep(
     keywords that are not described here are those of `score`.
 
     Args:
-        paths: The checkpoints, as files, folders or globs.
-        episodes: A file of episodes. Without one, a sample of those that `plan_episodes` plays
-            is used.
+        paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its
+            values can also be the weights of `model`. Latents files can stand in for them all.
+        episodes: A file of episodes, or `Episodes`. Without them, a sample of those that
+            `plan_episodes` plays is used.
         out: The folder for the results and the report.
         returns: A table of known returns, with the columns name and return.
         plan_episodes: Instead of reading the returns, measure each over this many episodes.
@@ -88,6 +94,7 @@ def sweep(
         job = ArrayJob(tasks=array, cluster=cluster, parameters=slurm or {}, logs=folder / "logs")
     request = SweepRequest(
         options=options,
+        models=Models(options, model, load, functionals),
         episodes=episodes,
         out=folder,
         returns=returns,
@@ -98,9 +105,4 @@ def sweep(
         job=job,
         flags=_unused_job_options(array, cluster, slurm),
     )
-    entries = Models(options).many(paths, skip=[episodes] if episodes else [])
-    result = run_sweep(entries, request)
-    results = sweep_json(result)
-    write_sweep(folder, StoredSweep(results, result.samples))
-    write_report(folder, results)
-    return results
+    return publish(folder, run_sweep(paths, request))

@@ -4,22 +4,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from opf_jax.data.assemble import assemble
+from opf_jax.data.from_memory import recording_of
 from opf_jax.data.layouts.detect import FORMAT, open_source
 from opf_jax.data.recording import Recording
 from opf_jax.data.selection import Alignment, Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import reading
 from opf_jax.files.hub import local_path
-from opf_jax.files.paths import StrPath
+from opf_jax.files.paths import StrPath, is_path
 from opf_jax.kernel.episodes import Episodes
 
 
-def read_recording(path: StrPath, selection: Selection | None = None) -> Recording:
+def read_recording(path: StrPath | Episodes, selection: Selection | None = None) -> Recording:
     """Read episodes, together with what their file says about them."""
     selection = selection or Selection()
+    if isinstance(path, Episodes):
+        return recording_of(path, selection)
+    if not is_path(path):
+        raise InputError(f"Episodes must be a path or opf.Episodes, not a {type(path).__name__}.")
     file = local_path(path)
     with reading(file):
         source = open_source(file, selection)
@@ -30,8 +33,7 @@ def read_recording(path: StrPath, selection: Selection | None = None) -> Recordi
             action_alignment=selection.action_alignment or source.action_alignment,
             reward_alignment=selection.reward_alignment or source.reward_alignment,
         )
-        shuffled = np.random.default_rng(selection.seed).permutation(source.count)
-        numbers = sorted(shuffled[: selection.max_episodes].tolist())
+        numbers = selection.episode_numbers(source.count)
         episodes = assemble(file, source, numbers, selection.obs_keys)
     return Recording(
         episodes=episodes,

@@ -29,6 +29,10 @@ class Frames:
             item = (*item[1:], item[0])
         self.shape = (len(episodes), num_rows, *item)
 
+    def of_episodes(self, numbers: Sequence[int] | np.ndarray) -> "Frames":
+        episodes = [self._episodes[number] for number in numbers]
+        return Frames(self._path, episodes, self.shape[1], channels_last=self._turned)
+
     def _read(self, episode: int, first: int, count: int) -> np.ndarray:
         """Read `count` successive frames of one episode, which may lie in several pieces."""
         pieces = []

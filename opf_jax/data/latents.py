@@ -95,6 +95,14 @@ def _model_arrays(file: Npz) -> dict[str, np.ndarray]:
     return arrays
 
 
+def holds_latents(path: Path) -> bool:
+    try:
+        file = Npz(path)
+    except InputError:
+        return False
+    return "predicted" in file and "target" in file
+
+
 def read_latents(path: StrPath) -> Latents:
     """Read a latents file, and check its arrays against each other."""
     file = Npz(path)

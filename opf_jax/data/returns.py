@@ -9,10 +9,14 @@ from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.paths import StrPath
 from opf_jax.files.tables import read_table
 
+RETURN_FLAGS = ("unmatched_returns", "missing_returns")
+
 
 def _stem(name: str) -> str:
     name = unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
-    return "/" + re.sub(r"\.(pt|pth|ckpt)$", "", name, flags=re.IGNORECASE).strip("/")
+    return "/" + re.sub(
+        r"\.(pt|pth|ckpt|safetensors|npz|msgpack|pkl|pickle|eqx)$", "", name, flags=re.IGNORECASE
+    ).strip("/")
 
 
 def _matches(typed: str, stems: dict[str, str]) -> list[str]:

@@ -21,6 +21,13 @@ class Selection:
     action_alignment: Alignment | None = None
     reward_alignment: Alignment | None = None
 
+    def episode_numbers(self, count: int) -> list[int]:
+        """Choose among `count` episodes."""
+        import numpy as np
+
+        shuffled = np.random.default_rng(self.seed).permutation(count)
+        return sorted(shuffled[: self.max_episodes].tolist())
+
     def __post_init__(self) -> None:
         check_at_least(1, max_episodes=self.max_episodes)
         check_at_least(0, seed=self.seed)

@@ -1,6 +1,7 @@
 """XXH128 digests, by which results name their inputs and sweeps notice changes."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,19 @@ def file_digest(*paths: Path) -> str:
             while block := stream.read(1 << 18):
                 state.update(block)
     return f"xxh128:{state.hexdigest()}"
+
+
+@lru_cache(maxsize=4096)
+def _digest_of_revision(path: Path, size: int, modified: int) -> str:
+    return file_digest(path)
+
+
+def current_digest(path: Path) -> str | None:
+    """Hash a file unless it is as it was when last hashed. A missing file gives None."""
+    if not path.is_file():
+        return None
+    status = path.stat()
+    return _digest_of_revision(path, status.st_size, status.st_mtime_ns)
 
 
 def array_digest(arrays: Iterable[np.ndarray]) -> str:

@@ -126,5 +126,5 @@ def load_inert(stream: Any, rebuild: Callable[[Record], Any] = lambda record: re
             case "PROTO" | "FRAME" | "POP_MARK" | "STOP":
                 pass
             case _:
-                raise ValueError(f"its pickle uses {op.name}, which torch.save never writes")
+                raise ValueError(f"its pickle uses {op.name}, which no checkpoint needs")
     return stack.pop()

@@ -2,10 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import TypeGuard
 
 from opf_jax.errors import InputError
 
 StrPath = str | os.PathLike[str]
+
+
+def is_path(value: object) -> TypeGuard[StrPath]:
+    return isinstance(value, str | os.PathLike)
 
 
 def first_bytes(file: Path, count: int) -> bytes:

@@ -16,14 +16,12 @@ import numpy as np
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import member_offset
 from opf_jax.files.inert_pickle import Global, Record, load_inert
-from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.files.paths import StrPath, existing_file, first_bytes
+from opf_jax.files.walking import walk
 
 MAX_FILE_BYTES = 64 << 30
 MAX_PICKLE_BYTES = 64 << 20
 MAX_EXPANSION = 8  # A file may declare so many bytes for each byte that it has.
-MAX_DEPTH = 64
-MAX_ENTRIES = 200_000
-MAX_NAME = 1000
 _SLACK_BYTES = 64 << 20
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -59,6 +57,14 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, int) and 0 <= value < 1 << 62
 
 
+def is_torch_file(file: Path) -> bool:
+    """Say whether a whole file is in either of the forms that `torch.save` writes."""
+    if not zipfile.is_zipfile(file):
+        return _LEGACY_MAGIC.to_bytes(10, "little") in first_bytes(file, 32)
+    with zipfile.ZipFile(file) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
+
+
 class TorchFile:
     """A Torch file. `root` is the saved object, in which unknown objects are inert records."""
 
@@ -89,21 +95,7 @@ class TorchFile:
 
     def walk(self, root: Any) -> Iterator[tuple[str, Any]]:
         """Yield everything in `root`'s containers and modules, with its dotted name."""
-        pending = [("", root, 0)]
-        entries = 0
-        while pending:
-            name, node, depth = pending.pop()
-            yield name, node
-            for key, child in _children(node):
-                entries += 1
-                dotted = f"{name}.{key}" if name else key
-                if depth == MAX_DEPTH or entries > MAX_ENTRIES or len(dotted) > MAX_NAME:
-                    raise InputError(
-                        f"{self.path}: its contents pass the limit of {MAX_DEPTH} levels of "
-                        f"nesting, {MAX_ENTRIES:,} entries or {MAX_NAME} characters in a name; "
-                        "save the state dict alone."
-                    )
-                pending.append((dotted, child, depth + 1))
+        return walk(self.path, root, _children)
 
     def verify(self, tensors: Iterable[np.ndarray]) -> None:
         """Hold the storages that these tensors view against the archive's checksums."""

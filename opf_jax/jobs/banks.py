@@ -8,6 +8,7 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.playing import agent_for
 from opf_jax.jobs.recipe import BankRecipe
+from opf_jax.jobs.rehearsal import made_up_episode, require_one_that_fits
 from opf_jax.jobs.unused import those_set, unused
 from opf_jax.simulation.banks import BankShape, build_bank
 from opf_jax.simulation.play import Behaviour, record
@@ -15,7 +16,7 @@ from opf_jax.simulation.registry import open_task
 from opf_jax.simulation.simulator import Camera
 
 
-def _frame_size(entries: Sequence[Entry]) -> int | None:
+def largest_frame_size(entries: Sequence[Entry]) -> int | None:
     """Find the frames that the most demanding of these checkpoints reads, if any reads frames."""
     sizes = []
     for entry in entries:
@@ -60,7 +61,8 @@ def make_bank(
     agent = None
     if policy is not None:
         agent = agent_for(policy, task, planner=recipe.planner, precision=options.precision)
-    size = _frame_size(entries) if recipe.pixels is None else recipe.pixels
+    size = largest_frame_size(entries) if recipe.pixels is None else recipe.pixels
+    require_one_that_fits(entries, made_up_episode(task, size))
     camera = None if size is None else Camera(size, recipe.shadows, recipe.renderer)
     count = min(recipe.num_episodes, recipe.starts)
     behaviour = Behaviour(agent=agent, steps=recipe.steps)

@@ -1,10 +1,10 @@
 """Say which input a refusal or a lack of memory is about."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from opf_jax.errors import InputError
+from opf_jax.errors import CodeFault, InputError
 from opf_jax.results.records import Failed
 
 
@@ -31,7 +31,21 @@ def blamed_on(source: object) -> Iterator[None]:
 
 def as_failure(source: object, error: Exception) -> Failed:
     """Record why a checkpoint has no result. Anything but a refusal keeps its traceback."""
+    if isinstance(error, CodeFault):
+        return Failed(str(error), error.traceback)
     if isinstance(error, InputError):
         return Failed(str(error))
     cause = f"{source}: it could not be run ({error!r:.300})."
     return Failed(cause, "".join(traceback.format_exception(error)))
+
+
+def require_a_success(outcomes: Sequence[object]) -> None:
+    """Refuse a run in which every checkpoint has failed, with the first one's cause."""
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
+    if len(failures) < len(outcomes):
+        return
+    first = failures[0]
+    message = first.cause
+    if len(failures) > 1:
+        message = f"All {len(failures)} checkpoints failed. The first is {message}"
+    raise CodeFault(message, first.traceback) if first.traceback else InputError(message)

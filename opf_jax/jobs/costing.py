@@ -13,11 +13,12 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.blame import blamed_on
 from opf_jax.jobs.devices import SharedDevice
-from opf_jax.jobs.inputs import frames_setting, kernel_inputs
+from opf_jax.jobs.inputs import frames_setting, kernel_inputs, work_for
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.parts import Part
 from opf_jax.jobs.stage import Stage, recording_key
-from opf_jax.kernel.costs import place_candidates, predicted_costs
+from opf_jax.kernel.costs import COSTS, place_candidates
+from opf_jax.kernel.running import ask
 from opf_jax.results.from_json import read_costed
 from opf_jax.results.records import Costed
 from opf_jax.results.regret import Resampling, regret_on_bank
@@ -78,13 +79,16 @@ class Costing(Stage[Costed]):
         episodes = checkpoint.episodes_of(self.recording)
         sequences = bank.sequences[:, :, : options.horizon]
         candidates = place_candidates(
-            checkpoint.model, episodes, bank.starts, sequences, bank.discount
+            checkpoint.model,
+            episodes,
+            bank.starts,
+            sequences,
+            discount=bank.discount,
+            chunk=options.chunk,
+            seed=options.seed,
         )
         inputs = kernel_inputs(checkpoint, episodes, candidates.frames, options, device.device)
-        costs = predicted_costs(
-            *inputs, candidates, chunk=options.chunk, precision=options.precision
-        )
-        return np.asarray(costs)
+        return np.asarray(ask(COSTS, *inputs, candidates, work_for(options)))
 
     def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Costed:
         checkpoint = entry.load(self.recording)

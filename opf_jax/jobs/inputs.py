@@ -6,37 +6,44 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from opf_jax.architectures.checkpoint import Checkpoint
-from opf_jax.data.recording import Recording
+from opf_jax.data.recording import Recording, is_frames, named_leaves
 from opf_jax.jobs.options import Options
-from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.model import WorldModel
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.frames import FrameSet
+from opf_jax.kernel.model import AnyModel, TorchWorldModel
 from opf_jax.kernel.params import put_params
-from opf_jax.kernel.streaming import ready_for_device, streamed_leaves
+from opf_jax.kernel.states import inputs_of
+from opf_jax.kernel.streaming import encode_ahead
+from opf_jax.kernel.subject import Work
 
 
 class KernelInputs(NamedTuple):
-    model: WorldModel
-    params: PyTree
+    model: AnyModel
+    params: Any
     episodes: Episodes
+
+
+def work_for(options: Options) -> Work:
+    return Work(options.chunk, options.precision)
 
 
 def kernel_inputs(
     checkpoint: Checkpoint,
     episodes: Episodes,
-    frames: FrameIndex,
+    frames: FrameSet,
     options: Options,
     device: Any = None,
 ) -> KernelInputs:
-    """Transfer the parameters, and encode these frames first if the model reads them from disk."""
+    """Transfer a JAX model's parameters, and encode the frames that it reads from the disk."""
+    if isinstance(checkpoint.model, TorchWorldModel):
+        return KernelInputs(checkpoint.model, checkpoint.params, episodes)
     params = put_params(checkpoint.params, device)
-    model, episodes = ready_for_device(
+    model, episodes = encode_ahead(
         checkpoint.model,
         params,
         episodes,
         frames,
-        chunk=options.chunk,
-        precision=options.precision,
+        work_for(options),
         frame_size=checkpoint.frame_size,
         progress=partial(tqdm, desc="encoding", disable=None, leave=False),
     )
@@ -45,7 +52,7 @@ def kernel_inputs(
 
 def frames_setting(checkpoint: Checkpoint, recording: Recording) -> dict[str, str]:
     """Give the digest of the frames as a setting, if the checkpoint reads them."""
-    episodes = checkpoint.episodes_of(recording)
-    if checkpoint.model.reads_pixels or streamed_leaves(checkpoint.model, episodes):
+    inputs = named_leaves(inputs_of(checkpoint.model, checkpoint.episodes_of(recording)), "")
+    if checkpoint.model.reads_pixels or any(map(is_frames, inputs.values())):
         return {"frames_digest": recording.frames_digest}
     return {}

@@ -1,73 +1,150 @@
-"""Score the predictions that are stored in a latents file."""
+"""The stage that scores the predictions which are stored in latents files."""
 
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from opf_jax.architectures.entries import Entry
 from opf_jax.architectures.registry import architecture_options
-from opf_jax.data.latents import Latents
+from opf_jax.data.latents import Latents, read_latents
 from opf_jax.data.tasks import DISCOUNT
 from opf_jax.errors import Flag, InputError
+from opf_jax.files.digests import text_digest
 from opf_jax.jobs.blame import blamed_on
+from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.scoring import ScoreStage
 from opf_jax.jobs.unused import READING_OPTIONS, unused
 from opf_jax.kernel.evaluate import evaluate
 from opf_jax.kernel.latents import REPLAY, as_episodes
-from opf_jax.kernel.plan import MIN_ANCHORS, make_plan
+from opf_jax.kernel.measure import design_of
+from opf_jax.kernel.plan import MIN_ANCHORS, Plan, make_plan
 from opf_jax.results.flags import design_flags
 from opf_jax.results.records import Scored
 from opf_jax.results.summarise import summarise
+from opf_jax.results.to_json import Json
+from opf_jax.version import __version__
 
 
-def unused_by_latents(options: Options, latents: Latents) -> list[Flag]:
-    """Flag the options that are about models and episodes, of which a latents file has neither."""
-    idle = options.changed("task", "precision", *READING_OPTIONS, *architecture_options())
-    if options.horizon != latents.horizon:
-        idle += options.changed("horizon")
-    return unused(idle, "a latents file holds finished predictions")
+class _Anchors(NamedTuple):
+    """What two files must have in common for their scores to be paired."""
+
+    size: int
+    horizon: int | None
+    episodes: str | None
+    observables: tuple[str, ...]
+
+    @classmethod
+    def of(cls, latents: Latents, options: Options) -> "_Anchors":
+        episodes = None if latents.episode is None else text_digest(str(latents.episode.tolist()))
+        observables = tuple(latents.observable_names) if options.probe else ()
+        return cls(latents.num_anchors, latents.horizon, episodes, observables)
+
+    def __str__(self) -> str:
+        return f"{self.size:,} anchors" + (f" at horizon {self.horizon}" if self.horizon else "")
 
 
-def _check(path: Path, latents: Latents, options: Options) -> None:
-    if latents.num_anchors < MIN_ANCHORS:
-        raise InputError(
-            f"{path}: it has {latents.num_anchors} anchors, and a split needs {MIN_ANCHORS}."
-        )
-    if options.stride != 1:
-        raise InputError("--stride thins the anchors of episodes; give it to `opf export`.")
-    if options.probe and latents.observables is None:
-        raise InputError(f"{path}: --probe needs `observables` (anchors, K) in the file.")
+def _most_typical(paths: Sequence[Path], options: Options) -> Path:
+    """Find a file with the anchors that most files have. Each is read again when its turn comes."""
+    anchors = {}
+    for path in paths if len(paths) > 1 else ():
+        with suppress(InputError):
+            anchors[path] = _Anchors.of(read_latents(path), options)
+    counts = Counter(anchors.values())
+    return max(anchors, key=lambda path: counts[anchors[path]], default=paths[0])
 
 
-def score_latents(path: Path, latents: Latents, options: Options) -> Scored:
-    _check(path, latents, options)
-    discounts = (options.discount, latents.discount, DISCOUNT)
-    discount = next(own for own in discounts if own is not None)
-    options = replace(
-        options,
-        protocol="paper" if latents.episode is None else options.protocol,
-        controls=options.controls and "start" in latents.arrays,
-    )
-    episodes = as_episodes(latents.arrays)
-    labels = np.zeros(latents.num_anchors, int) if latents.episode is None else latents.episode
-    observables = None
-    if options.probe and latents.observables is not None:
-        observables = np.stack([latents.observables] * 2, axis=1)
-    with blamed_on(path):
-        plan = make_plan(episodes, **replace(options, horizon=1).plan_keywords(), groups=labels)
+class LatentsScoring(ScoreStage):
+    """Scores files that hold the same anchors, on one split and with the same resamples."""
+
+    def __init__(self, folder: Path | None, options: Options, typical: Path) -> None:
+        super().__init__(folder, options, typical)
+        latents = read_latents(typical)
+        if latents.num_anchors < MIN_ANCHORS:
+            raise InputError(
+                f"{typical}: it has {latents.num_anchors} anchors, and a split needs {MIN_ANCHORS}."
+            )
+        if options.stride != 1:
+            raise InputError("--stride thins the anchors of episodes; give it to `opf export`.")
+        if options.probe and latents.observables is None:
+            raise InputError(f"{typical}: --probe needs `observables` (anchors, K) in the file.")
+        self._anchors = _Anchors.of(latents, options)
+        no_labels = np.zeros(latents.num_anchors, int)
+        self._labels = no_labels if latents.episode is None else latents.episode
+        if latents.episode is None:
+            options = replace(options, protocol="paper")
+        self.options = options
+        with blamed_on(typical):
+            self._plan = self._make_plan(latents)
+        design = design_of(self._plan)
+        self.units = design.units
+        self.observable_names = latents.observable_names
+        self.flags = design_flags(design, len(self._plan.episodes))
+        if latents.episode is None:
+            message = (
+                "The file has no `episode`, so the protocol is `paper`, whose intervals are far "
+                "too narrow when anchors come from the same episodes."
+            )
+            self.flags = [Flag("paper_protocol", message)]
+        self.flags += self._unused_flags(latents)
+        self.settings = options.plan_keywords() | {
+            "horizon": latents.horizon,
+            "version": __version__,
+        }
+
+    @classmethod
+    def of(
+        cls, folder: Path | None, options: Options, entries: Sequence[Entry]
+    ) -> "LatentsScoring":
+        paths = [Path(entry.location) for entry in entries]
+        return cls(folder, options, _most_typical(paths, options))
+
+    def _make_plan(self, latents: Latents) -> Plan:
+        keywords = replace(self.options, horizon=1).plan_keywords()
+        plan = make_plan(as_episodes(latents.arrays), **keywords, groups=self._labels)
         # Stored predictions cannot be rerun, which leaves persistence as the only control.
-        plan = replace(plan, controlled=None)
-        scores = evaluate(REPLAY, None, episodes, plan, discount=discount, observables=observables)
-        scores = jax.device_get(scores)
-    scored = summarise(scores, np.unique(labels).tolist(), latents.observable_names)
-    if latents.episode is None:
-        message = (
-            "The file has no `episode`, so the protocol is `paper`, whose intervals are far too "
-            "narrow when anchors come from the same episodes."
-        )
-        flags = [Flag("paper_protocol", message)]
-    else:
-        flags = design_flags(scores.design, len(scores.episodes))
-    settings = options.plan_keywords() | {"horizon": latents.horizon, "discount": discount}
-    return replace(scored, flags=(*scored.flags, *flags), settings=settings)
+        return replace(plan, controlled=None)
+
+    def _unused_flags(self, latents: Latents) -> list[Flag]:
+        idle = self.options.changed("task", "precision", *READING_OPTIONS, *architecture_options())
+        if self.options.horizon != latents.horizon:
+            idle += self.options.changed("horizon")
+        return unused(idle, "a latents file holds finished predictions")
+
+    def key(self) -> Json:
+        plan = {**self.options.plan_keywords(), "chunk": None}
+        return {"plan": plan, "latents": self._anchors}
+
+    def complete(self, entry: Entry, scored: Scored) -> Scored:
+        scored = super().complete(entry, scored)
+        return replace(scored, settings={**scored.settings, "latents": entry.location})
+
+    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Scored:
+        latents = read_latents(entry.location)
+        anchors = _Anchors.of(latents, self.options)
+        if anchors != self._anchors:
+            raise InputError(
+                f"{entry.location}: its {anchors} are not the {self._anchors} of the other files, "
+                "or their `episode` or observables differ. Scores compare only on the same anchors."
+            )
+        discounts = (self.options.discount, latents.discount, DISCOUNT)
+        discount = next(own for own in discounts if own is not None)
+        plan = replace(self._plan, controls=self.options.controls and "start" in latents.arrays)
+        observables = None
+        if plan.probe and latents.observables is not None:
+            observables = np.stack([latents.observables] * 2, axis=1)
+        with blamed_on(entry.location), device.running(REPLAY):
+            episodes = jax.device_put(as_episodes(latents.arrays), device.device)
+            scores = evaluate(
+                REPLAY, None, episodes, plan, discount=discount, observables=observables
+            )
+            scores = jax.device_get(scores)
+        scored = summarise(scores, np.unique(self._labels).tolist(), self.observable_names)
+        settings = {"controls": plan.controls, "discount": discount, "latents_digest": digest}
+        return replace(scored, settings=settings)

@@ -9,7 +9,7 @@ import numpy as np
 from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.entries import Entry
 from opf_jax.data.recording import Recording
-from opf_jax.errors import InputError
+from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.parts import Part
@@ -67,12 +67,10 @@ class Playing(Stage[Episodes]):
     def from_part(self, part: Part) -> Episodes:
         return Episodes(part.arrays["obs"], part.arrays["action"], part.arrays["reward"])
 
-    def pool(self, played: Sequence[Episodes | Failed]) -> Recording:
+    def pool(self, played: Sequence[Episodes | Failed | None]) -> Recording:
         """Take a seeded sample of the checkpoints' own episodes, for all to be scored on."""
-        finished = [own for own in played if not isinstance(own, Failed)]
-        if not finished:
-            causes = [own.cause for own in played if isinstance(own, Failed)]
-            raise InputError(f"No checkpoint could play an episode. {causes[0]}")
+        require_a_success(played)
+        finished = [own for own in played if isinstance(own, Episodes)]
         everything = jax.tree.map(lambda *fields: np.concatenate(fields), *finished)
         count, _ = everything.shape
         shuffled = np.random.default_rng(self.options.seed).permutation(count)

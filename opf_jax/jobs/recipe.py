@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from opf_jax.files.paths import StrPath
 from opf_jax.simulation.defaults import EPISODE_STEPS, Proposal
 
 
@@ -12,7 +11,7 @@ from opf_jax.simulation.defaults import EPISODE_STEPS, Proposal
 class BankRecipe:
     """Each field is the option of `opf regret` with the same name."""
 
-    policy: StrPath | None = None
+    policy: Any = None
     planner: bool = True
     proposal: Proposal | None = None
     starts: int = 64
@@ -30,4 +29,6 @@ class BankRecipe:
 
     def changed(self) -> list[str]:
         """List the options that do not have their default."""
-        return [own.name for own in fields(self) if getattr(self, own.name) != own.default]
+        others = [own for own in fields(self) if own.name != "policy"]
+        changed = [own.name for own in others if getattr(self, own.name) != own.default]
+        return changed if self.policy is None else ["policy", *changed]

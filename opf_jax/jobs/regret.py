@@ -1,6 +1,6 @@
 """Judge several models by their regret: checkpoints on a bank, or the models of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,14 +14,14 @@ from opf_jax.files.names import natural, step_in_name
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
 from opf_jax.jobs.banks import make_bank, unused_in_playing
+from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.costing import Costing
-from opf_jax.jobs.models import Models
+from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.runner import run_here
 from opf_jax.jobs.unused import spelled, those_set, unused, unused_by_models
 from opf_jax.results.conclusions import RegretResult
-from opf_jax.results.ranking import stack_samples
 from opf_jax.results.records import Costed, Failed, Measured
 from opf_jax.results.regret import NamedChoice, Resampling, choose, find_reversals, regret_on_table
 from opf_jax.results.to_json import Json
@@ -30,7 +30,7 @@ from opf_jax.results.to_json import Json
 def _result(
     models: Sequence[Measured], resampling: Resampling, flags: Sequence[Flag], settings: Json
 ) -> RegretResult:
-    reversals = find_reversals(models, stack_samples(models), resampling.num_units)
+    reversals = find_reversals(models, resampling.num_units)
     return RegretResult(models=models, reversals=reversals, flags=tuple(flags), settings=settings)
 
 
@@ -81,7 +81,8 @@ def _reuse_flags(file: Path, recipe: BankRecipe) -> list[Flag]:
 
 
 def regret_of_checkpoints(
-    checkpoints: StrPath | Sequence[StrPath],
+    checkpoints: Checkpoints,
+    models_under: Callable[[Options], Models],
     bank_path: StrPath | None,
     options: Options,
     recipe: BankRecipe,
@@ -92,13 +93,13 @@ def regret_of_checkpoints(
     if file and file.exists():
         bank = read_bank(file)
         options = _fitted_to(bank, options, horizon_is_given)
-        entries = Models(options).many(checkpoints)
+        entries = models_under(options).many(checkpoints, skip=[file])
         flags = _reuse_flags(file, recipe)
     else:
-        models = Models(options)
+        models = models_under(options)
         entries = models.many(checkpoints)
         file = writable_file(file) if file else None
-        policy = models.one(recipe.policy) if recipe.policy else None
+        policy = None if recipe.policy is None else models.one(recipe.policy, mixed=True)
         bank = make_bank(entries, policy, options, recipe)
         if file:
             write_bank(file, bank)
@@ -111,6 +112,8 @@ def regret_of_checkpoints(
         )
 
     costing = Costing(None, options, bank)
+    outcomes = run_here(costing, entries)
+    require_a_success(outcomes)
     measured = [
         Measured(
             name=entry.name,
@@ -118,11 +121,8 @@ def regret_of_checkpoints(
             costed=outcome if isinstance(outcome, Costed) else None,
             failed=outcome if isinstance(outcome, Failed) else None,
         )
-        for entry, outcome in zip(entries, run_here(costing, entries), strict=True)
+        for entry, outcome in zip(entries, outcomes, strict=True)
     ]
-    failures = [model.failed for model in measured if model.failed]
-    if len(failures) == len(measured):
-        raise InputError(failures[0].cause)
     architectures = [model.costed.settings["architecture"] for model in measured if model.costed]
     flags += unused_by_models(options, architectures)
     settings = costing.settings | {"bank": str(bank_path) if bank_path else None}

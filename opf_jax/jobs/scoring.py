@@ -21,6 +21,7 @@ from opf_jax.jobs.stage import Stage, recording_key
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.evaluate import evaluate
 from opf_jax.kernel.measure import design_of
+from opf_jax.kernel.model import TorchWorldModel
 from opf_jax.kernel.plan import Plan, make_plan
 from opf_jax.kernel.scores import Scores
 from opf_jax.kernel.streaming import is_on_disk
@@ -41,11 +42,14 @@ class ScoreStage(Stage[Scored]):
     Attributes:
         flags: The caveats on the data.
         settings: The options and the description of the data.
+        units: The number of episodes that are resampled, or None under the "paper" protocol.
     """
 
     label = "scoring"
     flags: list[Flag]
     settings: Json
+    units: int | None
+    observable_names: list[str]
 
     def complete(self, entry: Entry, scored: Scored) -> Scored:
         """Add the description of this run to a result, which an earlier run may have saved."""
@@ -82,7 +86,7 @@ class Scoring(ScoreStage):
     recording: Recording
 
     def __init__(
-        self, folder: Path | None, options: Options, episodes: StrPath | Recording
+        self, folder: Path | None, options: Options, episodes: StrPath | Episodes | Recording
     ) -> None:
         super().__init__(folder, options, episodes)
         self.options = options
@@ -92,6 +96,8 @@ class Scoring(ScoreStage):
         with blamed_on(self.recording.name):
             self.plan = make_plan(self.recording.episodes, **options.plan_keywords())
         self.design = design_of(self.plan)
+        self.units = self.design.units
+        self.observable_names = self.recording.observable_names
         self.flags = [*self.recording.flags, *design_flags(self.design, len(self.plan.episodes))]
         too_short = len(self.recording.numbers) - self.design.usable_episodes
         if too_short:
@@ -111,6 +117,8 @@ class Scoring(ScoreStage):
 
     def _on_device(self, checkpoint: Checkpoint, device: SharedDevice) -> tuple[Episodes, Plan]:
         """Give the episodes that a checkpoint reads and the plan, which are transferred once."""
+        if isinstance(checkpoint.model, TorchWorldModel):
+            return checkpoint.episodes_of(self.recording), self.plan
         key = (device.device, checkpoint.reads_vectors, checkpoint.model.reads_pixels)
         if key not in self._placed:
             episodes = checkpoint.episodes_of(self.recording)
@@ -128,14 +136,20 @@ class Scoring(ScoreStage):
         observables = self.recording.observables if plan.probe else None
         with device.running(checkpoint.model):
             inputs = kernel_inputs(checkpoint, episodes, plan.frames, self.options, device.device)
-            scores = evaluate(*inputs, plan, discount=checkpoint.discount, observables=observables)
+            scores = evaluate(
+                *inputs,
+                plan,
+                functionals=checkpoint.functionals,
+                discount=checkpoint.discount,
+                observables=observables,
+            )
             return jax.device_get(scores)
 
     def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Scored:
         checkpoint = entry.load(self.recording)
         with blamed_on(entry.location):
             scores = self.evaluate(checkpoint, device)
-        scored = summarise(scores, self.recording.numbers, self.recording.observable_names)
+        scored = summarise(scores, self.recording.numbers, self.observable_names)
         return replace(
             scored,
             parameters=checkpoint.num_parameters,

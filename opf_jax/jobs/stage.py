@@ -76,7 +76,7 @@ class Stage(ABC, Generic[Result]):
             "format": FORMAT,
             "version": __version__,
             "checkpoint": digest,
-            "model": entry.settings(),
+            "model": entry.identity(self.recording),
             "stage": self.key(),
         }
         name = text_digest(json.dumps(plain(key), sort_keys=True))
@@ -84,7 +84,7 @@ class Stage(ABC, Generic[Result]):
 
     def _read(self, file: Path | None) -> Result | None:
         part = read_part(file) if file else None
-        if part is None:
+        if part is None or not part.is_current():
             return None
         # Frames can be huge, so they are compared only for a model that has read them.
         frames = part.result.get("settings", {}).get("frames_digest")
@@ -111,5 +111,5 @@ class Stage(ABC, Generic[Result]):
         if entry.revision() != revision:
             raise InputError(f"{entry.location}: it changed while it was being read; run it again.")
         if file:
-            write_part(file, self.to_part(result))
+            write_part(file, self.to_part(result)._replace(dependencies=entry.dependencies()))
         return result

@@ -1,31 +1,38 @@
 """Run a sweep's stages over its checkpoints, and draw the conclusions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from opf_jax.architectures.entries import Entry
 from opf_jax.data.episodes import stored_arrays
-from opf_jax.data.returns import read_returns
 from opf_jax.data.tasks import canonical
 from opf_jax.errors import Flag, InputError, check_at_least
 from opf_jax.files.arrays import write_npz
 from opf_jax.files.names import step_in_name
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_folder
+from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.cluster import ArrayJob, run_stage
 from opf_jax.jobs.costing import Costing
 from opf_jax.jobs.groups import Groups, group_members
+from opf_jax.jobs.latents import LatentsScoring
+from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.playing import Playing, returns_of
-from opf_jax.jobs.scoring import Scoring
+from opf_jax.jobs.rehearsal import made_up_episode, require_one_that_fits
+from opf_jax.jobs.returns import known_returns
+from opf_jax.jobs.scoring import ScoreStage, Scoring
+from opf_jax.jobs.stage import Result, Stage
 from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.results.comparison import restrict
 from opf_jax.results.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.conclusions import SweepResult
+from opf_jax.results.folder import RESAMPLES
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.records import Costed, Failed, Measured, Return, Scored
+from opf_jax.results.regret import find_reversals
 from opf_jax.simulation.registry import open_task
 
 
@@ -34,7 +41,8 @@ class SweepRequest:
     """What a sweep is to do. `opf.sweep` describes the fields."""
 
     options: Options
-    episodes: StrPath | None
+    models: Models
+    episodes: StrPath | Episodes | None
     out: Path
     returns: StrPath | None
     plan_episodes: int | None
@@ -52,17 +60,15 @@ class SweepRequest:
             raise InputError(f"Ranking by {self.metric} needs the controls; drop --no-controls.")
         if ("probe" in needs or self.groups is not None) and not self.options.probe:
             raise InputError(f"Ranking by {self.metric}, or grouping, needs --probe.")
-        if "functionals" in needs:
+        if "functionals" in needs and not self.models.functionals:
             raise InputError(f"Ranking by {self.metric} needs functionals of your own.")
         if self.plan_episodes and (self.returns or not self.options.task):
             raise InputError("--plan-episodes needs --task, and takes the place of --returns.")
-        if self.episodes is None and not self.plan_episodes:
-            raise InputError("Give --episodes FILE, or --task NAME with --plan-episodes N.")
 
 
 def _measured(
     entry: Entry,
-    scored: Scored | Failed,
+    scored: Scored | Failed | None,
     costed: Costed | Failed | None,
     played: Episodes | Failed | None,
     known_return: Return | None,
@@ -82,14 +88,15 @@ def _measured(
     )
 
 
-def _bank_flags(scoring: Scoring, costing: Costing) -> list[Flag]:
+def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
     """Flag the ways in which the bank differs from the rest of the sweep."""
     flags = []
-    task, bank = scoring.recording.task, costing.bank
+    task = scoring.recording.task if scoring.recording else None
+    bank = costing.bank
     if task and canonical(task) != bank.recording.task:
         message = f"The episodes are of {task}, but the bank of {bank.recording.task}."
         flags.append(Flag("task_mismatch", message))
-    discount = scoring.options.discount
+    discount = costing.options.discount
     if discount not in (None, bank.discount):
         message = (
             f"--discount {discount} does not apply to regret, because the bank's costs were "
@@ -102,76 +109,113 @@ def _bank_flags(scoring: Scoring, costing: Costing) -> list[Flag]:
 def _unused_flags(request: SweepRequest, checkpoints: Sequence[Measured]) -> list[Flag]:
     options = request.options
     scored = [checkpoint.scored for checkpoint in checkpoints if checkpoint.scored]
-    flags = unused_by_models(options, [own.settings.get("architecture") for own in scored])
-    if not request.plan_episodes:
-        flags += unused_discount(options, scored)
+    flags = [] if request.plan_episodes else unused_discount(options, scored)
+    if request.episodes is None and not request.plan_episodes:
+        return flags  # The stage of latents files flags the rest itself.
+    flags += unused_by_models(options, [own.settings["architecture"] for own in scored])
     if request.episodes is None:
         about_files = [name for name in READING_OPTIONS if name != "max_episodes"]
         flags += unused(options.changed(*about_files), "no episode file is read")
     return flags
 
 
-def run_sweep(entries: Sequence[Entry], request: SweepRequest) -> SweepResult:
-    options, job = request.options, request.job
-    parts = request.out / "parts"
+def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[Entry]:
+    outputs = [request.out / name for name in ("parts", "logs", "played.npz", RESAMPLES)]
+    skip = [request.episodes, request.bank, *outputs]
+    if request.episodes is not None or request.plan_episodes:
+        is_comparison = request.groups is not None
+        return request.models.many(checkpoints, skip=skip, mixed=is_comparison)
+    entries = request.models.latents(checkpoints, skip=skip)
+    if entries is None:
+        raise InputError(
+            "Give --episodes FILE, or --task NAME with --plan-episodes N. Only a sweep over "
+            "latents files needs neither."
+        )
+    if request.bank or request.models.functionals:
+        raise InputError("Latents files hold no model, which --bank and functionals need.")
+    return entries
 
-    # Every input is read before any work starts, so that a bad one is refused at once.
+
+class _Stages:
+    """The stages of one sweep. Making them reads every input, so a bad one is refused at once."""
+
+    def __init__(self, entries: Sequence[Entry], request: SweepRequest) -> None:
+        self._entries = entries
+        self._request = request
+        self._parts = request.out / "parts"
+        options = request.options
+        self.scoring: ScoreStage | None = None
+        if request.episodes is not None:
+            self.scoring = Scoring(self._parts, options, request.episodes)
+        elif not request.plan_episodes:
+            self.scoring = LatentsScoring.of(self._parts, options, entries)
+        self.costing = Costing(self._parts, options, request.bank) if request.bank else None
+        self.playing = None
+        if request.plan_episodes:
+            task = open_task(str(options.task))
+            self.playing = Playing(self._parts, options, task, request.plan_episodes)
+            recording = self.scoring.recording if self.scoring else None
+            require_one_that_fits(entries, recording or made_up_episode(task, None))
+
+    def _run(self, stage: Stage[Result] | None) -> Sequence[Result | Failed | None]:
+        if stage is None:
+            return [None] * len(self._entries)
+        return run_stage(stage, self._entries, self._request.job)
+
+    def _score_on_own_episodes(self, played: Sequence[Episodes | Failed | None]) -> ScoreStage:
+        assert self.playing is not None
+        pooled = self._request.out / "played.npz"
+        write_npz(pooled, stored_arrays(self.playing.pool(played)))
+        return Scoring(self._parts, self._request.options.without_reading(), pooled)
+
+    def measure(self, known: Mapping[str, Return]) -> tuple[list[Measured], ScoreStage]:
+        """Run every stage over the checkpoints, and give the stage that scored them too."""
+        played = self._run(self.playing)
+        scoring = self.scoring or self._score_on_own_episodes(played)
+        scored = self._run(scoring)
+        require_a_success(scored)
+        costed = self._run(self.costing)
+        checkpoints = []
+        for index, entry in enumerate(self._entries):
+            own = scored[index]
+            own = scoring.complete(entry, own) if isinstance(own, Scored) else own
+            checkpoints.append(
+                _measured(entry, own, costed[index], played[index], known.get(entry.name))
+            )
+        return checkpoints, scoring
+
+
+def run_sweep(given: Checkpoints, request: SweepRequest) -> SweepResult:
+    entries = _find_entries(given, request)
     groups = None
     if request.groups is not None:
         groups = group_members({entry.name: entry.location for entry in entries}, request.groups)
-    known: dict[str, Return] = {}
-    flags = list(request.flags)
-    if request.returns:
-        means, return_flags = read_returns(request.returns, [entry.name for entry in entries])
-        known = {name: Return(mean) for name, mean in means.items()}
-        flags += return_flags
-    scoring = Scoring(parts, options, request.episodes) if request.episodes else None
-    costing = Costing(parts, options, request.bank) if request.bank else None
-    playing = None
-    if request.plan_episodes:
-        playing = Playing(parts, options, open_task(str(options.task)), request.plan_episodes)
+    returns = known_returns(request.returns, [entry.name for entry in entries])
+    stages = _Stages(entries, request)
     writable_folder(request.out)
+    checkpoints: Sequence[Measured]
+    checkpoints, scoring = stages.measure(returns.by_name)
 
-    played = run_stage(playing, entries, job) if playing else []
-    if scoring is None:
-        assert playing is not None
-        pooled = request.out / "played.npz"
-        write_npz(pooled, stored_arrays(playing.pool(played)))
-        scoring = Scoring(parts, options.without_reading(), pooled)
-    scored = [
-        outcome if isinstance(outcome, Failed) else scoring.complete(entry, outcome)
-        for entry, outcome in zip(entries, run_stage(scoring, entries, job), strict=True)
-    ]
-    costed = run_stage(costing, entries, job) if costing else []
-
-    checkpoints: Sequence[Measured] = [
-        _measured(
-            entry,
-            scored[index],
-            costed[index] if costed else None,
-            played[index] if played else None,
-            known.get(entry.name),
-        )
-        for index, entry in enumerate(entries)
-    ]
     restricted_to = None
-    if options.probe:
-        names = scoring.recording.observable_names
-        checkpoints, restricted_to = restrict(checkpoints, names, scoring.design.units)
+    if request.options.probe:
+        checkpoints, restricted_to = restrict(checkpoints, scoring.observable_names, scoring.units)
+    flags = [*scoring.flags, *request.flags, *returns.flags, *_unused_flags(request, checkpoints)]
     settings = scoring.settings | {
         "returns": str(request.returns) if request.returns else None,
         "plan_episodes": request.plan_episodes,
     }
-    if costing:
-        settings["bank"] = costing.settings
-        flags += _bank_flags(scoring, costing)
+    reversals = None
+    if stages.costing is not None:
+        settings["bank"] = stages.costing.settings
+        flags += _bank_flags(scoring, stages.costing)
+        reversals = find_reversals(checkpoints, stages.costing.resampling.num_units)
     run = Run(
         metric=request.metric,
-        units=scoring.design.units,
-        bank_units=costing.resampling.num_units if costing else None,
+        units=scoring.units,
+        reversals=reversals,
         groups=groups,
         restricted_to=restricted_to,
-        flags=[*scoring.flags, *flags, *_unused_flags(request, checkpoints)],
+        flags=flags,
         settings=settings,
     )
     return conclude(checkpoints, run)

@@ -31,6 +31,20 @@ class Spec(NamedTuple):
         return len(self.action_low)
 
 
+class Seen(NamedTuple):
+    """What an agent knows of E episodes at one step.
+
+    Attributes:
+        obs: The observations [E, ...].
+        pixels: The frames [E, size, size, 3], if the agent has a `frame_size`.
+        last_action: The actions [E, A] that led here as they were applied, or None at the start.
+    """
+
+    obs: np.ndarray
+    pixels: np.ndarray | None = None
+    last_action: np.ndarray | None = None
+
+
 class Agent(NamedTuple):
     """Something that acts in E episodes at once.
 
@@ -38,9 +52,9 @@ class Agent(NamedTuple):
         name: It describes the agent in the files that its episodes are stored in.
         params: The first argument of `act`.
         init: `(E) -> memory` gives the memory at the start of the episodes.
-        act: `(params, memory, obs [E, ...], keys [E], step) -> (actions [E, A], memory)` acts once.
+        act: `(params, memory, seen, keys [E], step) -> (actions [E, A], memory)` acts once.
             Actions may have extra entries, which are dropped.
-        frame_size: If this is set, `obs` is a rendered frame [E, size, size, 3].
+        frame_size: The side of the frames that it needs to see, if it needs any.
     """
 
     name: str

@@ -1,29 +1,26 @@
 """The costs that a model predicts for candidate sequences of actions."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.model import WorldModel
-from opf_jax.kernel.numerics.chunks import PyTree, map_chunks, take
+from opf_jax.kernel.frames import FrameSet, Slots
+from opf_jax.kernel.model import AnyModel
+from opf_jax.kernel.numerics.chunks import map_chunks, take
 from opf_jax.kernel.numerics.probes import Examples, Probe
 from opf_jax.kernel.numerics.ridge import fit_ridge
-from opf_jax.kernel.params import Params
-from opf_jax.kernel.plan import Slots
-from opf_jax.kernel.precision import products_in
 from opf_jax.kernel.rollout import check_horizon
-from opf_jax.kernel.subject import JaxSubject, Subject, Trials
+from opf_jax.kernel.running import Question, Setting
+from opf_jax.kernel.subject import Trials
 
 
 class Candidates(NamedTuple):
     """Candidate sequences, with the frames that a model needs in order to cost them."""
 
-    frames: FrameIndex  # [L]
+    frames: FrameSet
     start: Any  # [B], the slot at which the candidates of each start begin
     sequences: Any  # [B, Q, H, ...]
     probed: Any  # [N], the slots that a reward probe is fitted on, or None if there is no probe
@@ -31,7 +28,14 @@ class Candidates(NamedTuple):
 
 
 def place_candidates(
-    model: WorldModel, episodes: Episodes, starts: FrameIndex, sequences: Any, discount: float
+    model: AnyModel,
+    episodes: Episodes,
+    starts: FrameIndex,
+    sequences: Any,
+    *,
+    discount: float,
+    chunk: int = 512,
+    seed: int = 0,
 ) -> Candidates:
     """Number the frames that are needed for `sequences` [B, Q, H, ...] from `starts` [B].
 
@@ -44,10 +48,10 @@ def place_candidates(
     if model.reward is None:
         frames = episodes.real_frames()
         probed = slots.add(take(frames, frames.time >= model.action_rows))
-    return Candidates(slots.frames(), start, sequences, probed, discount)
+    return Candidates(slots.frame_set(chunk, seed), start, sequences, probed, discount)
 
 
-def candidate_trials(candidates: Candidates) -> Trials:
+def _candidate_trials(candidates: Candidates) -> Trials:
     """Describe one rollout for each candidate of each start."""
     num_starts, num_candidates, *rest = candidates.sequences.shape
     sequences = candidates.sequences.reshape(num_starts * num_candidates, *rest)
@@ -61,28 +65,26 @@ def candidate_trials(candidates: Candidates) -> Trials:
     )
 
 
-def _reward_probe(
-    subject: Subject, episodes: Episodes, candidates: Candidates, chunk: int
-) -> Probe:
+def _reward_probe(setting: Setting, candidates: Candidates) -> Probe:
     """Fit a probe from a latent to the discounted reward of the block that led to it."""
+    subject = setting.subject
     rows = subject.action_rows
 
     def read(slot: jax.Array) -> jax.Array:
-        earned = episodes.reward[take(candidates.frames, slot).spans(np.arange(-rows, 0))]
+        earned = setting.episodes.reward[candidates.frames.at(slot).spans(np.arange(-rows, 0))]
         block_reward = (earned * candidates.discount ** jnp.arange(rows)).sum(keepdims=True)
         return jnp.concatenate([subject.latent(slot), block_reward])
 
     slots = candidates.probed
     (width,) = jax.eval_shape(subject.latent, slots[0]).shape
-    return fit_ridge(Examples(read, slots, len(slots) * 4 // 5, width, chunk))
+    return fit_ridge(Examples(read, slots, len(slots) * 4 // 5, width, setting.chunk))
 
 
-def costs_of(subject: Subject, episodes: Episodes, candidates: Candidates, chunk: int) -> jax.Array:
-    """Give minus the subject's discounted reward [B, Q, S], up to each call of its predictor."""
-    trials = candidate_trials(candidates)
-    probe = None
-    if candidates.probed is not None:
-        probe = _reward_probe(subject, episodes, candidates, chunk)
+def _costs(setting: Setting, candidates: Candidates) -> jax.Array:
+    """Give minus the discounted reward [B, Q, S], up to each call of the model's predictor."""
+    subject = setting.subject
+    trials = _candidate_trials(candidates)
+    probe = None if candidates.probed is None else _reward_probe(setting, candidates)
 
     def cost(number: jax.Array) -> jax.Array:
         prediction = subject.predict(trials, number)
@@ -91,35 +93,15 @@ def costs_of(subject: Subject, episodes: Episodes, candidates: Candidates, chunk
             rewards = jax.vmap(probe.predict)(prediction.every_step.latent)[:, 0]
         assert rewards is not None
         rows_before = subject.action_rows * jnp.arange(len(rewards))
-        return -jnp.cumsum(rewards * candidates.discount**rows_before)
+        return -jnp.cumsum(prediction.while_alive(rewards) * candidates.discount**rows_before)
 
-    costs = map_chunks(jax.vmap(cost), jnp.arange(len(trials.start)), chunk)
+    costs = map_chunks(jax.vmap(cost), jnp.arange(len(trials.start)), setting.chunk)
     return costs.reshape(*candidates.sequences.shape[:2], -1)
 
 
-@partial(jax.jit, static_argnames=("chunk", "precision"))
-def _predicted_costs(
-    model: WorldModel,
-    params: Params,
-    episodes: Episodes,
-    candidates: Candidates,
-    chunk: int,
-    precision: Precision,
-) -> jax.Array:
-    with products_in(precision):
-        subject = JaxSubject(model, params.join(), episodes, candidates.frames, chunk)
-        return costs_of(subject, episodes, candidates, chunk)
-
-
-def predicted_costs(
-    model: WorldModel,
-    params: PyTree,
-    episodes: Episodes,
-    candidates: Candidates,
-    *,
-    chunk: int = 512,
-    precision: Precision = "float32",
-) -> jax.Array:
-    """Predict the costs [B, Q, S] of the candidates. The model's value estimate is never used."""
-    arrays = jax.device_put((Params.split(params), episodes, candidates))
-    return _predicted_costs(model, *arrays, chunk, precision)
+# The model's value estimate never enters a cost.
+COSTS = Question(
+    answer=_costs,
+    trials=lambda _episodes, candidates, _action_rows: [_candidate_trials(candidates)],
+    num_read=lambda _candidates: 0,
+)

@@ -8,20 +8,18 @@ import jax
 from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes, check_leading_axes
 from opf_jax.kernel.functionals import check_names
-from opf_jax.kernel.measure import Extras, measure
-from opf_jax.kernel.model import Functional, WorldModel
+from opf_jax.kernel.measure import SCORES, Evaluation
+from opf_jax.kernel.model import AnyModel, Functional
 from opf_jax.kernel.numerics.chunks import PyTree
-from opf_jax.kernel.params import Params, all_finite
 from opf_jax.kernel.plan import Plan
-from opf_jax.kernel.precision import products_in
 from opf_jax.kernel.rollout import check_horizon
+from opf_jax.kernel.running import ask
 from opf_jax.kernel.scores import Scores
-from opf_jax.kernel.streaming import ready_for_device
-from opf_jax.kernel.subject import JaxSubject
+from opf_jax.kernel.subject import Work
 
 
 def evaluate(
-    model: WorldModel,
+    model: AnyModel,
     params: PyTree,
     episodes: Episodes,
     plan: Plan,
@@ -33,11 +31,12 @@ def evaluate(
     """Score a model's own k-step rollouts against the encoded true future.
 
     For each functional φ, e = RMS(φ(ẑ) - φ(z′)) / std φ(z′) over the evaluation anchors, and the
-    error on a set F is the RMS of its e. This compiles once for each shape, and works under
-    `jit`, `vmap` and `scan`. Numerical trouble gives NaN and a `Scores.status`, never an exception.
+    error on a set F is the RMS of its e. This compiles once for each shape, and with a JAX model
+    it works under `jit`, `vmap` and `scan`. Numerical trouble gives NaN and a `Scores.status`,
+    never an exception.
 
     Args:
-        model: The model's functions.
+        model: A `WorldModel` or a `TorchWorldModel`.
         params: The first argument of those functions. It can be any pytree. Leaves that are not
             numbers, such as an activation in an Equinox module, are part of the program.
         episodes: Episodes that were held out from training. Frames that `load_episodes` left on
@@ -58,24 +57,7 @@ def evaluate(
     check_leading_axes("observables", observables, (len(plan.length), plan.steps + 1))
     check_horizon(model.action_rows, plan.horizon)
     check_names(functionals)
-    model, episodes = ready_for_device(
-        model, params, episodes, plan.frames, chunk=plan.chunk, precision=plan.precision
-    )
-    extras = Extras(discount, observables, {own.name: own.weight for own in functionals})
-    # This transfer is explicit, so a strict `jax_transfer_guard` allows it.
-    arrays = jax.device_put((Params.split(params), episodes, plan, tuple(functionals), extras))
-    return _evaluate(model, *arrays)
-
-
-@jax.jit
-def _evaluate(
-    model: WorldModel,
-    params: Params,
-    episodes: Episodes,
-    plan: Plan,
-    functionals: tuple[Functional, ...],
-    extras: Extras,
-) -> Scores:
-    with products_in(plan.precision):
-        subject = JaxSubject(model, params.join(), episodes, plan.frames, plan.chunk, functionals)
-        return measure(subject, episodes, plan, extras, all_finite(params))
+    weights = {functional.name: functional.weight for functional in functionals}
+    evaluation = Evaluation(plan, discount, observables, weights)
+    work = Work(plan.chunk, plan.precision, tuple(functionals))
+    return ask(SCORES, model, params, episodes, evaluation, work)

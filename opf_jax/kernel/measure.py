@@ -1,4 +1,4 @@
-"""Run the passes over a subject, and assemble its scores. Everything here is traced."""
+"""Run the passes over a subject, and assemble its scores."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -17,28 +17,46 @@ from opf_jax.kernel.estimates import (
     episode_metrics,
     sample_metrics,
 )
+from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.metrics import Metrics
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.kernel.params import all_finite
-from opf_jax.kernel.passes.controls import Controls, run_controls, sum_persistence_errors
+from opf_jax.kernel.passes.controls import (
+    Controls,
+    control_trials,
+    run_controls,
+    sum_persistence_errors,
+)
 from opf_jax.kernel.passes.fit import fit_readout, observable_reader
-from opf_jax.kernel.passes.score import ErrorSums, UnitErrors, sum_model_errors, sum_truth
+from opf_jax.kernel.passes.score import (
+    ErrorSums,
+    UnitErrors,
+    score_trials,
+    sum_model_errors,
+    sum_truth,
+)
 from opf_jax.kernel.passes.truth import Truth
 from opf_jax.kernel.plan import Plan
+from opf_jax.kernel.running import Question, Setting
 from opf_jax.kernel.scores import Design, Named, ProbeScores, Scores, Status
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
-from opf_jax.kernel.subject import Subject
+from opf_jax.kernel.subject import Trials
 
 
-class Extras(NamedTuple):
-    """What an evaluation takes besides the model, the episodes and the plan."""
+class Evaluation(NamedTuple):
+    """What an evaluation takes besides the model and the episodes."""
 
+    plan: Plan
     discount: Any
     observables: PyTree
     own_weights: Mapping[str, Any]  # These are the weights of the user's functionals.
 
+    @property
+    def frames(self) -> FrameSet:
+        return self.plan.frames
 
-def controls_cover_the_score(plan: Plan) -> bool:
+
+def _controls_cover_the_score(plan: Plan) -> bool:
     """Say whether the controls roll out every evaluation anchor, which then need no other pass."""
     return plan.controlled is not None and len(plan.controlled.start) == len(plan.evaluated.start)
 
@@ -47,7 +65,7 @@ def _predictions(
     truth: Truth, episodes: Episodes, controls: Controls | None
 ) -> dict[str, ErrorSums]:
     """Sum the errors of every kind of prediction, by the prefix of its metrics."""
-    if controls is not None and controls_cover_the_score(truth.plan):
+    if controls is not None and _controls_cover_the_score(truth.plan):
         predictions = {MODEL: controls.model}
     else:
         predictions = {MODEL: sum_model_errors(truth, episodes)}
@@ -110,20 +128,19 @@ def _hidden_unless_ok(scores: Scores) -> Scores:
     return jax.tree.map(hide, scores)
 
 
-def measure(
-    subject: Subject, episodes: Episodes, plan: Plan, extras: Extras, finite_weights: jax.Array
-) -> Scores:
+def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
     """Score a subject on the plan's anchors."""
-    observables = observable_reader(episodes, plan, extras.observables) if plan.probe else None
+    subject, episodes, plan = setting.subject, setting.episodes, evaluation.plan
+    observables = observable_reader(episodes, plan, evaluation.observables) if plan.probe else None
     readout = fit_readout(subject, plan, observables)
-    truth = Truth(subject, plan, readout, jnp.float32(extras.discount))
+    truth = Truth(subject, plan, readout, jnp.float32(evaluation.discount))
     controls = None if plan.controlled is None else run_controls(truth, episodes, plan.controlled)
     predictions = _predictions(truth, episodes, controls)
     sums = _unit_sums(truth, list(predictions.values()), controls)
 
     layout = readout.layout
     r2 = None if observables is None else truth.probe_r2(observables)
-    metrics = Metrics(layout, layout.sets(r2, extras.own_weights))
+    metrics = Metrics(layout, layout.sets(r2, evaluation.own_weights))
     samples = sample_metrics(metrics, layout.usable(truth.at_end.functionals), sums, plan.counts)
     names = metrics.names_under(list(predictions))
     if sums.logged is not None:
@@ -145,7 +162,7 @@ def measure(
             (*names, "effective_rank"), jax.tree.map(jnp.append, estimates, effective_rank)
         ),
         resampled=Named(names, samples.metrics[1:]),
-        status=_status(truth, episodes, model, finite_weights),
+        status=_status(truth, episodes, model, setting.finite_weights),
         functionals={name: functional_errors[own] for name, own in layout.columns.items()},
         curve={} if controls is None else curve_metrics(metrics, controls),
         episodes=plan.episodes,
@@ -156,3 +173,14 @@ def measure(
         design=design_of(plan),
     )
     return _hidden_unless_ok(scores)
+
+
+def _trials(episodes: Episodes, evaluation: Evaluation, action_rows: int) -> list[Trials]:
+    plan = evaluation.plan
+    trials = [] if _controls_cover_the_score(plan) else [score_trials(episodes, plan)]
+    if plan.controlled is not None:
+        trials += control_trials(episodes, plan, action_rows)
+    return trials
+
+
+SCORES = Question(_measure, _trials, num_read=lambda evaluation: evaluation.plan.num_scored)

@@ -9,6 +9,7 @@ import numpy as np
 from opf_jax.errors import InputError, check_choice
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes, FrameIndex
+from opf_jax.kernel.frames import FrameSet, Slots
 from opf_jax.kernel.numerics.chunks import take
 from opf_jax.kernel.statistics.bootstrap import draw_counts
 
@@ -42,14 +43,13 @@ class Plan:
     It is a pytree, so pass it into `jit`. Its fields are the kernel's own business.
     """
 
-    frames: FrameIndex  # [L], every frame that is needed
+    frames: FrameSet
     fit: jax.Array  # [N], the slots at which the fit anchors end
     evaluated: Anchors
     controlled: ControlAnchors | None
     counts: jax.Array  # [R, U], how often each resample draws each unit
     unit_episode: jax.Array  # [U], the position of each unit's episode in `episodes`
     episodes: jax.Array  # [G], the episodes that have evaluation anchors
-    length: jax.Array  # [E]
     key: jax.Array
     # The first so many slots need their functionals.
     num_scored: int = field(metadata=_STATIC)
@@ -63,6 +63,11 @@ class Plan:
     probe: ProbeKind | None = field(metadata=_STATIC)
     chunk: int = field(metadata=_STATIC)
     precision: Precision = field(metadata=_STATIC)
+
+    @property
+    def length(self) -> jax.Array:
+        """Give the steps [E] in each of the episodes that the plan was made for."""
+        return self.frames.steps
 
     @property
     def num_units(self) -> int:
@@ -90,30 +95,6 @@ def anchor_starts(episodes: Episodes, horizon: int, stride: int = 1) -> FrameInd
     times = np.array(range(0, longest, stride))
     episode, index = np.nonzero(times[None] + horizon <= lengths[:, None])
     return FrameIndex(episode, times[index])
-
-
-class Slots:
-    """A numbering of the frames that are needed, in the order in which they are added."""
-
-    def __init__(self, episodes: Episodes) -> None:
-        count, steps = episodes.shape
-        self._slot = np.full((count, steps + 1), -1, np.int32)
-        self.size = 0
-
-    def add(self, frames: FrameIndex) -> np.ndarray:
-        """Give the slots of these frames, after numbering those that are new."""
-        new = np.zeros(self._slot.shape, bool)
-        new[frames] = True
-        new &= self._slot < 0
-        self._slot[new] = self.size + np.arange(new.sum())
-        self.size += int(new.sum())
-        return self._slot[frames]
-
-    def frames(self) -> FrameIndex:
-        """Give the frame in each slot."""
-        episode, time = np.nonzero(self._slot >= 0)
-        order = np.argsort(self._slot[episode, time])
-        return FrameIndex(episode[order].astype(np.int32), time[order].astype(np.int32))
 
 
 class _Split(NamedTuple):
@@ -172,7 +153,7 @@ def make_plan(
         stride: The rows between one anchor and the next.
         protocol: "episode" splits and resamples episodes, and "paper" does so with anchors. With
             fewer than four episodes, "episode" splits anchors and gives no interval.
-        seed: It fixes the split, the resamples and the shuffled actions.
+        seed: It fixes the split, the resamples, the shuffled actions and a model's keys.
         resamples: The size of the bootstrap. With 0 there are no intervals.
         controls: Whether to add persistence, shuffled actions, logged reward and the curve.
         probe: "ridge" or "mlp" adds the metrics on shared observables.
@@ -219,14 +200,13 @@ def make_plan(
 
     has_intervals = by_episode or protocol == "paper"
     arrays = {
-        "frames": slots.frames(),
+        "frames": slots.frame_set(chunk, seed),
         "fit": fit,
         "evaluated": Anchors(start, end, evaluated_unit),
         "controlled": controlled,
         "counts": draw_counts(count_rng, len(first_of_unit), resamples if has_intervals else 0),
         "unit_episode": _renumbered(episode_of_unit),
         "episodes": np.unique(episode_of_unit),
-        "length": episodes.lengths().astype(np.int32),
         "key": shuffle_rng.integers(1 << 32, size=2, dtype=np.uint32),
     }
     return Plan(

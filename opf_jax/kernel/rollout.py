@@ -1,11 +1,11 @@
 """A model's own predictions, open loop."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 
 from opf_jax.errors import InputError
+from opf_jax.kernel.calls import Calls
+from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
 
@@ -26,25 +26,24 @@ def in_blocks(model: WorldModel, actions: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, model.action_rows, *leaf.shape[1:]), actions)
 
 
-def rollout(model: WorldModel, params: PyTree, start: PyTree, actions: PyTree) -> PyTree:
-    """Predict the states [S, ...] that follow `start` under actions [S, ...]."""
+def rollout(calls: Calls, start: PyTree, actions: PyTree, frame: FrameIndex) -> PyTree:
+    """Predict the states [S, ...] under actions [S, ...], from the `start` state at a frame."""
 
-    def advance(state: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
-        state = model.step(params, state, action)
+    def advance(state: PyTree, inputs: tuple[PyTree, jax.Array]) -> tuple[PyTree, PyTree]:
+        action, number = inputs
+        state = calls.step(state, action, frame, number)
         return state, state
 
-    _, states = jax.lax.scan(advance, start, actions)
+    numbers = jnp.arange(len(jax.tree.leaves(actions)[0]))
+    _, states = jax.lax.scan(advance, start, (actions, numbers))
     return states
 
 
-def rewards_along(
-    reward: Callable[..., jax.Array], params: PyTree, start: PyTree, actions: PyTree, states: PyTree
-) -> jax.Array:
-    """Give a model's `reward` [S] for each step of a rollout."""
+def rewards_along(calls: Calls, start: PyTree, actions: PyTree, states: PyTree) -> jax.Array:
+    """Give a model's reward [S] for each step of a rollout."""
 
     def shifted(first: jax.Array, later: jax.Array) -> jax.Array:
         return jnp.concatenate([first[None], later[:-1]])
 
     before = jax.tree.map(shifted, start, states)
-    rewards = jax.lax.map(lambda step: reward(params, *step), (before, actions, states))
-    return rewards.reshape(len(rewards)).astype(jnp.float32)
+    return jax.lax.map(lambda step: calls.reward(*step), (before, actions, states))

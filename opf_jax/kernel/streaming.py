@@ -9,13 +9,16 @@ import jax
 import numpy as np
 
 from opf_jax.errors import InputError
+from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.frames import FrameSet
+from opf_jax.kernel.model import AnyModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.params import Params
 from opf_jax.kernel.precision import products_in
 from opf_jax.kernel.states import frame_inputs, inputs_of
+from opf_jax.kernel.subject import Work
 
 Progress = Callable[[range], Iterable[int]]
 _PIXELS_PER_ITEM = 64 * 64  # A frame of this size counts as one item of a chunk.
@@ -27,10 +30,19 @@ def is_on_disk(leaf: Any) -> bool:
     return isinstance(leaf, np.memmap) or not in_memory
 
 
-def streamed_leaves(model: WorldModel, episodes: Episodes) -> list[Any]:
+def in_memory(field: PyTree) -> PyTree:
+    """Drop the frames that are on the disk from a field of some episodes."""
+    return jax.tree.map(lambda leaf: None if _is_streamed(leaf) else leaf, field)
+
+
+def _is_streamed(leaf: Any) -> bool:
+    return len(leaf.shape) == 5 and is_on_disk(leaf)
+
+
+def streamed_leaves(model: AnyModel, episodes: Episodes) -> list[Any]:
     """List the arrays of frames that the model reads from the disk."""
     leaves = jax.tree.leaves(inputs_of(model, episodes))
-    return [leaf for leaf in leaves if len(leaf.shape) == 5 and is_on_disk(leaf)]
+    return [leaf for leaf in leaves if _is_streamed(leaf)]
 
 
 def frames_per_batch(side: int, chunk: int) -> int:
@@ -39,9 +51,16 @@ def frames_per_batch(side: int, chunk: int) -> int:
 
 
 @partial(jax.jit, static_argnames="precision")
-def encode_batch(model: WorldModel, params: Params, inputs: PyTree, precision: Precision) -> PyTree:
+def encode_batch(
+    model: WorldModel,
+    params: Params,
+    inputs: PyTree,
+    frames: FrameIndex,
+    seed: Any,
+    precision: Precision,
+) -> PyTree:
     with products_in(precision):
-        return jax.vmap(partial(model.encode, params.join()))(inputs)
+        return jax.vmap(Calls(model, params.join(), seed).encode)(inputs, frames)
 
 
 def _already_encoded(_: PyTree, embedding: PyTree) -> PyTree:
@@ -52,65 +71,44 @@ def encode_ahead(
     model: WorldModel,
     params: PyTree,
     episodes: Episodes,
-    frames: FrameIndex,
+    frames: FrameSet,
+    work: Work,
     *,
-    batch_size: int,
-    precision: Precision,
+    frame_size: int | None = None,
     progress: Progress = iter,
 ) -> tuple[WorldModel, Episodes]:
-    """Give an equivalent model and episodes, in which the `frames` are already embeddings."""
+    """Give an equivalent model and episodes that `jit` can take, by encoding frames from the disk.
+
+    `frame_size` is the side at which the encoder works, if it enlarges the frames.
+    """
+    streamed = streamed_leaves(model, episodes)
+    if not streamed:
+        pixels = episodes.pixels if model.reads_pixels else None
+        return model, episodes._replace(obs=in_memory(episodes.obs), pixels=pixels)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((params, frames))):
         raise InputError(
             "Frames that are on the disk cannot be read under jit or vmap. Read them first, with "
             "jax.tree.map(numpy.asarray, episodes)."
         )
     count, steps = episodes.shape
-    frames = episodes.real_frames() if model.observe else jax.device_get(frames)
-    in_file_order = np.lexsort((frames.time, frames.episode))
-    batch_size = min(batch_size, len(in_file_order))
+    wanted = episodes.real_frames() if model.has_memory else jax.device_get(frames.places)
+    in_file_order = np.lexsort((wanted.time, wanted.episode))
+    side = max(frame_size or 0, *(max(leaf.shape[2:4]) for leaf in streamed))
+    size = min(frames_per_batch(side, work.chunk), len(in_file_order))
     placed = jax.device_put(Params.split(params))
     embeddings = None
-    for start in progress(range(0, len(in_file_order), batch_size)):
+    for start in progress(range(0, len(in_file_order), size)):
         # The last batch repeats some frames, so that all batches share one compilation.
-        own = take(frames, np.resize(in_file_order[start : start + batch_size], batch_size))
-        inputs = jax.device_put(frame_inputs(model, episodes, own))
-        batch = jax.device_get(encode_batch(model, placed, inputs, precision))
+        own = take(wanted, np.resize(in_file_order[start : start + size], size))
+        arrays = jax.device_put((frame_inputs(model, episodes, own), own, frames.seed))
+        batch = jax.device_get(encode_batch(model, placed, *arrays, work.precision))
         if embeddings is None:
             embeddings = jax.tree.map(
                 lambda leaf: np.zeros((count, steps + 1, *leaf.shape[1:]), leaf.dtype), batch
             )
         for table, leaf in zip(jax.tree.leaves(embeddings), jax.tree.leaves(batch), strict=True):
             table[own] = leaf
-    encoded_model = replace(model, encode=_already_encoded, frame_stack=1, reads_pixels=True)
-    obs_in_memory = jax.tree.map(lambda leaf: None if is_on_disk(leaf) else leaf, episodes.obs)
-    return encoded_model, episodes._replace(obs=obs_in_memory, pixels=embeddings)
-
-
-def ready_for_device(
-    model: WorldModel,
-    params: PyTree,
-    episodes: Episodes,
-    frames: FrameIndex,
-    *,
-    chunk: int,
-    precision: Precision,
-    frame_size: int | None = None,
-    progress: Progress = iter,
-) -> tuple[WorldModel, Episodes]:
-    """Give a model and episodes that `jit` can take, by encoding any frames that are on the disk.
-
-    `frame_size` is the side at which the encoder works, if it enlarges the frames.
-    """
-    streamed = streamed_leaves(model, episodes)
-    if not streamed:
-        return model, episodes if model.reads_pixels else episodes._replace(pixels=None)
-    side = max(frame_size or 0, *(max(leaf.shape[2:4]) for leaf in streamed))
-    return encode_ahead(
-        model,
-        params,
-        episodes,
-        frames,
-        batch_size=frames_per_batch(side, chunk),
-        precision=precision,
-        progress=progress,
+    encoded = replace(
+        model, encode=_already_encoded, frame_stack=1, reads_pixels=True, with_obs=False
     )
+    return encoded, episodes._replace(obs=in_memory(episodes.obs), pixels=embeddings)

@@ -4,7 +4,7 @@ The passes never call a model. They ask a subject what the model makes of a true
 predicts in a trial.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,9 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.errors import InputError
+from opf_jax.kernel.calls import Calls
+from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.model import HEADS, Functional, WorldModel, features_of, flatten
+from opf_jax.kernel.frames import FrameSet
+from opf_jax.kernel.model import Functional, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.rollout import in_blocks, rewards_along, rollout
 from opf_jax.kernel.states import state_reader
@@ -33,6 +35,22 @@ class Prediction(NamedTuple):
     last: Reading
     every_step: Reading | None  # [S, ...]
     rewards: jax.Array | None  # [S]
+    terminal: jax.Array | None  # [S], the probability that the episode has ended after each step
+
+    def while_alive(self, rewards: jax.Array) -> jax.Array:
+        """Weight each step's reward [S] by the probability that the episode lasts until then."""
+        if self.terminal is None:
+            return rewards
+        survival = jnp.cumprod(1 - self.terminal.clip(0, 1))
+        return rewards * jnp.concatenate([jnp.ones(1), survival[:-1]])
+
+
+class Work(NamedTuple):
+    """How a model is run, and which functionals of the user's are read from its states."""
+
+    chunk: int
+    precision: Precision
+    functionals: tuple[Functional, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +63,7 @@ class Trials:
         actions: It maps a trial's number to its actions [H, ...].
         every_step: Whether every predicted state is read, or only the last.
         outputs: Whether the readings include the heads and the user's functionals.
-        rewards: Whether the model's reward is wanted for each step, if it has one.
+        rewards: Whether the model's reward and `terminal` are wanted for each step, if it has them.
     """
 
     name: str
@@ -82,63 +100,73 @@ class Subject(Protocol):
         """Give the prediction in one of the trials."""
 
 
-def check_heads(shapes: dict[str, tuple[int, ...]]) -> None:
-    """Refuse heads other than a scalar reward and a scalar value, given one state's shapes."""
-    if any(name not in HEADS or np.prod(shape) != 1 for name, shape in shapes.items()):
-        raise InputError(
-            f"heads must return scalars named 'reward' or 'value', not {shapes}; "
-            "pass anything else as a Functional."
-        )
-
-
 class JaxSubject:
     """A `WorldModel`, which runs inside the kernel's own loops."""
 
     def __init__(
-        self,
-        model: WorldModel,
-        params: PyTree,
-        episodes: Episodes,
-        frames: FrameIndex,
-        chunk: int,
-        functionals: Sequence[Functional] = (),
+        self, model: WorldModel, params: PyTree, episodes: Episodes, frames: FrameSet, work: Work
     ) -> None:
-        self._model = model
-        self._params = params
-        self._functionals = functionals
-        self._state = state_reader(model, params, episodes, frames, chunk)
-        self._outputs = jax.jit(self._run_outputs)  # With jit, the heads are traced only once.
+        self._calls = Calls(model, params, frames.seed)
+        self._frames = frames
+        self._state = state_reader(self._calls, episodes, frames, work.chunk)
+        # With jit, the heads are traced only once.
+        self._outputs = jax.jit(lambda state: self._calls.outputs(state, work.functionals))
 
     @property
     def action_rows(self) -> int:
-        return self._model.action_rows
-
-    def _run_outputs(self, state: PyTree) -> dict[str, jax.Array]:
-        outputs = dict(self._model.heads(self._params, state)) if self._model.heads else {}
-        check_heads({name: jnp.shape(head) for name, head in outputs.items()})
-        for functional in self._functionals:
-            outputs[functional.name] = functional.fn(self._params, state)
-        return {name: flatten(output) for name, output in outputs.items()}
+        return self._calls.model.action_rows
 
     def _read(self, state: PyTree, with_outputs: bool = True) -> Reading:
-        latent = features_of(self._model, self._params, state)
-        return Reading(latent, self._outputs(state) if with_outputs else {})
+        return Reading(self._calls.features(state), self._outputs(state) if with_outputs else {})
 
     def latent(self, slot: jax.Array) -> jax.Array:
-        return features_of(self._model, self._params, self._state(slot))
+        return self._calls.features(self._state(slot))
 
     def reading(self, slot: jax.Array) -> Reading:
         return self._read(self._state(slot))
 
     def predict(self, trials: Trials, number: jax.Array) -> Prediction:
-        model = self._model
-        start = self._state(trials.start[number])
+        calls, model = self._calls, self._calls.model
+        slot = trials.start[number]
+        start = self._state(slot)
         actions = in_blocks(model, trials.actions(number))
-        states = rollout(model, self._params, start, actions)
-        rewards = None
+        states = rollout(calls, start, actions, self._frames.at(slot))
+        rewards = terminal = None
         if trials.rewards and model.reward is not None:
-            rewards = rewards_along(model.reward, self._params, start, actions, states)
+            rewards = rewards_along(calls, start, actions, states)
+        if trials.rewards and model.terminal is not None:
+            terminal = jax.lax.map(calls.terminal, states)
         if not trials.every_step:
-            return Prediction(self._read(take(states, -1), trials.outputs), None, rewards)
+            return Prediction(self._read(take(states, -1), trials.outputs), None, rewards, terminal)
         readings = jax.lax.map(lambda state: self._read(state, trials.outputs), states)
-        return Prediction(take(readings, -1), readings, rewards)
+        return Prediction(take(readings, -1), readings, rewards, terminal)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedSubject:
+    """A model that has run outside JAX. Its answers are looked up.
+
+    Attributes:
+        latents: The true latent [L, D] at every slot.
+        outputs: The heads and the user's functionals, at the slots that need them.
+        predictions: The predictions [N, ...], by the name of their trials.
+    """
+
+    latents: Any
+    outputs: dict[str, Any]
+    predictions: dict[str, Prediction]
+    action_rows: int
+
+    def latent(self, slot: jax.Array) -> jax.Array:
+        return self.latents[slot]
+
+    def reading(self, slot: jax.Array) -> Reading:
+        return Reading(self.latents[slot], take(self.outputs, slot))
+
+    def predict(self, trials: Trials, number: jax.Array) -> Prediction:
+        return take(self.predictions[trials.name], number)
+
+
+jax.tree_util.register_dataclass(
+    RecordedSubject, data_fields=["latents", "outputs", "predictions"], meta_fields=["action_rows"]
+)

@@ -140,6 +140,7 @@ _BODIES = {
     "sweep": _sweep,
     "compare": _sweep,
     "demo": _sweep,
+    "report": _sweep,
     "stats": _stats,
     "regret": _regret,
     "collect": _collect,

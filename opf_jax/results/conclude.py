@@ -10,13 +10,15 @@ import numpy as np
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.results.comparison import compare_groups
-from opf_jax.results.conclusions import Samples, SweepResult
+from opf_jax.results.conclusions import Reversals, Samples, SweepResult
 from opf_jax.results.correlations import judged_metrics, partial_correlations, track_returns
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.ranking import rank, stack_samples
 from opf_jax.results.records import Measured
-from opf_jax.results.regret import find_reversals
 from opf_jax.results.verdict import diagnose, make_verdict
+
+# `conclude` raises these flags itself, each time anew.
+DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,25 +28,27 @@ class Run:
     Attributes:
         metric: The metric to rank by.
         units: The number of episodes that were resampled, or None under the "paper" protocol.
-        bank_units: The number of the bank's episodes that were resampled, if there is a bank.
+        reversals: The pairs of checkpoints that MSE and regret order differently, on a bank.
         groups: The positions of the checkpoints that are seeds of each model, for a comparison.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
     metric: str
     units: int | None
-    bank_units: int | None = None
+    reversals: Reversals | None = None
     groups: Mapping[str, Sequence[int]] | None = None
     restricted_to: Sequence[str] | None = None
     flags: Sequence[Flag] = ()
     settings: Mapping[str, Any]
 
 
-def check_ranking_metric(metric: str) -> None:
-    """Refuse a name that no sweep can be ranked by."""
-    if metric not in METRICS or not METRICS[metric].ranks:
-        allowed = ", ".join(name for name, own in METRICS.items() if own.ranks)
-        raise InputError(f"--metric must be one of {allowed}, not {metric!r}.")
+def check_ranking_metric(metric: str, checkpoints: Sequence[Measured] | None = None) -> None:
+    """Refuse a name that no sweep can be ranked by, or that none of these checkpoints has."""
+    allowed = [name for name, own in METRICS.items() if own.ranks]
+    if checkpoints is not None:
+        allowed = [name for name in allowed if any(name in own.metrics for own in checkpoints)]
+    if metric not in allowed:
+        raise InputError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}.")
 
 
 def _run_flags(checkpoints: Sequence[Measured], run: Run) -> list[Flag]:
@@ -80,9 +84,6 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     comparison = None
     if run.groups is not None:
         comparison = compare_groups(checkpoints, samples, run.groups, run.units)
-    reversals = None
-    if run.bank_units is not None and "regret" in samples:
-        reversals = find_reversals(checkpoints, samples, run.bank_units)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,
@@ -93,7 +94,7 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
         given_reward_error=_given_reward_error(judged, returns),
         restricted_to=run.restricted_to,
         comparison=comparison,
-        reversals=reversals,
+        reversals=run.reversals,
         flags=tuple(dict.fromkeys(_run_flags(checkpoints, run))),
         settings=run.settings,
     )

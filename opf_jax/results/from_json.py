@@ -8,6 +8,7 @@ import numpy as np
 
 from opf_jax.errors import Flag
 from opf_jax.kernel.statistics.bootstrap import Estimate
+from opf_jax.results.conclusions import Reversal, Reversals
 from opf_jax.results.records import Costed, Curve, ProbeFit, ProbeSamples, Scored
 from opf_jax.results.to_json import Json
 
@@ -22,11 +23,12 @@ def _series(named: Mapping[str, Sequence[Any]], without: str) -> dict[str, tuple
     return {name: tuple(map(_float, own)) for name, own in named.items() if name != without}
 
 
+def _estimate(stored: Json) -> Estimate:
+    return Estimate(_float(stored["value"]), *(stored["ci"] or (math.nan, math.nan)))
+
+
 def _estimates(metrics: Json) -> dict[str, Estimate]:
-    return {
-        name: Estimate(_float(own["value"]), *(own["ci"] or (math.nan, math.nan)))
-        for name, own in metrics.items()
-    }
+    return {name: _estimate(stored) for name, stored in metrics.items()}
 
 
 def _curve(curve: Json | None) -> Curve | None:
@@ -74,6 +76,18 @@ def read_costed(result: Json, samples: Arrays) -> Costed:
         flags=read_flags(result["flags"]),
         settings=result["settings"],
     )
+
+
+def read_reversals(regret: Json) -> Reversals:
+    widest = [
+        Reversal(
+            lower_mse=pair["lower_mse"],
+            lower_regret=pair["lower_regret"],
+            regret_difference=_estimate(pair["regret_difference"]),
+        )
+        for pair in regret["reversals"]
+    ]
+    return Reversals(regret["reversal_count"], widest)
 
 
 def value_of(checkpoint: Json, metric: str) -> float:

@@ -19,8 +19,9 @@ from opf_jax.kernel.statistics.regret import (
     regret_interval,
     resampled_means,
 )
-from opf_jax.results.conclusions import Reversal, Reversals, Samples
+from opf_jax.results.conclusions import Reversal, Reversals
 from opf_jax.results.metrics import REGRET_METRICS
+from opf_jax.results.ranking import stack_samples
 from opf_jax.results.records import Costed, Curve, Measured, as_estimate, as_float, as_floats
 
 MAX_REVERSALS = 1000
@@ -144,7 +145,7 @@ def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) 
     )
 
 
-def find_reversals(models: Sequence[Measured], samples: Samples, units: int) -> Reversals:
+def find_reversals(models: Sequence[Measured], units: int) -> Reversals:
     """Find the pairs of models in which the lower MSE has the higher regret, widest gap first."""
     mse = np.array([model.value("mse") for model in models])
     regret = np.array([model.value("regret") for model in models])
@@ -153,7 +154,8 @@ def find_reversals(models: Sequence[Measured], samples: Samples, units: int) -> 
         return Reversals(count=0, widest=())
     gaps = regret[lower_mse] - regret[lower_regret]
     shown = np.argsort(-gaps, kind="stable")[:MAX_REVERSALS]
-    sampled_gaps = samples["regret"][lower_mse[shown]] - samples["regret"][lower_regret[shown]]
+    samples = stack_samples(models)["regret"]
+    sampled_gaps = samples[lower_mse[shown]] - samples[lower_regret[shown]]
     intervals = jax.device_get(regret_interval(sampled_gaps, units))
     widest = [
         Reversal(

@@ -1,5 +1,6 @@
 """Play episodes under random actions or under an agent."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,8 @@ import numpy as np
 from tqdm import tqdm
 
 from opf_jax.data.recording import Recording
-from opf_jax.errors import check_at_least
-from opf_jax.kernel.agent import Agent
+from opf_jax.errors import InputError, check_at_least
+from opf_jax.kernel.agent import Agent, Seen
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.params import put_params
 from opf_jax.simulation.rendering import render, working_renderer
@@ -45,19 +46,22 @@ def _play_batch(task: Task, seeds: Sequence[int], behaviour: Behaviour, bar: tqd
     params = put_params(agent.params) if agent else None
     memory = agent.init(len(seeds)) if agent else None
     obs = [np.stack([simulator.observe() for simulator in simulators])]
-    actions, rewards = [], []
+    actions: list[np.ndarray] = []
+    rewards = []
     for step in range(behaviour.steps):
         if agent is None:
             action = np.stack([rng.uniform(spec.action_low, spec.action_high) for rng in rngs])
         else:
-            seen = obs[-1]
+            seen = Seen(obs[-1], last_action=actions[-1] if actions else None)
             if agent.frame_size:
-                camera = Camera(agent.frame_size)
-                seen = np.stack([simulator.render(camera) for simulator in simulators])
+                frames = [simulator.render(Camera(agent.frame_size)) for simulator in simulators]
+                seen = seen._replace(pixels=np.stack(frames))
             keys = _step_keys(np.array(seeds, np.uint32), step)
             chosen, memory = agent.act(params, memory, seen, keys, step)
             noise = np.stack([rng.normal(0, behaviour.noise, spec.action_dim) for rng in rngs])
             action = np.asarray(chosen)[:, : spec.action_dim] + noise
+            if not np.isfinite(action).all():
+                raise InputError(f"{agent.name}: its action at step {step} holds NaN or inf.")
         # The float32 action that is stored is the one applied, so a replay is exact.
         applied = np.clip(action, spec.action_low, spec.action_high).astype(np.float32)
         actions.append(applied)
@@ -77,6 +81,13 @@ def _play(task: Task, seeds: Sequence[int], behaviour: Behaviour) -> Episodes:
     return jax.tree.map(lambda *fields: np.concatenate(fields), *batches)
 
 
+def _play_in_worker(task: Task, seeds: Sequence[int], behaviour: Behaviour) -> Episodes:
+    tqdm.set_lock(
+        threading.RLock()
+    )  # Its own lock would be reported as leaked when this is killed.
+    return _play(task, seeds, behaviour)
+
+
 def record(
     task: Task, count: int, seed: int, behaviour: Behaviour, camera: Camera | None = None
 ) -> Recording:
@@ -91,7 +102,7 @@ def record(
         renderer = working_renderer(task, camera or Camera())
     if agent_looks and renderer:
         with workers(1, renderer) as pool:
-            episodes = pool.submit(_play, task, seeds, behaviour).result()
+            episodes = pool.submit(_play_in_worker, task, seeds, behaviour).result()
     else:
         episodes = _play(task, seeds, behaviour)
     if camera and renderer:

@@ -9,6 +9,8 @@ import pytest
 import opf_jax as opf
 from examples.train_lewm import sigreg
 from opf_jax.architectures.lewm.vit import preprocess
+from opf_jax.kernel.calls import Calls
+from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.chunks import take
 from opf_jax.kernel.rollout import rollout
 from tests.helpers import read_weights, save_torch
@@ -36,7 +38,7 @@ def outputs(config, variables, g):
 
     def predictions(start, actions):
         return jax.vmap(partial(model.features, variables))(
-            rollout(model, variables, start, actions)
+            rollout(Calls(model, variables), start, actions, FrameIndex(0, 0))
         )
 
     return found | {

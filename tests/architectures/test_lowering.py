@@ -1,5 +1,7 @@
 """The kernels lower for accelerators. That needs no hardware, and shows nothing about speed."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -7,9 +9,11 @@ import pytest
 import opf_jax as opf
 from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.kernel.agent import Spec
-from opf_jax.kernel.costs import place_candidates, predicted_costs
+from opf_jax.kernel.agent import Seen, Spec
+from opf_jax.kernel.costs import COSTS, place_candidates
 from opf_jax.kernel.episodes import FrameIndex
+from opf_jax.kernel.running import ask
+from opf_jax.kernel.subject import Work
 
 CHEETAH = Spec("cheetah-run", 17, -np.ones(6), np.ones(6), action_repeat=2)
 
@@ -57,15 +61,19 @@ def test_the_precision_option_reaches_the_networks_alone(best, short_episodes):
 def test_an_agent_asks_for_its_precision_in_every_product(best, planner, precision, asked):
     agent = BuiltInLoader().agent(best, Acting(CHEETAH, planner, precision))
     obs, keys = np.ones((2, 17), "f"), jax.random.split(jax.random.key(0))
-    text = lowered(agent.act, agent.params, agent.init(2), obs, keys, 0)
+    text = lowered(agent.act, agent.params, agent.init(2), Seen(obs), keys, 0)
     assert all(f"[{asked}, {asked}]" in line for line in products(text))
 
 
 def test_predicted_costs_lower_in_full_float32(best, short_episodes):
     (model, params), episodes = opf.load_model(best), opf.load_episodes(short_episodes)
     starts = FrameIndex(np.arange(2), np.arange(2))
-    candidates = place_candidates(model, episodes, starts, np.ones((2, 4, 3, 6), "f"), 0.99)
-    text = lowered(predicted_costs, model, params, episodes, candidates)
+    candidates = place_candidates(
+        model, episodes, starts, np.ones((2, 4, 3, 6), "f"), discount=0.99
+    )
+    text = lowered(
+        partial(ask, COSTS, work=Work(512, "float32")), model, params, episodes, candidates
+    )
     assert all("HIGHEST" in line for line in products(text))
 
 

@@ -9,6 +9,8 @@ import pytest
 import opf_jax as opf
 from opf_jax.architectures.tdmpc2 import networks as tdmpc2
 from opf_jax.data import tasks
+from opf_jax.kernel.calls import Calls
+from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.rollout import rollout
 from tests.helpers import read_weights, save_torch, state_dict
 
@@ -28,7 +30,7 @@ MODELS = [
 def outputs(config, params, obs, actions):
     model, call = tdmpc2.world_model(config), partial(tdmpc2.apply, config)
     start = model.encode(params, obs)
-    z = jax.numpy.vstack([start, rollout(model, params, start, actions)])
+    z = jax.numpy.vstack([start, rollout(Calls(model, params), start, actions, FrameIndex(0, 0))])
     mean = model.policy(params, z)
     found = {
         "z0": start,
@@ -101,7 +103,7 @@ def test_other_precisions_become_float32(data, tmp_path, dtype):
         (lambda s: s.update({"_pi.1.bias": np.zeros(3, "f")}), "other weights need"),
         (lambda s: s.update({"_pi.1.weight": s["_pi.1.weight"].astype("i1")}), "unquantised"),
         (lambda s: s.update({"_dynamics.3.weight": np.zeros((2, 2), "f")}), "has no place"),
-        (lambda s: s.clear(), "neither a TD-MPC2 nor a LeWM"),
+        (lambda s: s.clear(), "neither a TD-MPC2 nor a LeWM.*--model"),
     ],
 )
 def test_other_architectures_are_refused(data, tmp_path, change, message):

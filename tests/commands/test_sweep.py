@@ -15,7 +15,7 @@ from scipy import stats
 import opf_jax
 from opf_jax.architectures.discovery import discover
 from opf_jax.jobs import stage
-from tests.helpers import codes, compilations, edited, messages, values
+from tests.helpers import KILLED_AFTER, codes, compilations, edited, messages, values
 
 NASTY = "=1+1 <b onclick='x'>$\\frac{&\x1b[31m日本.pt"
 
@@ -193,19 +193,7 @@ class TestTheSameResultAnyhow:
 
     def test_after_a_kill(self, run, tmp_path, computed):
         sweep, arguments, plain = run
-        code = """
-import os, signal, sys, threading
-from opf_jax.cli import main
-from opf_jax.jobs import stage
-write, written, lock = stage.write_part, [], threading.Lock()
-def write_until_killed(*part):
-    with lock:
-        written.append(write(*part))
-        if len(written) == 5:
-            os.kill(os.getpid(), signal.SIGKILL)
-stage.write_part = write_until_killed
-main(sys.argv[1:])
-"""
+        code = KILLED_AFTER % 5
         killed = subprocess.run([sys.executable, "-c", code, *arguments, tmp_path / "out"])
         assert killed.returncode == -signal.SIGKILL
         assert sweep(tmp_path / "out") == plain
@@ -378,11 +366,9 @@ def test_pooling_controls_for_the_task(tmp_path):
         opf_jax.stats(tmp_path / "x.csv", "return")
 
 
-def test_a_sweep_in_which_everything_fails_still_reports(opf, short_episodes, sample, tmp_path):
+def test_a_sweep_in_which_everything_fails_is_refused(opf, short_episodes, tmp_path):
     (tmp_path / "step_1000.pt").touch()
-    data = ("--episodes", short_episodes, "--returns", sample / "returns.csv")
-    text = opf(
-        "compare", tmp_path, *data, "--bank", sample / "bank.npz", "--out", tmp_path, code=1
-    ).stdout
-    assert text.startswith("Inconclusive: no checkpoint has a shared_f score.")
-    assert "the file is empty" in (tmp_path / "report.html").read_text()
+    (tmp_path / "step_2000.pt").touch()
+    result = opf("sweep", tmp_path, "--episodes", short_episodes, "--out", tmp_path / "out", code=2)
+    assert "All 2 checkpoints failed" in result.stderr
+    assert "the file is empty" in result.stderr

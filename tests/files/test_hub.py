@@ -25,7 +25,7 @@ def _cache(data, tmp_path, monkeypatch):
 def test_files_folders_and_globs():
     assert read_weights("hf://owner/repo/control/single_old.pt").architecture == "tdmpc2"
     assert read_weights("hf://owner/repo@main").config.predictor_heads == 4
-    assert list(discover("hf://owner/repo/control/*.pt")) == ["single_old.pt"]
+    assert list(discover(["hf://owner/repo/control/*.pt"])) == ["single_old.pt"]
 
 
 @pytest.mark.parametrize(

@@ -7,20 +7,22 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.kernel.costs import place_candidates, predicted_costs
+from opf_jax.kernel.costs import COSTS, place_candidates
 from opf_jax.kernel.episodes import FrameIndex
+from opf_jax.kernel.running import ask
 from opf_jax.kernel.statistics.bootstrap import draw_counts
 from opf_jax.kernel.statistics.regret import regret_interval, resampled_means
+from opf_jax.kernel.subject import Work
 from tests.kernel.linear import MODEL, world
 
-COSTS = arrays(np.float32, 6, elements=st.integers(-64, 64).map(lambda x: x / 8))
+SOME_COSTS = arrays(np.float32, 6, elements=st.integers(-64, 64).map(lambda x: x / 8))
 
 
 def regret_of(true, predicted, elites=2):
     return jax.device_get(opf.planning_regret(*jax.device_put((true, predicted)), elites))
 
 
-@given(COSTS, COSTS, st.integers(-100, 100))
+@given(SOME_COSTS, SOME_COSTS, st.integers(-100, 100))
 def test_regret_is_never_negative_and_ignores_a_constant(true, predicted, constant):
     found = regret_of(true, predicted)
     assert min(found.regret, found.elite_regret, found.normalised_regret) >= 0
@@ -91,10 +93,10 @@ def test_predicted_costs_are_discounted_rewards_along_the_rollout(head):
     model = MODEL if head else opf.WorldModel(encode=MODEL.encode, step=MODEL.step)
     params["attention_mask"] = np.float32([0, -np.inf])  # It is unused, and so does no harm.
     starts = FrameIndex(np.array([0, 1]), np.array([3, 9]))
-    candidates = place_candidates(model, episodes, starts, sequences, 0.5)
+    candidates = place_candidates(model, episodes, starts, sequences, discount=0.5)
     z, cost, expected = episodes.obs[[0, 1], [3, 9], None], 0, []
     for step in range(3):
         z = z @ params["A"] + sequences[:, :, step] @ params["B"]
         expected.append(cost := cost - 0.5**step * z @ params["r"])
-    found = jax.device_get(predicted_costs(model, params, episodes, candidates))
+    found = jax.device_get(ask(COSTS, model, params, episodes, candidates, Work(512, "float32")))
     np.testing.assert_allclose(found, np.stack(expected, -1), atol=1e-5 if head else 2e-2)

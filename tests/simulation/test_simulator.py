@@ -13,6 +13,7 @@ from opf_jax.architectures.tdmpc2 import networks as tdmpc2
 from opf_jax.architectures.tdmpc2 import planner
 from opf_jax.architectures.tdmpc2.agent import make_agent
 from opf_jax.data.bank import read_bank, write_bank
+from opf_jax.kernel.agent import Seen
 from opf_jax.results.regret import Resampling, regret_on_bank
 from opf_jax.simulation import dm_control_suite
 from opf_jax.simulation.banks import BankShape, build_bank
@@ -126,7 +127,7 @@ def test_a_multitask_planner_masks_its_actions(data):
     loader = BuiltInLoader(task="reacher-easy")
     agent = loader.agent(data / "tdmpc2/mt80_old.pt", acting_in("reacher-easy"))
     keys = jax.random.key(0)[None]
-    action, memory = agent.act(agent.params, agent.init(1), np.ones((1, 6), "f"), keys, 0)
+    action, memory = agent.act(agent.params, agent.init(1), Seen(np.ones((1, 6), "f")), keys, 0)
     assert action[0, :2].all()
     assert not action[:, 2:].any()
     assert not memory.mean[..., 2:].any()

@@ -12,7 +12,7 @@ from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2C
 from opf_jax.architectures.tdmpc2.networks import Params, apply
 from opf_jax.architectures.tdmpc2.planner import MPPI, search
 from opf_jax.errors import InputError
-from opf_jax.kernel.agent import Agent, Spec
+from opf_jax.kernel.agent import Agent, Seen, Spec
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.precision import products_in
 
@@ -31,7 +31,7 @@ def _init(config: TDMPC2Config, horizon: int, count: int) -> _Memory:
     return _Memory(np.zeros((count, horizon, config.action_dim), np.float32), frames)
 
 
-def _push(frames: jax.Array, latest: jax.Array, step: int) -> jax.Array:
+def _push(frames: jax.Array, latest: Any, step: int) -> jax.Array:
     """Add the latest frame to each stack. An episode's first frame fills its whole stack."""
     shifted = jnp.concatenate([frames[:, 1:], latest[:, None]], axis=1)
     return jnp.where(step == 0, latest[:, None], shifted)
@@ -41,7 +41,7 @@ def _push(frames: jax.Array, latest: jax.Array, step: int) -> jax.Array:
 def _act(
     params: Params,
     memory: _Memory,
-    obs: jax.Array,
+    seen: Seen,
     keys: jax.Array,
     step: int,
     *,
@@ -50,18 +50,18 @@ def _act(
     mppi: MPPI | None,
     precision: Precision,
 ) -> tuple[jax.Array, _Memory]:
-    frames = None if memory.frames is None else _push(memory.frames, obs, step)
+    frames = None if memory.frames is None else _push(memory.frames, seen.pixels, step)
     # The Q heads are drawn from the step alone, so that the whole batch shares their weights.
     heads_key = jax.random.key(step)
 
-    def act_once(seen: jax.Array, mean: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        latent = apply(config, "encode", params, seen)
+    def act_once(obs: Any, mean: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        latent = apply(config, "encode", params, obs)
         if mppi is not None:
             return search(config, mppi, params, discount, heads_key, latent, mean, key)
         noise = jax.random.normal(key, (config.action_dim,))
         return apply(config, "policy", params, latent, noise), mean
 
-    episodes = (obs if frames is None else frames, memory.mean, keys)
+    episodes = (seen.obs if frames is None else frames, memory.mean, keys)
     with products_in(precision):
         if mppi is not None and jax.default_backend() == "cpu":
             # One episode's candidates already fill the cores' cache.

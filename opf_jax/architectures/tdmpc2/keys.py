@@ -37,7 +37,7 @@ def _infer(state: StateDict) -> TDMPC2Config:
     if latent_dim % SIMNORM_GROUP or not fits:
         raise InputError(
             f"{state.path}: its encoder and its latent of width {latent_dim} do not fit "
-            "upstream's TD-MPC2; score its latents with --latents."
+            "upstream's TD-MPC2; score it through --model adapter.py."
         )
     return config
 

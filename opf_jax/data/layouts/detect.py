@@ -1,11 +1,10 @@
 """Tell a file's layout by its content."""
 
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 from opf_jax.data.layouts import stable_worldmodel, transitions
-from opf_jax.data.layouts.columns import Arrays, Columns, find_columns
+from opf_jax.data.layouts.columns import ACTIONS, FRAMES, OBS, Arrays, Columns, find_columns
 from opf_jax.data.layouts.minari import data_folder, minari_source
 from opf_jax.data.layouts.padded import padded_source
 from opf_jax.data.layouts.source import Source
@@ -14,6 +13,7 @@ from opf_jax.data.selection import Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz, check_version, datasets, open_hdf5, scalar
 from opf_jax.files.paths import existing_file, first_bytes
+from opf_jax.files.torch_file import is_torch_file
 
 FORMAT = 1  # This is the version of our own episode files.
 
@@ -46,9 +46,13 @@ def _array_source(path: Path, arrays: Arrays, selection: Selection) -> Source:
     )
 
 
-def _is_torch_archive(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/data.pkl") for name in archive.namelist())
+def holds_episodes(path: Path) -> bool:
+    """Say whether an `.npz` has arrays that are named like observations and actions."""
+    try:
+        fields = {name.partition("/")[0] for name in Npz(path)}
+    except InputError:
+        return False
+    return bool(fields & {*OBS, *FRAMES}) and bool(fields & set(ACTIONS))
 
 
 def open_source(path: Path, selection: Selection) -> Source:
@@ -70,6 +74,6 @@ def open_source(path: Path, selection: Selection) -> Source:
             f"{path}: not an episode file. Give an .npz, an HDF5 file, a TD-MPC2 chunk or a "
             "Minari dataset; unpack an archive first."
         )
-    if _is_torch_archive(path):
+    if is_torch_file(path):
         return chunk_source(path, selection.task)
     return _array_source(path, Npz(path), selection)

@@ -86,7 +86,7 @@ class _ControlPass:
 
     def _logged_rewards(self, number: jax.Array, rows: int, shift: int = 0) -> jax.Array:
         plan = self._truth.plan
-        frame = take(plan.frames, self._anchors.start[number])
+        frame = plan.frames.at(self._anchors.start[number])
         logged = self._episodes.reward[rows_after(frame, rows, plan.length, shift)]
         return logged.astype(jnp.float32)
 
@@ -125,7 +125,7 @@ class _ControlPass:
         alignment = {"action": self._action_alignment(number, take(predicted, 0), take(true, 0))}
         logged_reward = None
         if own.rewards is not None and self._episodes.reward is not None:
-            logged_reward = self._logged_reward_error(number, own.rewards)
+            logged_reward = self._logged_reward_error(number, own.while_alive(own.rewards))
             alignment["reward"] = self._reward_alignment(number, own.rewards[0])
         return Terms(
             by_group={

@@ -28,7 +28,7 @@ def observable_reader(episodes: Episodes, plan: Plan, given: PyTree) -> Observab
         raise InputError("Probes need observables, and the episodes have no obs and no reward.")
 
     def read(slot: jax.Array) -> jax.Array:
-        frame = take(plan.frames, slot)
+        frame = plan.frames.at(slot)
         return flatten((take(obs, frame), take(reward, frame.later(-1))))
 
     return read

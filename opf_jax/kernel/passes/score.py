@@ -44,7 +44,7 @@ def recorded_actions(
     """Make the `actions` of trials that replay the rows which follow these slots."""
 
     def actions(number: jax.Array) -> PyTree:
-        frame = take(plan.frames, slots[number])
+        frame = plan.frames.at(slots[number])
         return take(episodes.action, rows_after(frame, rows, plan.length, shift))
 
     return actions

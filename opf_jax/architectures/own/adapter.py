@@ -1,0 +1,118 @@
+"""An adapter: a user's model, with the way in which its checkpoints are loaded."""
+
+import os
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from opf_jax.architectures.own.users_code import (
+    Dependencies,
+    faults_of,
+    files_read,
+    forget_edited_modules,
+    imported_sources,
+)
+from opf_jax.errors import InputError
+from opf_jax.files.digests import file_digest
+from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.kernel.model import AnyModel, Functional
+
+Load = Callable[[Path], Any]
+ModelArgument = AnyModel | StrPath
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapter:
+    """What an adapter file defines, or what was passed in its place.
+
+    Attributes:
+        name: The file's name, or "model" for Python objects.
+        load: It maps a checkpoint's path to the first argument of the model's functions.
+        functionals: The user's own functionals.
+        discount: The model's own discount.
+        pattern: A glob of the names that are checkpoints in a folder.
+        frame_size: The side at which frames are rendered for the model.
+        program: The digest of the file, if the file alone defines all of this.
+        dependencies: The files that were read when it ran.
+    """
+
+    name: str
+    model: AnyModel
+    load: Load | None = None
+    functionals: tuple[Functional, ...] = ()
+    discount: float | None = None
+    pattern: str | None = None
+    frame_size: int | None = None
+    program: str | None = None
+    dependencies: Dependencies = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._require("model", self.model, AnyModel, "an opf.WorldModel or opf.TorchWorldModel")
+        if self.load is not None and not callable(self.load):
+            self._require("load", self.load, type(None), "a function of a checkpoint's path")
+        for functional in self.functionals:
+            self._require("each of the functionals", functional, Functional, "an opf.Functional")
+        self._require("discount", self.discount, int | float | None, "a number")
+        self._require("pattern", self.pattern, str | None, 'a glob, such as "step_*"')
+        self._require("frame_size", self.frame_size, int | None, "a whole number")
+
+    def _require(self, name: str, value: Any, kind: Any, expected: str) -> None:
+        if not isinstance(value, kind):
+            raise InputError(f"{self.name}: {name} must be {expected}, not {value!r:.100}.")
+
+
+def _as_tuple(functionals: Any) -> tuple[Any, ...]:
+    return tuple(functionals) if isinstance(functionals, list | tuple) else (functionals,)
+
+
+def _run(file: Path) -> Adapter:
+    """Run an adapter file. As with a script, it can import the modules that lie beside it."""
+    folder = file.resolve().parent
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    forget_edited_modules(folder)
+    program = file_digest(file)
+    with faults_of(file, "running it"), files_read(file) as read:
+        names = runpy.run_path(str(file), run_name="opf_adapter")
+    if "model" not in names:
+        raise InputError(
+            f"{file}: it defines no `model`. Add model = opf.WorldModel(encode=..., step=...), or "
+            "an opf.TorchWorldModel."
+        )
+    return Adapter(
+        name=file.name,
+        model=names["model"],
+        load=names.get("load"),
+        functionals=_as_tuple(names.get("functionals", ())),
+        discount=names.get("discount"),
+        pattern=names.get("pattern"),
+        frame_size=names.get("frame_size"),
+        program=program,
+        dependencies=read | imported_sources(),
+    )
+
+
+@dataclass(frozen=True)
+class AdapterArguments:
+    """The arguments that make an adapter. They travel to other hosts, which open it themselves."""
+
+    model: ModelArgument
+    load: Load | None = None
+    functionals: Sequence[Functional] = ()
+
+    def open(self) -> Adapter:
+        functionals = _as_tuple(self.functionals)
+        if not isinstance(self.model, str | os.PathLike):
+            return Adapter(name="model", model=self.model, load=self.load, functionals=functionals)
+        adapter = _run(existing_file(self.model).absolute())
+        if self.load is None and not functionals:
+            return adapter
+        return replace(
+            adapter,
+            load=self.load or adapter.load,
+            functionals=(*adapter.functionals, *functionals),
+            program=None,
+        )

@@ -1,0 +1,58 @@
+"""Trees of arrays in Orbax's folders. No other module calls Orbax."""
+
+import errno
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_TREE_MARKER = "_METADATA"
+_CHECKPOINT_MARKER = "_CHECKPOINT_METADATA"
+
+
+def is_orbax(path: Path) -> bool:
+    """Say whether a folder is a saved tree, or one step of a `CheckpointManager`."""
+    return (path / _TREE_MARKER).is_file() or (path / _CHECKPOINT_MARKER).is_file()
+
+
+def save_tree(path: Path, tree: Any) -> None:
+    """Write a new folder, inside one that exists."""
+    import orbax.checkpoint as ocp
+
+    # The leaves are NumPy arrays, because JAX ones record their device and restore only there.
+    tree = jax.tree.map(np.asarray, tree)
+    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    # This is asked first, because Orbax's threads log a traceback for each write that fails.
+    if shutil.disk_usage(path.parent).free < sum(leaf.nbytes for leaf in jax.tree.leaves(tree)):
+        raise full
+    try:
+        with ocp.StandardCheckpointer() as checkpointer:
+            checkpointer.save(path, tree)
+    except ValueError as error:  # TensorStore reports a full disk in this way.
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise full from error
+
+
+def restore_tree(path: Path) -> Any:
+    """Read a tree as NumPy arrays, whichever devices it was saved from."""
+    import orbax.checkpoint as ocp
+
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        metadata = checkpointer.metadata(path.absolute())
+        # Later versions of Orbax wrap the tree of metadata once or twice.
+        metadata = getattr(metadata, "item_metadata", metadata)
+        metadata = getattr(metadata, "tree", metadata)
+        as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), metadata)
+        return checkpointer.restore(path.absolute(), restore_args=as_numpy)
+
+
+def restore_step(path: Path) -> Any:
+    """Read a tree, or all the trees in a manager's step by the names of their items."""
+    if (path / _TREE_MARKER).is_file():
+        return restore_tree(path)
+    items = {own.parent.name: restore_tree(own.parent) for own in path.glob(f"*/{_TREE_MARKER}")}
+    return items["default"] if list(items) == ["default"] else items

@@ -1,0 +1,75 @@
+"""Find the NumPy and JAX arrays in a plain pickle, which is read as data and never run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from opf_jax.files.inert_pickle import Record
+
+
+def _last_name(record: Record) -> str:
+    return record.name.rpartition(".")[2]
+
+
+def _bytes(data: Any) -> bytes | bytearray:
+    """Undo the way in which protocol 2 spells bytes."""
+    if isinstance(data, Record):
+        return data.args[0].encode("latin-1") if data.args else b""
+    return data
+
+
+def _dtype(record: Record) -> np.dtype:
+    kind = record.args[0]
+    if not isinstance(kind, str):  # It names a class of ml_dtypes, such as bfloat16.
+        return np.dtype(getattr(ml_dtypes, kind.name.rpartition(".")[2]))
+    byte_order: Any = record.state[1] if record.state else "="
+    return np.dtype(kind).newbyteorder(byte_order)
+
+
+def _from_bytes(data: Any, dtype: Record, shape: tuple[int, ...], order: Any) -> np.ndarray | None:
+    if _dtype(dtype).hasobject:
+        return None
+    return np.frombuffer(_bytes(data), _dtype(dtype)).reshape(shape, order=order)
+
+
+def _from_state(state: tuple[Any, ...]) -> np.ndarray | None:
+    _version, shape, dtype, is_fortran, data = state
+    return _from_bytes(data, dtype, shape, "F" if is_fortran else "C")
+
+
+def as_array(node: Any) -> np.ndarray | None:
+    """Give the array that a record stands for, if it stands for one."""
+    if not isinstance(node, Record) or not node.name.startswith(("numpy.", "jax.")):
+        return None
+    match _last_name(node):
+        case "_reconstruct":
+            return _from_state(node.state)
+        case "_reconstruct_array":
+            _function, _arguments, state, *_ = node.args
+            return _from_state(state)
+        case "_frombuffer":
+            data, dtype, shape, order, *axis_order = node.args
+            if order == "K":  # The shape is that of the memory, whose axes are permuted.
+                array = _from_bytes(data, dtype, shape, "C")
+                return None if array is None else array.transpose(*axis_order)
+            return _from_bytes(data, dtype, shape, order)
+        case "scalar":
+            dtype, data = node.args
+            return _from_bytes(data, dtype, (), "C")
+    return None
+
+
+def children(node: Any) -> Iterator[tuple[str, Any]]:
+    """Yield what a container or an object holds, with the name of each."""
+    if isinstance(node, dict):
+        yield from ((str(key), child) for key, child in node.items())
+    elif isinstance(node, list | tuple):
+        yield from ((str(index), child) for index, child in enumerate(node))
+    elif isinstance(node, Record) and as_array(node) is None:
+        wraps_a_dict = isinstance(node.args, tuple) and [type(own) for own in node.args] == [dict]
+        yield from children(node.args[0] if wraps_a_dict else node.args)
+        yield from children(node.state)
+        yield from children(node.items)
+        yield from children(node.elements)

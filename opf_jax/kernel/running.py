@@ -1,0 +1,110 @@
+"""Run some traced code on a subject, whichever framework its model is written in."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+
+from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.model import AnyModel, Functional, TorchWorldModel, WorldModel
+from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.params import Params, all_finite
+from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.streaming import encode_ahead, in_memory
+from opf_jax.kernel.subject import JaxSubject, RecordedSubject, Subject, Trials, Work
+
+
+class Setting(NamedTuple):
+    """What the traced code of a question gets."""
+
+    subject: Subject
+    episodes: Episodes
+    chunk: int
+    finite_weights: jax.Array
+
+
+class Question(NamedTuple):
+    """Something that is asked of a model. Its `inputs` are a pytree with a field `frames`.
+
+    Attributes:
+        answer: `(setting, inputs) -> arrays` is traced and compiled.
+        trials: `(episodes, inputs, action_rows)` lists the trials that `answer` looks at.
+        num_read: `(inputs)` counts the first slots, at which `answer` needs the model's outputs.
+    """
+
+    answer: Callable[[Setting, Any], PyTree]
+    trials: Callable[[Episodes, Any, int], Sequence[Trials]]
+    num_read: Callable[[Any], int]
+
+
+@partial(jax.jit, static_argnames=("question", "chunk", "precision"))
+def _ask_jax(
+    model: WorldModel,
+    params: Params,
+    episodes: Episodes,
+    inputs: Any,
+    functionals: tuple[Functional, ...],
+    *,
+    question: Question,
+    chunk: int,
+    precision: Precision,
+) -> PyTree:
+    with products_in(precision):
+        work = Work(chunk, precision, functionals)
+        subject = JaxSubject(model, params.join(), episodes, inputs.frames, work)
+        return question.answer(Setting(subject, episodes, chunk, all_finite(params)), inputs)
+
+
+@partial(jax.jit, static_argnames=("question", "chunk"))
+def _ask_recorded(
+    subject: RecordedSubject,
+    finite_weights: jax.Array,
+    episodes: Episodes,
+    inputs: Any,
+    *,
+    question: Question,
+    chunk: int,
+) -> PyTree:
+    return question.answer(Setting(subject, episodes, chunk, finite_weights), inputs)
+
+
+def _ask_torch(
+    question: Question,
+    model: TorchWorldModel,
+    net: Any,
+    episodes: Episodes,
+    inputs: Any,
+    work: Work,
+) -> PyTree:
+    from opf_jax.kernel.torch_calls import parameters_in
+    from opf_jax.kernel.torch_subject import record_subject
+
+    def to_host(leaf: Any) -> Any:
+        return jax.device_get(leaf) if isinstance(leaf, jax.Array) else leaf
+
+    host_episodes, host_inputs = jax.tree.map(to_host, (episodes, inputs))
+    trials = question.trials(host_episodes, host_inputs, model.action_rows)
+    frames, num_read = host_inputs.frames, question.num_read(inputs)
+    subject = record_subject(model, net, host_episodes, frames, work, trials, num_read)
+    finite_weights = all(bool(own.isfinite().all()) for own in parameters_in(net))
+    episodes = episodes._replace(obs=in_memory(episodes.obs), pixels=None)
+    arrays = jax.device_put((subject, finite_weights, episodes, inputs))
+    return _ask_recorded(*arrays, question=question, chunk=work.chunk)
+
+
+def ask(
+    question: Question, model: AnyModel, params: Any, episodes: Episodes, inputs: Any, work: Work
+) -> PyTree:
+    """Answer a question about a model.
+
+    A JAX model is compiled into one program with the answer. A Torch model runs first, and the
+    same answer is then computed from what it gave.
+    """
+    if isinstance(model, TorchWorldModel):
+        return _ask_torch(question, model, params, episodes, inputs, work)
+    model, episodes = encode_ahead(model, params, episodes, inputs.frames, work)
+    # This transfer is explicit, so a strict `jax_transfer_guard` allows it.
+    arrays = jax.device_put((Params.split(params), episodes, inputs, work.functionals))
+    return _ask_jax(model, *arrays, question=question, chunk=work.chunk, precision=work.precision)

@@ -1,0 +1,82 @@
+"""Turn a stored sweep back into what was measured, so that it can be concluded anew."""
+
+import math
+
+import numpy as np
+
+from opf_jax.files.names import step_in_name
+from opf_jax.results.conclude import DERIVED_FLAGS, Run
+from opf_jax.results.folder import StoredSweep
+from opf_jax.results.from_json import read_costed, read_flags, read_reversals, read_scored
+from opf_jax.results.metrics import REGRET_METRICS
+from opf_jax.results.records import Failed, Measured, Return
+from opf_jax.results.to_json import Json
+
+
+def _known_return(stored: Json) -> Return | None:
+    if stored.get("return") is None:
+        return None
+    if "return_error" not in stored:
+        return Return(stored["return"])
+    error = stored["return_error"]
+    return Return(stored["return"], math.nan if error is None else error)
+
+
+def _measured(stored: Json, samples: dict[str, np.ndarray]) -> Measured:
+    flags = [flag for flag in stored["flags"] if flag["code"] != "failed"]
+    of_bank = {name: own for name, own in stored["metrics"].items() if name in REGRET_METRICS}
+    of_episodes = {name: own for name, own in stored["metrics"].items() if name not in of_bank}
+    scored = costed = None
+    if of_episodes:
+        scored = read_scored(stored | {"metrics": of_episodes, "flags": flags}, samples)
+    if of_bank:
+        regret = {
+            "metrics": of_bank,
+            "curve": stored["regret_curve"],
+            "flags": flags,
+            "settings": {},
+        }
+        costed = read_costed(regret, samples)
+    return Measured(
+        name=stored["name"],
+        location=stored["settings"]["checkpoint"],
+        step=stored.get("step", step_in_name(stored["name"])),
+        scored=scored,
+        costed=costed,
+        known_return=_known_return(stored),
+        failed=Failed(stored["error"], stored.get("traceback")) if stored["error"] else None,
+    )
+
+
+def _units(results: Json) -> int | None:
+    """Count the episodes that were resampled, which are those that were evaluated on."""
+    scored = [own for own in results["checkpoints"] if "episodes" in own]
+    if not scored or scored[0]["settings"]["protocol"] == "paper":
+        return None
+    return len(scored[0]["episodes"]["number"])
+
+
+def _groups(results: Json) -> dict[str, list[int]] | None:
+    if "comparison" not in results:
+        return None
+    positions = {own["name"]: index for index, own in enumerate(results["checkpoints"])}
+    groups = results["comparison"]["groups"]
+    return {group["name"]: [positions[name] for name in group["members"]] for group in groups}
+
+
+def reopen(sweep: StoredSweep) -> tuple[list[Measured], Run]:
+    results = sweep.results
+    checkpoints = [
+        _measured(stored, {name: sweep.samples[name][index] for name in stored["metrics"]})
+        for index, stored in enumerate(results["checkpoints"])
+    ]
+    run = Run(
+        metric=results["metric"],
+        units=_units(results),
+        reversals=read_reversals(results["regret"]) if "regret" in results else None,
+        groups=_groups(results),
+        restricted_to=results.get("restricted_to"),
+        flags=[flag for flag in read_flags(results["flags"]) if flag.code not in DERIVED_FLAGS],
+        settings=results["settings"],
+    )
+    return checkpoints, run
