@@ -59,7 +59,10 @@ def _groups(_: Any, parameter: click.Parameter, values: tuple[str, ...]) -> Any:
 def _slurm_parameters(_: Any, parameter: click.Parameter, values: tuple[str, ...]) -> Any:
     parameters: dict[str, int | str] = {}
     for key, value in _pairs(parameter, values):
-        parameters[key.replace("-", "_")] = int(value) if value.isdecimal() else value
+        name = key.replace("-", "_")
+        if name in parameters and name in ("setup", "teardown"):
+            value = f"{parameters[name]}\n{value}"
+        parameters[name] = int(value) if value.isdecimal() else value
     return parameters or None
 
 
@@ -67,12 +70,16 @@ def _keys(_: Any, __: click.Parameter, value: str | None) -> list[str] | None:
     return [key.strip() for key in value.split(",")] if value else None
 
 
+def _number_or_word(_: Any, __: click.Parameter, value: str | None) -> int | str | None:
+    return int(value) if value and value.isdecimal() else value
+
+
 def of_architectures(*, only_stored: bool = False) -> Decorator:
     """Declare the options that the architectures have of their own."""
     declared = [
         option(
             as_option(own.name),
-            type=str if own.is_file else int,
+            type=int if own.is_number else str,
             metavar="FILE" if own.is_file else None,
             help=own.meaning,
             usual=own.default,
@@ -96,12 +103,14 @@ MODEL = option(
     metavar="FILE.py",
     help="Run this adapter, which defines a model of your own and how to load its checkpoints.",
 )
-RETURNS = option(
-    "--returns", metavar="TABLE", help="Read each checkpoint's known return from here."
+RETURNS = together(
+    option("--returns", metavar="TABLE", help="Read the known returns from this table or log."),
+    option("--returns-column", metavar="NAME", help="Take the returns from this column of it."),
+    option("--returns-seed", metavar="SEED", help="Take only the rows of this seed from it."),
 )
 OUT_FILE = option("--out", metavar="FILE", required=True, help="Write this .npz file.")
 READING = together(
-    option("--episodes", metavar="FILE", help="Read the episodes from this file or folder."),
+    option("--episodes", metavar="FILE", help="Read the episodes from this file, folder or glob."),
     option("--max-episodes", type=int, help="Read only a seeded subset of this many episodes."),
     option(
         "--obs-keys",
@@ -118,6 +127,12 @@ READING = together(
         "--reward-alignment",
         type=Choice(get_args(Alignment)),
         help="Say whether a row's reward is for leaving its observation or arriving at it.",
+    ),
+    option(
+        "--resets",
+        metavar="ROWS|jumps",
+        callback=_number_or_word,
+        help="Begin a new episode after so many rows, or at each jump, where nothing marks it.",
     ),
     option("--stride", type=int, help="Start a rollout every so many rows.", usual=Options.stride),
 )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_TOO_LARGE = 1 << 63
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the file, the cause and the remedy."""
@@ -44,7 +46,9 @@ def check_choice(name: str, value: object, allowed: Sequence[object]) -> None:
 
 
 def check_at_least(lowest: int, **values: float | None) -> None:
-    """Refuse any of these options that is given and lies below `lowest`."""
+    """Refuse any of these options that is given and lies below `lowest`, or is absurdly large."""
     for keyword, value in values.items():
         if value is not None and not value >= lowest:
             raise InputError(f"{as_option(keyword)} must be at least {lowest}, not {value}.")
+        if value is not None and value >= _TOO_LARGE:
+            raise InputError(f"{as_option(keyword)} must be below 2⁶³, not {value}.")

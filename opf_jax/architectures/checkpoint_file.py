@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from opf_jax.architectures.state_dict import StateDict
-from opf_jax.errors import InputError
+from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.inert_pickle import Record
+from opf_jax.files.paths import existing_file
 from opf_jax.files.torch_file import TorchFile
+from opf_jax.files.weights import is_safetensors, read_safetensors
 
-SUFFIXES = (".pt", ".pth", ".ckpt")
 _USUAL_HOMES = ("", "model.", "state_dict.model.", "state_dict.")
 
 
@@ -21,16 +22,28 @@ def _unwrapped(name: str) -> str:
     return re.sub(r"(?<![^.])(_orig_mod|module)\.", "", name)
 
 
-class CheckpointFile:
-    """The tensors of a file, by their dotted names."""
+def _label(home: str) -> str:
+    """Spell a prefix as --weights takes it. The file's top level is a dot."""
+    return home.removesuffix(".") or "."
 
-    def __init__(self, path: Path) -> None:
+
+class CheckpointFile:
+    """The tensors of a Torch or safetensors file, by their dotted names.
+
+    Attributes:
+        flags: What had to be assumed in choosing among several sets of weights.
+    """
+
+    def __init__(self, path: Path, wanted: str | None = None) -> None:
         self.path = path
-        self._file = TorchFile(path)
+        self.flags: list[Flag] = []
+        self._wanted = wanted
+        self._file = None if is_safetensors(existing_file(path)) else TorchFile(path)
 
     @cached_property
     def tensors(self) -> dict[str, np.ndarray]:
-        found = self._file.tensors(self._file.root)
+        file = self._file
+        found = read_safetensors(self.path) if file is None else file.tensors(file.root)
         return {_unwrapped(name): tensor for name, tensor in found.items()}
 
     def homes_of(self, marker: str) -> list[str]:
@@ -38,23 +51,40 @@ class CheckpointFile:
         names = [name for name in self.tensors if f".{name}".endswith(f".{marker}")]
         return [name.removesuffix(marker) for name in names]
 
+    def _choose(self, homes: list[str]) -> str:
+        labels = listed([_label(home) for home in homes], 10)
+        if self._wanted:
+            for home in sorted(homes, key=len):
+                if f"{_label(home)}.".startswith(f"{self._wanted}."):
+                    return home
+            raise InputError(f"{self.path}: it has no --weights {self._wanted}, only {labels}.")
+        usual = [home for home in _USUAL_HOMES if home in homes]
+        if len(homes) == 1:
+            return homes[0]
+        if not usual:
+            raise InputError(
+                f"{self.path}: it holds several models; choose one with --weights: {labels}."
+            )
+        message = (
+            f"The file holds several sets of weights ({labels}), and {_label(usual[0])} was taken. "
+            "--weights chooses another."
+        )
+        self.flags.append(Flag("several_weights", message))
+        return usual[0]
+
     def state_dict(self, marker: str) -> StateDict:
         """Give the tensors of the model that has a tensor named `marker`, without their prefix."""
-        homes = self.homes_of(marker)
-        usual = [home for home in _USUAL_HOMES if home in homes]
-        if len(homes) > 1 and not usual:
-            raise InputError(
-                f"{self.path}: it holds several models, under {homes}; save one alone."
-            )
-        home = (usual or homes)[0]
+        home = self._choose(self.homes_of(marker))
         own = {name: tensor for name, tensor in self.tensors.items() if name.startswith(home)}
         return StateDict(self.path, {name.removeprefix(home): own[name] for name in own})
 
     def verify(self, state: StateDict) -> None:
         """Hold the tensors that were taken from `state` against the file's checksums."""
-        self._file.verify(state.taken.values())
+        if self._file is not None:
+            self._file.verify(state.taken.values())
 
     def pickled_modules(self) -> dict[str, Any]:
         """Give the submodules of a model that was pickled whole, as inert records."""
-        root = self._file.root
-        return dict(self._file.walk(root)) if isinstance(root, Record) else {}
+        if self._file is None or not isinstance(self._file.root, Record):
+            return {}
+        return dict(self._file.walk(self._file.root))

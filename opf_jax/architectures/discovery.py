@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from opf_jax.architectures.checkpoint_file import SUFFIXES
 from opf_jax.architectures.registry import companion_names
 from opf_jax.architectures.store import is_converted
 from opf_jax.data.layouts.detect import holds_episodes
@@ -17,8 +16,13 @@ from opf_jax.files.hub import local_path
 from opf_jax.files.names import natural
 from opf_jax.files.orbax_folders import is_orbax
 from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.files.torch_file import is_torch_file
 
-_OWN_SUFFIXES = (*SUFFIXES, ".safetensors", ".npz", ".msgpack", ".pkl", ".pickle", ".eqx")
+_USUAL_SUFFIXES = (".pt", ".pth", ".ckpt")
+_SHARED_SUFFIXES = (".tar", ".bin")  # Other kinds of file have these too.
+_SUFFIXES = (*_USUAL_SUFFIXES, ".safetensors", ".pth.tar", ".bin")
+_NOT_MODELS = ("training_args", "optimizer", "scheduler", "scaler", "random_states")
+_OWN_SUFFIXES = (*_SUFFIXES, ".npz", ".msgpack", ".pkl", ".pickle", ".eqx")
 
 
 class Kind(NamedTuple):
@@ -30,6 +34,8 @@ class Kind(NamedTuple):
 
 
 def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    if path.name.endswith(_SHARED_SUFFIXES) and ".bin" in suffixes:
+        return path.is_file() and not path.name.startswith(_NOT_MODELS) and is_torch_file(path)
     return path.name.endswith(suffixes) and not path.is_dir()
 
 
@@ -47,8 +53,8 @@ def _is_of_a_sweep(path: Path) -> bool:
 
 
 BUILT_IN = Kind(
-    lambda path: is_converted(path) or _has_suffix(path, SUFFIXES),
-    f"{', '.join(SUFFIXES)} or a converted folder",
+    lambda path: is_converted(path) or _has_suffix(path, _SUFFIXES),
+    f"{', '.join(_SUFFIXES)} or a converted folder",
     "check the path, or add --model adapter.py for a model of your own",
 )
 LATENTS = Kind(lambda path: _has_suffix(path, (".npz",)), "an .npz of latents")
@@ -70,6 +76,9 @@ def locate(checkpoint: StrPath, kind: Kind = BUILT_IN) -> Path:
     if kind.matches(path):
         return path
     held = [inner for inner in path.iterdir() if kind.matches(inner)]
+    # A hub's folder often has the same weights in a second format.
+    others = (".safetensors", *_SHARED_SUFFIXES)
+    held = [inner for inner in held if not inner.name.endswith(others)] or held
     if len(held) != 1:
         remedy = "name one, or give the folder to `opf sweep`" if held else "check the path"
         raise InputError(f"{path}: this folder holds {len(held)} checkpoints; {remedy}.")

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from opf_jax.architectures.checkpoint import Acting, Checkpoint, InMemory, Source
 from opf_jax.architectures.registry import companion_names
 from opf_jax.data.recording import Recording
+from opf_jax.errors import InputError
 from opf_jax.files.digests import file_digest
 from opf_jax.files.paths import existing_file
 from opf_jax.kernel.agent import Agent
@@ -87,10 +88,11 @@ class FileEntry(Entry):
         return file_digest(*self.files())
 
     def revision(self) -> Hashable:
-        if not self.source.exists():
+        try:
+            statuses = [file.stat() for file in self.files()]
+        except (InputError, OSError):
             return None
-        status = self.source.stat()
-        return status.st_size, status.st_mtime_ns
+        return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses)
 
 
 class LatentsEntry(FileEntry):

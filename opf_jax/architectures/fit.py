@@ -1,6 +1,8 @@
-"""Check that some episodes have the shapes that a model takes."""
+"""Check that some episodes have the shapes and the actions that a model takes."""
 
 from pathlib import Path
+
+import numpy as np
 
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, InputError
@@ -27,6 +29,42 @@ def check_width(
         f"{recording.name}: its {field} has width {width}, but {path} takes {wanted}{for_task}. "
         "Check that the episodes are of the model's task."
     )
+
+
+def action_range_flags(recording: Recording, low: float, high: float) -> list[Flag]:
+    """Flag actions that pass a model's range, or that seem to fill another one."""
+    actions = recording.action_rows
+    actions = actions[:, (actions != actions[:1]).any(0)]
+    if not actions.size:
+        return []
+    least, most = float(actions.min()), float(actions.max())
+    middle, slack = (low + high) / 2, (high - low) / 100
+    is_outside = np.mean((actions < low - slack) | (actions > high + slack)) > 0.001
+    is_one_sided = least >= middle or most <= middle
+    is_narrower = least > low + 5 * slack and most < high - 5 * slack
+    saturates = least == -most and np.mean(np.abs(actions) == most) > 0.01
+    if not (is_outside or is_one_sided or (is_narrower and saturates)):
+        return []
+    message = (
+        f"The actions lie between {least:.3g} and {most:.3g}, but the model takes {low:g} to "
+        f"{high:g}. If they are on another scale, rescale them, or the scores mean little."
+    )
+    return [Flag("action_range", message)]
+
+
+def action_spread_flags(recording: Recording, mean: np.ndarray, std: np.ndarray) -> list[Flag]:
+    """Flag actions that lie far from the mean and SD of a model's training actions."""
+    standardised = (recording.action_rows[:, : len(mean)] - mean) / std
+    if not standardised.size:
+        return []
+    offset, spread = np.abs(standardised.mean(0)).max(), standardised.std(0).max()
+    if offset < 3 and 0.1 < spread < 5:
+        return []
+    message = (
+        f"In SDs of the training actions, these are off centre by up to {offset:.3g} and vary by "
+        f"up to {spread:.3g}. If they are on another scale, rescale them."
+    )
+    return [Flag("action_range", message)]
 
 
 def check_frames(path: Path, recording: Recording, channels: tuple[int, ...]) -> tuple[int, ...]:

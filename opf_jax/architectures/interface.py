@@ -29,7 +29,8 @@ class Option:
     Attributes:
         name: The keyword.
         meaning: A full sentence for `--help`.
-        is_file: Whether the value is a path. Otherwise it is a positive whole number.
+        is_file: Whether the value is a path.
+        is_text: Whether it is some other text. If neither, it is a positive whole number.
         is_stored: Whether `opf convert` takes it and keeps it with the weights.
     """
 
@@ -37,7 +38,12 @@ class Option:
     meaning: str
     default: int | None = None
     is_file: bool = False
+    is_text: bool = False
     is_stored: bool = True
+
+    @property
+    def is_number(self) -> bool:
+        return not (self.is_file or self.is_text)
 
 
 class Architecture(ABC):

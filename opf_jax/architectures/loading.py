@@ -11,7 +11,7 @@ from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.registry import ARCHITECTURES, architecture_named
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import canonical, discount_of
+from opf_jax.data.tasks import DISCOUNT, canonical, discount_of, is_known
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.kernel.agent import Agent
@@ -42,6 +42,12 @@ def task_flags(task: str | None, recording: Recording | None) -> tuple[Flag, ...
     if task and recording and recording.task and canonical(task) != canonical(recording.task):
         message = f"The episodes were recorded on {recording.task}, but --task is {task}."
         return (Flag("task_mismatch", message),)
+    if task and recording and not recording.task and not is_known(task):
+        message = (
+            f"--task {task} is no known task, so it has no effect; check its spelling. The "
+            f"discount is {DISCOUNT} unless --discount or an adapter sets it."
+        )
+        return (Flag("unknown_task", message),)
     return ()
 
 
@@ -58,9 +64,10 @@ class BuiltInLoader:
         self._functionals = functionals
         self._task = task
         self._discount = discount
+        given = options or {}
+        self._weights = given.get("weights")
         self._options: dict[str, OptionValues] = {}
         for architecture in ARCHITECTURES:
-            given = options or {}
             own = {o.name: given.get(o.name, o.default) for o in architecture.options}
             self._options[architecture.name] = architecture.read_options(own)
 
@@ -69,6 +76,7 @@ class BuiltInLoader:
             "task": self._task,
             "discount": self._discount,
             "options": self._options,
+            "weights": self._weights,
         }
         if self._functionals and recording and isinstance(path, Path):
             checkpoint = self.load(path, recording)
@@ -92,12 +100,15 @@ class BuiltInLoader:
 
     def read_weights(self, path: Path) -> Weights:
         if store.is_converted(path):
+            if self._weights:
+                raise InputError(f"{path}: a converted folder has one set; drop --weights.")
             weights = store.load(path)
             options = self._options[weights.architecture]
             return architecture_named(weights.architecture).reopen(path, weights, options)
-        file = CheckpointFile(path)
+        file = CheckpointFile(path, self._weights)
         architecture = _recognise(file)
-        return architecture.read(file, self._options[architecture.name])
+        weights = architecture.read(file, self._options[architecture.name])
+        return weights._replace(flags=(*weights.flags, *file.flags))
 
     def _request(self, path: Path, weights: Weights, recording: Recording | None) -> Request:
         discount = discount_for(self._discount, self._task, recording)

@@ -12,6 +12,11 @@ _FOLDERS = (
 ARCHITECTURES: list[Architecture] = [
     import_module(f"{__package__}.{folder}").ARCHITECTURE for folder in _FOLDERS
 ]
+_WEIGHTS = Option(
+    name="weights",
+    meaning="Take the set of weights under this key, such as ema, if a checkpoint has several.",
+    is_text=True,
+)
 
 
 def architecture_named(name: str) -> Architecture:
@@ -22,8 +27,9 @@ def architecture_named(name: str) -> Architecture:
 
 
 def architecture_options() -> dict[str, Option]:
-    """Give the options of all architectures, by their keywords."""
-    return {option.name: option for own in ARCHITECTURES for option in own.options}
+    """Give the options of all architectures and the one that they share, by their keywords."""
+    options = [_WEIGHTS, *(option for own in ARCHITECTURES for option in own.options)]
+    return {option.name: option for option in options}
 
 
 def companion_names() -> tuple[str, ...]:

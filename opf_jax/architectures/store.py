@@ -13,7 +13,7 @@ from opf_jax.architectures.registry import architecture_named
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.orbax_folders import restore_tree, save_tree
 from opf_jax.files.paths import StrPath
-from opf_jax.files.writing import atomic
+from opf_jax.files.writing import atomic, output_path
 
 FORMAT = 1
 DESCRIPTION = "opf.json"
@@ -25,7 +25,7 @@ def is_converted(path: Path) -> bool:
 
 def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> None:
     """Write a new folder, whole or not at all."""
-    target = Path(path).expanduser()
+    target = output_path(path)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target}: already exists; remove it or choose another folder.")
     description = {

@@ -11,6 +11,7 @@ from opf_jax.files.writing import writable_file
 from opf_jax.jobs.banks import unused_in_playing
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.outputs import input_files, refuse_inputs
 from opf_jax.jobs.playing import agent_for, returns_of
 from opf_jax.jobs.unused import those_set, unused
 from opf_jax.results.to_json import Json, collect_json
@@ -58,6 +59,7 @@ def collect(
     if policy is None and model is not None:
         raise InputError("--model describes the checkpoint that acts; give that with --policy.")
     entry = None if policy is None else Models(options, model, load).one(policy)
+    refuse_inputs([file], input_files([entry] if entry else [], model))
     simulated = open_task(task)
     agent = None
     if entry is not None:

@@ -6,7 +6,7 @@ from typing import Any
 from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.commands.sweep import sweep
-from opf_jax.data.selection import Alignment
+from opf_jax.data.selection import Alignment, Resets
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cluster import Cluster
 from opf_jax.jobs.groups import Groups
@@ -27,6 +27,8 @@ def compare(
     load: Load | None = None,
     functionals: Sequence[Functional] = (),
     returns: StrPath | None = None,
+    returns_column: str | None = None,
+    returns_seed: int | str | None = None,
     plan_episodes: int | None = None,
     bank: StrPath | None = None,
     metric: str = "shared_f",
@@ -49,6 +51,7 @@ def compare(
     obs_keys: Sequence[str] | None = None,
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
     **architecture_options: Any,
 ) -> Json:
     """Run a `sweep` that ranks by `shared_f`, and add the ratios between the models.

@@ -8,15 +8,17 @@ import numpy as np
 
 from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
+from opf_jax.data.checks import for_scoring
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.latents import Latents, write_latents
-from opf_jax.data.selection import Alignment
+from opf_jax.data.selection import Alignment, Resets
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
 from opf_jax.jobs.blame import blamed_on
 from opf_jax.jobs.inputs import kernel_inputs, work_for
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.outputs import input_files, refuse_inputs
 from opf_jax.jobs.unused import unused, unused_by_models
 from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
 from opf_jax.kernel.choices import Precision
@@ -46,6 +48,7 @@ def export(
     obs_keys: Sequence[str] | None = None,
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
     **architecture_options: Any,
 ) -> Json:
     """Write the start, predicted and target latents of every anchor, with heads and observables.
@@ -53,9 +56,11 @@ def export(
     `out` is the `.npz` to write. The other arguments are those of `score`.
     """
     options = Options.from_arguments(locals())
-    entry = Models(options, model, load).one(checkpoint)
+    models = Models(options, model, load)
+    entry = models.one(checkpoint)
     file = writable_file(out)
-    recording = read_recording(episodes, options.selection())
+    refuse_inputs([file], input_files([entry], episodes, *models.files))
+    recording = for_scoring(read_recording(episodes, options.selection()))
     loaded = entry.load(recording)
     with blamed_on(recording.name):
         starts = anchor_starts(recording.episodes, horizon, stride)

@@ -1,5 +1,7 @@
 """`opf regret`: measure planning regret, against the simulator or from a table of costs."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,14 +9,16 @@ from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
-from opf_jax.files.writing import writable_folder, write_text
+from opf_jax.files.writing import output_path, write_text
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.outputs import claimed, input_files
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
 from opf_jax.jobs.unused import spelled
 from opf_jax.kernel.choices import Precision
-from opf_jax.render.page import write_regret_figures
+from opf_jax.render.page import kept_by_regret, write_regret_figures
+from opf_jax.results.flags import resample_flags
 from opf_jax.results.to_json import Json, as_text, regret_json
 from opf_jax.simulation.defaults import EPISODE_STEPS, Proposal
 
@@ -71,20 +75,24 @@ def regret(
     recipe = BankRecipe.from_arguments(arguments)
     if bool(costs) == bool(checkpoints) or (costs and (bank or model or load)):
         raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")
-    folder = writable_folder(out) if out else None
     if costs:
         idle = {*options.changed(*options.settings()), *recipe.changed()}
         idle -= {"seed", "resamples", "renderer"}
         if idle:
             raise InputError(f"{spelled(sorted(idle))} has no effect on a table of --costs.")
-        result = regret_of_table(costs, options, recipe)
-    else:
-        models = partial(Models, model=model, load=load)
-        result = regret_of_checkpoints(
-            checkpoints, models, bank, options, recipe, horizon is not None
-        )
-    results = regret_json(result)
-    if folder:
-        write_text(folder / "regret.json", as_text(results))
-        write_regret_figures(folder, results["models"])
+    folder = None if out is None else output_path(out)
+    inputs = input_files([], costs, bank, model, *options.files())
+    with claimed(folder, ["regret.json"], inputs) if folder else nullcontext():
+        if costs:
+            result = regret_of_table(costs, options, recipe)
+        else:
+            models = partial(Models, model=model, load=load)
+            result = regret_of_checkpoints(
+                checkpoints, models, bank, options, recipe, horizon is not None
+            )
+        flags = [*resample_flags(resamples), *(kept_by_regret(folder) if folder else [])]
+        results = regret_json(replace(result, flags=(*result.flags, *flags)))
+        if folder:
+            write_text(folder / "regret.json", as_text(results))
+            write_regret_figures(folder, results["models"])
     return results

@@ -10,7 +10,7 @@ from opf_jax.architectures.entries import Entry, LatentsEntry
 from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.data.recording import Recording
-from opf_jax.data.selection import Alignment
+from opf_jax.data.selection import Alignment, Resets
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath, existing_file
 from opf_jax.jobs.devices import SharedDevice
@@ -94,6 +94,7 @@ def score(
     obs_keys: Sequence[str] | None = None,
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
     **architecture_options: Any,
 ) -> Json:
     """Score a checkpoint on episodes, or score a file of latents.

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opf_jax.errors import InputError
+from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.paths import StrPath
-from opf_jax.files.tables import Table, column_key, read_table
+from opf_jax.files.table_text import column_key
+from opf_jax.files.tables import Table, read_table
 from opf_jax.results.conclusions import StatsResult
 from opf_jax.results.correlations import correlations, exact_order, partial_correlations
 from opf_jax.results.folder import read_sweep
@@ -22,6 +23,7 @@ _SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average|avg|median):?"
 class _Columns(NamedTuple):
     samples: dict[str, np.ndarray]  # [C, 1+R]
     groups: np.ndarray | None = None  # [C]
+    flags: tuple[Flag, ...] = ()
 
 
 def _check_rows(table: Table) -> None:
@@ -55,7 +57,11 @@ def _from_table(path: Path, required: list[str], group: str | None) -> _Columns:
         for column in columns
         if column in required or (column not in skipped and table.is_numeric(column))
     }
-    return _Columns(samples, _group_numbers(table, group) if group else None)
+    labels = {columns[0], "shortlist", "flags", "error"}  # A sweep's results.csv has the others.
+    ignored = [table.headers[key] for key in columns if key not in {*samples, *skipped, *labels}]
+    message = f"These columns do not hold numbers, and were left out: {listed(ignored, 12)}."
+    flags = (Flag("ignored_columns", message),) if ignored else ()
+    return _Columns(samples, _group_numbers(table, group) if group else None, flags)
 
 
 def _from_sweep(path: Path, required: list[str], group: str | None) -> _Columns:
@@ -91,7 +97,7 @@ def stats(
     given = column_key(given) if given else None
     group = column_key(group) if group else None
     read = _from_sweep if path.is_dir() or path.suffix == ".json" else _from_table
-    samples, groups = read(path, [against, given] if given else [against], group)
+    samples, groups, flags = read(path, [against, given] if given else [against], group)
     given_values = samples[given][:, 0] if given else None
     target = samples.pop(against)[:, 0]
     if not samples or (~np.isnan(target)).sum() < MIN_ROWS:
@@ -108,5 +114,6 @@ def stats(
         group=group,
         correlations=correlations(samples, target),
         partial=partial,
+        flags=flags,
     )
     return stats_json(result)

@@ -1,20 +1,21 @@
 """`opf sweep`: score many checkpoints on the same episodes, and write a verdict and a report."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, get_args
 
 from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.commands.report import publish
-from opf_jax.data.selection import Alignment
+from opf_jax.data.selection import Alignment, Resets
 from opf_jax.errors import Flag, check_at_least, check_choice
 from opf_jax.files.paths import StrPath
+from opf_jax.files.writing import output_path
 from opf_jax.jobs.cluster import ArrayJob, Cluster
 from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
-from opf_jax.jobs.sweep import SweepRequest, run_sweep
+from opf_jax.jobs.returns import ReturnsTable
+from opf_jax.jobs.sweep import SweepRequest, swept
 from opf_jax.jobs.unused import those_set, unused
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
@@ -41,6 +42,8 @@ def sweep(
     load: Load | None = None,
     functionals: Sequence[Functional] = (),
     returns: StrPath | None = None,
+    returns_column: str | None = None,
+    returns_seed: int | str | None = None,
     plan_episodes: int | None = None,
     bank: StrPath | None = None,
     metric: str = "full_f",
@@ -63,6 +66,7 @@ def sweep(
     obs_keys: Sequence[str] | None = None,
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
     **architecture_options: Any,
 ) -> Json:
     """Score checkpoints on shared episodes, write the report to `out`, and return `results.json`.
@@ -76,7 +80,9 @@ def sweep(
         episodes: A file of episodes, or `Episodes`. Without them, a sample of those that
             `plan_episodes` plays is used.
         out: The folder for the results and the report.
-        returns: A table of known returns, with the columns name and return.
+        returns: A table or training log of known returns, by the checkpoints' names or steps.
+        returns_column: The column that holds the returns, if several could.
+        returns_seed: The seed whose rows to take, if the table has several.
         plan_episodes: Instead of reading the returns, measure each over this many episodes.
         bank: A candidate bank, which adds planning regret.
         metric: The metric to rank by.
@@ -88,7 +94,7 @@ def sweep(
     options = Options.from_arguments(locals())
     check_at_least(1, array=array)
     check_choice("cluster", cluster, get_args(Cluster))
-    folder = Path(out).expanduser().absolute()
+    folder = output_path(out).absolute()
     job = None
     if array is not None:
         job = ArrayJob(tasks=array, cluster=cluster, parameters=slurm or {}, logs=folder / "logs")
@@ -97,7 +103,7 @@ def sweep(
         models=Models(options, model, load, functionals),
         episodes=episodes,
         out=folder,
-        returns=returns,
+        returns=ReturnsTable.of(returns, returns_column, returns_seed),
         plan_episodes=plan_episodes,
         bank=bank,
         metric=metric,
@@ -105,4 +111,5 @@ def sweep(
         job=job,
         flags=_unused_job_options(array, cluster, slurm),
     )
-    return publish(folder, run_sweep(paths, request))
+    with swept(paths, request) as result:
+        return publish(folder, result)

@@ -28,7 +28,6 @@ class _Assembler:
 
     def __init__(self, path: Path, source: Source, numbers: Sequence[int]) -> None:
         self._path = path
-        self._numbers = numbers
         self._action_late = _ROWS_LATE[source.action_alignment]
         self._reward_late = _ROWS_LATE[source.reward_alignment]
         self.raws = [source.episode(number) for number in numbers]
@@ -40,21 +39,6 @@ class _Assembler:
         if raw.reward is not None:
             counts.append(raw.reward.size - self._reward_late)
         return max(0, min(counts))
-
-    def _read(self, what: str, rows: Rows, first: int, count: int) -> np.ndarray:
-        values = rows.read(first, count)
-        if values.dtype.kind != "f":
-            return values
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32)
-        bad = np.argwhere(~np.isfinite(values))
-        if len(bad):
-            raise InputError(
-                f"{self._path}: {what} holds NaN or inf in row {first + bad[0, 0]}. Mend the data, "
-                "mark padding with `length`, or if the row is filler, set --action-alignment and "
-                "--reward-alignment."
-            )
-        return values
 
     def _padded(
         self, name: str, episodes: list[list[Rows]], counts: np.ndarray, first: int = 0
@@ -70,11 +54,11 @@ class _Assembler:
         shape = (len(episodes), counts.max(), *example.item_shape)
         padded = np.zeros(shape, np.float32 if dtype.kind == "f" else dtype)
         for index, pieces in enumerate(episodes):
-            what = f"{name} of episode {self._numbers[index]}"
             filled = 0
             for rows in pieces if self.length[index] else ():
                 count = min(rows.size - first, counts[index] - filled)
-                padded[index, filled : filled + count] = self._read(what, rows, first, count)
+                with np.errstate(over="ignore"):  # An infinity is refused later.
+                    padded[index, filled : filled + count] = rows.read(first, count)
                 filled += count
         return padded
 
@@ -122,10 +106,16 @@ def _check_size(path: Path, first: RawEpisode, obs_keys: Sequence[str], length: 
 
 
 def assemble(
-    path: Path, source: Source, numbers: Sequence[int], obs_keys: Sequence[str] | None
+    path: Path,
+    source: Source,
+    numbers: Sequence[int],
+    obs_keys: Sequence[str] | None,
+    steps: np.ndarray | None = None,
 ) -> Episodes:
-    """Read the episodes with these numbers into arrays that are padded with zeros."""
+    """Read these episodes, or their first `steps`, into arrays that are padded with zeros."""
     assembler = _Assembler(path, source, numbers)
+    if steps is not None:
+        assembler.length = steps
     first = assembler.raws[0]
     unknown = [key for key in obs_keys or () if key not in first.obs]
     if unknown:

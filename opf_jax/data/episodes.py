@@ -1,19 +1,76 @@
 """Read episodes in any known layout, and write them in ours."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from opf_jax.data import resets as unmarked
+from opf_jax.data.alignment import aligned
 from opf_jax.data.assemble import assemble
+from opf_jax.data.checks import check_finite, for_scoring
 from opf_jax.data.from_memory import recording_of
 from opf_jax.data.layouts.detect import FORMAT, open_source
+from opf_jax.data.layouts.source import Source
+from opf_jax.data.padding import padding_flag, real_steps
 from opf_jax.data.recording import Recording
-from opf_jax.data.selection import Alignment, Selection
+from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import reading
 from opf_jax.files.hub import local_path
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.kernel.episodes import Episodes
+
+_WARNED = ("unused_rows", "unmarked_padding", "unmarked_resets", "repeated_episodes")
+
+
+def _read(
+    file: Path,
+    source: Source,
+    numbers: Sequence[int],
+    selection: Selection,
+    steps: np.ndarray | None = None,
+) -> Recording:
+    return Recording(
+        episodes=assemble(file, source, numbers, selection.obs_keys, steps),
+        name=str(file),
+        numbers=numbers,
+        task=source.task,
+        action_repeat=source.action_repeat,
+        policy=source.policy,
+        flags=source.flags,
+        order_is_stated=bool(selection.obs_keys),
+        alignment={"action": source.action_alignment, "reward": source.reward_alignment},
+        resets_are_known=source.is_ours or selection.resets is not None,
+    )
+
+
+def _without_padding(
+    file: Path, source: Source, padded: Recording, selection: Selection
+) -> Recording:
+    """Read the episodes again without their padding, so that they equal those of a clean file."""
+    lengths, steps = padded.episodes.lengths(), real_steps(padded)
+    if (steps == lengths).all():
+        return padded
+    if not steps.any():
+        raise InputError(f"{file}: its observations hold nothing but padding.")
+    numbers = [number for number, own in zip(padded.numbers, steps, strict=True) if own]
+    source = replace(source, flags=(*source.flags, padding_flag(lengths, steps)))
+    return _read(file, source, numbers, selection, steps[steps > 0])
+
+
+def _cut_at_resets(file: Path, source: Source, selection: Selection) -> Source:
+    if isinstance(selection.resets, int):
+        return unmarked.cut(source, unmarked.every(selection.resets, source))
+    if selection.resets is None:
+        return source
+    numbers = range(source.count)
+    whole = _read(file, aligned(file, source, numbers, selection), numbers, selection)
+    check_finite(whole)
+    return unmarked.cut(source, unmarked.find_jumps(whole).rows)
 
 
 def read_recording(path: StrPath | Episodes, selection: Selection | None = None) -> Recording:
@@ -25,26 +82,22 @@ def read_recording(path: StrPath | Episodes, selection: Selection | None = None)
         raise InputError(f"Episodes must be a path or opf.Episodes, not a {type(path).__name__}.")
     file = local_path(path)
     with reading(file):
-        source = open_source(file, selection)
+        source = _cut_at_resets(file, open_source(file, selection), selection)
         if not source.count:
             raise InputError(f"{file}: it holds no episodes.")
-        source = replace(
-            source,
-            action_alignment=selection.action_alignment or source.action_alignment,
-            reward_alignment=selection.reward_alignment or source.reward_alignment,
-        )
         numbers = selection.episode_numbers(source.count)
-        episodes = assemble(file, source, numbers, selection.obs_keys)
-    return Recording(
-        episodes=episodes,
-        name=str(file),
-        numbers=numbers,
-        task=source.task,
-        action_repeat=source.action_repeat,
-        policy=source.policy,
-        flags=source.flags,
-        order_is_stated=bool(selection.obs_keys),
-    )
+        source = aligned(file, source, numbers, selection)
+        is_unmarked = source.is_one_episode and source.alignment_is != "stated"
+        if is_unmarked and source.count == 1 and selection.resets is None:
+            raise InputError(
+                f"{file}: nothing marks where its episodes end. Add `terminals`, `timeouts`, "
+                "`dones`, `episode` or `next_obs`, or set --resets to the rows of an episode."
+            )
+        recording = _read(file, source, numbers, selection)
+        if source.may_be_padded:
+            recording = _without_padding(file, source, recording, selection)
+    check_finite(recording)
+    return recording
 
 
 def load_episodes(
@@ -56,15 +109,18 @@ def load_episodes(
     obs_keys: Sequence[str] | None = None,
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
     flatten: bool = True,
 ) -> Episodes:
-    """Read episodes from an `.npz`, an HDF5 file, a TD-MPC2 dataset chunk or a Minari dataset.
+    """Read episodes from `.npz`, HDF5 or Torch files, or from a Minari dataset.
+
+    Rows that were left out, and episodes that look wrong, are reported as warnings.
 
     Frames stay on the disk. `evaluate` reads them as it needs them, `pixels[episodes, times]`
     reads some, and `numpy.asarray(pixels)` reads them all.
 
     Args:
-        path: The file or folder.
+        path: The file, folder or glob.
         task: The task whose episodes are taken from a chunk.
         max_episodes: The size of a random subset to take, without reading the rest.
         seed: It fixes that subset.
@@ -72,6 +128,7 @@ def load_episodes(
         action_alignment: Whether the action in a row is "leaving" that row's observation or
             "arriving" at it. Each known layout has its default.
         reward_alignment: The same choice for the reward.
+        resets: Where episodes begin if nothing marks it: after so many rows, or at "jumps".
         flatten: Whether each observation and action becomes one float32 vector. If false, they
             keep the file's keys, shapes and integer types.
     """
@@ -82,8 +139,12 @@ def load_episodes(
         obs_keys=obs_keys,
         action_alignment=action_alignment,
         reward_alignment=reward_alignment,
+        resets=resets,
     )
     recording = read_recording(path, selection)
+    for flag in for_scoring(recording).flags:
+        if flag.code in _WARNED:
+            warnings.warn(f"{recording.name}: {flag.message}", stacklevel=2)
     return recording.flat if flatten else recording.episodes
 
 

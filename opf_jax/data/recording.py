@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
+from opf_jax.data.frames import Frames
+from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
 from opf_jax.files.digests import array_digest
 from opf_jax.kernel.episodes import Episodes
@@ -29,6 +32,21 @@ def named_leaves(tree: PyTree, name: str) -> dict[str, Any]:
         for inner, leaf in named_leaves(child, "").items():
             leaves[f"{key}/{inner}" if inner else str(key)] = leaf
     return leaves
+
+
+def on_host(tree: PyTree, numbers: np.ndarray | None) -> PyTree:
+    """Give a field as NumPy arrays of the chosen episodes. A dict keeps the order of its keys."""
+    if isinstance(tree, Mapping):
+        return {key: on_host(child, numbers) for key, child in tree.items()}
+
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, Frames):
+            return leaf if numbers is None else leaf.of_episodes(numbers)
+        array = leaf if isinstance(leaf, np.ndarray) else np.asarray(leaf)
+        array = array if numbers is None else array[numbers]
+        return array.astype(np.float32) if array.dtype == np.float64 else array
+
+    return jax.tree.map(convert, tree)
 
 
 def is_frames(leaf: Any) -> bool:
@@ -64,6 +82,8 @@ class Recording:
         name: The file's path, or another description for messages.
         numbers: Each episode's number in the file.
         order_is_stated: Whether the user has said in which order the observation's entries join.
+        alignment: How the file's "action" and "reward" were taken to be aligned.
+        resets_are_known: Whether opf-jax wrote the file, or the user has said where it resets.
     """
 
     episodes: Episodes
@@ -74,6 +94,31 @@ class Recording:
     policy: str | None = None
     flags: tuple[Flag, ...] = ()
     order_is_stated: bool = False
+    alignment: Mapping[str, Alignment] = field(default_factory=dict)
+    resets_are_known: bool = False
+
+    def of_episodes(self, indices: Sequence[int]) -> "Recording":
+        episodes = Episodes(*(on_host(own, np.array(indices)) for own in self.episodes))
+        return replace(self, episodes=episodes, numbers=[self.numbers[i] for i in indices])
+
+    def real_rows(self, per_step: np.ndarray | None) -> np.ndarray | None:
+        """List the rows of an array [E, T, ...] that are not padding."""
+        if per_step is None:
+            return None
+        return per_step[np.arange(per_step.shape[1]) < self.episodes.lengths()[:, None]]
+
+    @cached_property
+    def action_rows(self) -> np.ndarray:
+        """List the flat actions [N, A] that were really taken."""
+        rows = self.real_rows(self.flat.action)
+        assert rows is not None
+        return rows
+
+    @property
+    def frame_arrays(self) -> list[Any]:
+        """List the arrays of frames, both beside the observation and in it."""
+        in_obs = [leaf for leaf in named_leaves(self.episodes.obs, "").values() if is_frames(leaf)]
+        return [*named_leaves(self.episodes.pixels, "").values(), *in_obs]
 
     @property
     def _vectors(self) -> dict[str, np.ndarray]:
@@ -126,11 +171,9 @@ class Recording:
     @cached_property
     def frames_digest(self) -> str:
         """Hash all the frames. They can be huge, so do this only for a model that reads them."""
-        in_obs = [leaf for leaf in named_leaves(self.episodes.obs, "").values() if is_frames(leaf)]
-        arrays = [*named_leaves(self.episodes.pixels, "").values(), *in_obs]
 
         def blocks() -> Iterator[np.ndarray]:
-            for frames in arrays:
+            for frames in self.frame_arrays:
                 for episode, steps in enumerate(self.episodes.lengths()):
                     num_blocks = steps // _FRAMES_AT_ONCE + 1
                     for times in np.array_split(np.arange(steps + 1), num_blocks):

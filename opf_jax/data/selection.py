@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from opf_jax.errors import check_at_least, check_choice
+from opf_jax.errors import InputError, check_at_least, check_choice
 
 # A row's action or reward is either leaving that row's observation, or arriving at it.
 Alignment = Literal["leaving", "arriving"]
+# Resets that nothing marks come after so many rows, or wherever the observation jumps.
+Resets = int | Literal["jumps"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,7 @@ class Selection:
     obs_keys: Sequence[str] | None = None
     action_alignment: Alignment | None = None
     reward_alignment: Alignment | None = None
+    resets: Resets | None = None
 
     def episode_numbers(self, count: int) -> list[int]:
         """Choose among `count` episodes."""
@@ -31,5 +34,9 @@ class Selection:
     def __post_init__(self) -> None:
         check_at_least(1, max_episodes=self.max_episodes)
         check_at_least(0, seed=self.seed)
+        if isinstance(self.resets, int):
+            check_at_least(2, resets=self.resets)
+        elif self.resets not in (None, "jumps"):
+            raise InputError(f"--resets takes a number of rows or `jumps`, not {self.resets!r}.")
         check_choice("action_alignment", self.action_alignment, (None, *get_args(Alignment)))
         check_choice("reward_alignment", self.reward_alignment, (None, *get_args(Alignment)))

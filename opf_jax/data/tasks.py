@@ -36,6 +36,17 @@ _META_WORLD = """
     stick-pull sweep-into sweep window-open window-close
     bin-picking box-close door-lock door-unlock hand-insert
 """
+_OTHER_DM_CONTROL = """
+    acrobot-swingup-sparse cartpole-two-poles cartpole-three-poles fish-upright
+    dog-stand dog-walk dog-trot dog-run dog-fetch
+    humanoid-stand humanoid-walk humanoid-run humanoid-run-pure-state
+    humanoid-cmu-stand humanoid-cmu-walk humanoid-cmu-run lqr-lqr-2-1 lqr-lqr-6-2
+    manipulator-bring-ball manipulator-bring-peg manipulator-insert-ball manipulator-insert-peg
+    pointmass-easy pointmass-hard quadruped-walk quadruped-run quadruped-escape quadruped-fetch
+    stacker-stack-2 stacker-stack-4 swimmer-swimmer6 swimmer-swimmer15
+"""
+_GYM = ("mujoco-walker", "mujoco-halfcheetah", "bipedal-walker", "lunarlander-continuous")
+_MANISKILL = ("lift-cube", "pick-cube", "stack-cube", "pick-ycb", "turn-faucet")
 
 
 class Task(NamedTuple):
@@ -58,7 +69,19 @@ def canonical(name: str) -> str:
     return name.replace("ball-in-cup", "cup").replace("point-mass", "pointmass")
 
 
+def is_known(task: str) -> bool:
+    """Say whether this is one of the tasks that TD-MPC2 or dm_control's suite has."""
+    names = {*(own.name for own in TASKS), *_OTHER_DM_CONTROL.split(), *_GYM, *_MANISKILL}
+    return canonical(task) in names or canonical(task).startswith("myo-")
+
+
+def action_repeat_of(task: str | None) -> int:
+    """Give the action repeat with which TD-MPC2 is trained on a task."""
+    name = canonical(task or "")
+    return 1 if name.startswith("myo-") or name in _GYM else ACTION_REPEAT
+
+
 def discount_of(task: str | None) -> float:
     """Give a task's usual discount, 1 - 5/T, for episodes of 500 steps or of 100."""
-    short = ("mw-", "myo-", "lift-cube", "pick-cube", "stack-cube", "pick-ycb", "turn-faucet")
+    short = ("mw-", "myo-", *_MANISKILL)
     return 0.95 if task and canonical(task).startswith(short) else DISCOUNT

@@ -42,13 +42,16 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class Npz(Mapping[str, np.ndarray]):
-    """The arrays of an `.npz`, in the file's order. Pickled objects are never loaded."""
+    """The arrays of an `.npz`, in the file's order. Pickled objects are never loaded.
 
-    def __init__(self, path: StrPath) -> None:
+    If `mapped`, large arrays stay on the disk, and the file must not be rewritten meanwhile.
+    """
+
+    def __init__(self, path: StrPath, *, mapped: bool = False) -> None:
+        self._mapped = mapped
         self.path = existing_file(path)
-        with reading(self.path):
-            self._archive = zipfile.ZipFile(self.path)
-        members = [info for info in self._archive.infolist() if info.filename.endswith(".npy")]
+        with reading(self.path), zipfile.ZipFile(self.path) as archive:
+            members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         self._members = {info.filename.removesuffix(".npy"): info for info in members}
         self._loaded: dict[str, np.ndarray] = {}
 
@@ -68,7 +71,8 @@ class Npz(Mapping[str, np.ndarray]):
         return self._loaded[name]
 
     def _load(self, info: zipfile.ZipInfo) -> np.ndarray:
-        with self._archive.open(info) as member:
+        # The file is not kept open, because a folder can have thousands.
+        with zipfile.ZipFile(self.path) as archive, archive.open(info.filename) as member:
             if np.lib.format.read_magic(member) == (1, 0):
                 shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
             else:
@@ -86,7 +90,7 @@ class Npz(Mapping[str, np.ndarray]):
             }
             if start + dtype.itemsize * math.prod(shape) != info.file_size:
                 raise ValueError(f"{info.filename} does not hold the shape that it declares")
-            if info.file_size < MAPPED_BYTES:
+            if not self._mapped or info.file_size < MAPPED_BYTES:
                 return np.ndarray(buffer=member.read(), **layout)
             if not info.compress_type:
                 with self.path.open("rb") as stream:

@@ -2,7 +2,9 @@
 
 import glob
 import os
+import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
@@ -21,7 +23,9 @@ def local_path(path: StrPath, *, beside: tuple[str, ...] = ()) -> Path:
         return Path(text).expanduser()
     import huggingface_hub
 
-    parts = text.removeprefix(PREFIX).strip("/").split("/")
+    # These revisions have slashes of their own. Any other must spell a slash as %2F.
+    escaped = re.sub(r"@refs/(pr|convert)/", r"@refs%2F\1%2F", text.removeprefix(PREFIX), count=1)
+    parts = escaped.strip("/").split("/")
     kind = "model"
     if parts[0] == "datasets":
         kind = "dataset"
@@ -35,7 +39,7 @@ def local_path(path: StrPath, *, beside: tuple[str, ...] = ()) -> Path:
         root = huggingface_hub.snapshot_download(
             repo,
             repo_type=kind,
-            revision=revision or None,
+            revision=unquote(revision) or None,
             allow_patterns=patterns if inner else None,
         )
     except Exception as error:  # The classes differ between its versions and their HTTP clients.

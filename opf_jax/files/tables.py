@@ -1,10 +1,8 @@
 """Tables as people save or type them: any usual separator, decimal commas, titles, blank rows."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,40 +11,47 @@ import pandas as pd
 
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.files.table_text import IsHeader, column_key, split_cells
 
 MAX_BYTES = 256 << 20
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_HEADER_WITHIN = 50  # lines
 _MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-
-
-def column_key(header: str) -> str:
-    """Spell a header without regard to case and spaces."""
-    return "_".join(header.strip("#\ufeff \t").casefold().split())
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_PLUS_MINUS = re.compile(r"\s*(±|\+/-)\s*[\d.,]+(e[+-]?\d+)?")
 
 
 class Table(NamedTuple):
-    """Cells as stripped text, under their `column_key`s, indexed by their line in the file."""
+    """A table's content.
+
+    Attributes:
+        cells: Stripped text, under the columns' `column_key`s, indexed by the line in the file.
+        headers: Each column's header as it is written.
+        separator: What separates the cells, or None for JSON.
+    """
 
     path: Path
     cells: pd.DataFrame
+    headers: Mapping[str, str]
+    separator: str | None
 
     def refusal(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}")
 
     def _spelled(self, column: str) -> pd.Series:
         plain = self.cells[column].map(lambda x: unicodedata.normalize("NFKC", x).lower())
+        plain = plain.astype(object)
         plain = plain.str.replace("−", "-")
-        return plain[~plain.isin(_MISSING)]
+        filled = plain[~plain.isin(_MISSING)]
+        if filled.str.endswith("%").all():
+            filled = filled.str.replace("%", "").str.strip()
+        return filled.str.replace(_PLUS_MINUS, "", regex=True)
 
     def is_numeric(self, column: str) -> bool:
         """Say whether most of the filled cells are numbers, so that the others are slips."""
         return bool(self._spelled(column).str.fullmatch(_NUMBER.pattern).mean() > 0.5)
 
     def numbers(self, column: str) -> np.ndarray:
-        """Read a column as float64, with NaN for an empty cell."""
+        """Read a column as float64, with NaN for an empty cell and without any ± spread."""
         cells = self._spelled(column)
 
         def refuse_first(which: pd.Series, cause: str) -> None:
@@ -57,70 +62,43 @@ class Table(NamedTuple):
         cause = "not a plain number; write it without units or thousands separators"
         refuse_first(~cells.str.fullmatch(_NUMBER.pattern), cause)
         commas = cells.str.contains(",")
+        points = cells.str.contains(".", regex=False)
         if commas.any():
-            points = cells.str.contains(".", regex=False)
             cause = "in a column with both decimal commas and points; use one of them"
             refuse_first(commas & points.any(), cause)
             unclear = cells[commas].str.fullmatch(_THOUSANDS.pattern).all()
             cause = "whose comma may mark decimals or thousands; write it with a point or neither"
             refuse_first(commas & unclear, cause)
+        elif self.separator not in (",", None) and cells.str.fullmatch(r"[+-]?\d{2,3}").any():
+            # Where commas separate the cells, a point can only mark decimals.
+            unclear = cells[points].str.fullmatch(_THOUSANDS.pattern).all()
+            cause = (
+                "whose point may mark decimals or thousands; drop a thousands point, or give every "
+                "number decimals"
+            )
+            refuse_first(points & unclear, cause)
         return cells.str.replace(",", ".").map(float).reindex(self.cells.index).to_numpy(float)
-
-
-class _Header(NamedTuple):
-    line: int  # The first line of the file is 0.
-    separator: str
-
-
-def _find_header(path: Path, lines: list[str], required: Sequence[str]) -> _Header:
-    for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if set(required) <= set(map(column_key, cells)):
-                return _Header(index, separator)
-    first = next((line for line in lines if line.strip()), "")
-    columns = "columns" if len(required) > 1 else "column"
-    raise InputError(
-        f"{path}: no header with the {columns} {', '.join(required)} was found; it begins "
-        f"{first[:120]!r}."
-    )
-
-
-def _split_cells(file: Path, required: Sequence[str]) -> pd.DataFrame:
-    """Read the header and all below it as stripped text, indexed by the line in the file."""
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-        header = _find_header(file, lines, required)
-        lines = lines[header.line :]
-        most_cells = 1 + max(line.count(header.separator) for line in lines)
-        cells = pd.read_csv(
-            io.StringIO("\n".join(lines)),
-            sep=header.separator,
-            names=range(most_cells),
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except UnicodeDecodeError:
-        raise InputError(f"{file}: not UTF-8 text; save it as CSV with UTF-8 encoding.") from None
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise InputError(f"{file}: cannot be read as a table ({str(error).strip()}).") from error
-    return cells.fillna("").map(str.strip).set_axis(cells.index + header.line + 1)
 
 
 def read_table(path: StrPath, required: Sequence[str]) -> Table:
     """Read the table under the first line that names all the `required` columns."""
+    return read_table_under(path, set(required).issubset, ", ".join(required))
+
+
+def read_table_under(path: StrPath, is_header: IsHeader, columns: str) -> Table:
+    """Read the table under the first line that is a header. A message names its `columns`."""
     file = existing_file(path)
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file}: a table may have up to {MAX_BYTES >> 20} MiB; split it.")
-    cells = _split_cells(file, required)
+    noun = "columns" if "," in columns else "column"
+    cells, separator = split_cells(file, is_header, f"{noun} {columns}")
     keys = cells.iloc[0].map(column_key)
     named = keys[keys != ""]
     is_rule = cells.map(lambda cell: not cell.strip("-:=")).all(axis=1)
-    is_header = (cells.map(column_key) == keys).all(axis=1)  # Joining files repeats the header.
-    rows = cells[~is_rule & ~is_header]
-    table = Table(file, rows[named.index].set_axis(named, axis=1))
+    is_heading = (cells.map(column_key) == keys).all(axis=1)  # Joining files repeats the header.
+    rows = cells[~is_rule & ~is_heading]
+    headers = dict(zip(named, cells.iloc[0][named.index], strict=True))
+    table = Table(file, rows[named.index].set_axis(named, axis=1), headers, separator)
 
     overflows = (rows.loc[:, named.index[-1] + 1 :] != "").any(axis=1)
     if overflows.any():

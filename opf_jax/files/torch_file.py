@@ -1,4 +1,4 @@
-"""Read what `torch.save` wrote, without Torch: tensors become views of a memory map."""
+"""Read what `torch.save` wrote, without Torch: tensors become views of the file's bytes."""
 
 import io
 import math
@@ -65,10 +65,25 @@ def is_torch_file(file: Path) -> bool:
         return any(name.endswith("/data.pkl") for name in archive.namelist())
 
 
-class TorchFile:
-    """A Torch file. `root` is the saved object, in which unknown objects are inert records."""
+def plain_entries(file: Path) -> dict[Any, Any]:
+    """Read the dict at the top of a zipped Torch file, without its tensors."""
+    with file.open("rb") as stream, zipfile.ZipFile(stream) as archive:
+        info = next(info for info in archive.infolist() if info.filename.endswith("/data.pkl"))
+        if info.compress_type or info.file_size > MAX_PICKLE_BYTES:
+            return {}
+        stream.seek(member_offset(stream, info))
+        root = load_inert(io.BytesIO(stream.read(info.file_size)))
+    return root if isinstance(root, dict) else {}
 
-    def __init__(self, path: StrPath) -> None:
+
+class TorchFile:
+    """A Torch file. `root` is the saved object, in which unknown objects are inert records.
+
+    A `mapped` file stays on the disk. That is only for datasets: a map kills the process if its
+    file is truncated, which is what `torch.save` does to a checkpoint that it rewrites.
+    """
+
+    def __init__(self, path: StrPath, *, mapped: bool = False) -> None:
         self.path: Path = existing_file(path)
         size = self.path.stat().st_size
         if size > MAX_FILE_BYTES:
@@ -77,12 +92,15 @@ class TorchFile:
         self._storages: dict[str, np.ndarray] = {}
         self._checksums: dict[str, int] = {}
         with self.path.open("rb") as stream:
-            self._map = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-            self._bytes = np.frombuffer(self._map, np.uint8)
-            zipped = self._map[:2] == b"PK"
-            if not zipped and self._map[:1] != b"\x80":
+            zipped = stream.peek(2)[:2] == b"PK"
+            if not zipped and stream.peek(1)[:1] != b"\x80":
                 raise InputError(f"{self.path}: not a file that torch.save wrote; check the path.")
             try:
+                self._bytes: Any = (
+                    mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+                    if mapped
+                    else memoryview(np.fromfile(stream, np.uint8).data).toreadonly()
+                )
                 self.root = self._read_zip(stream) if zipped else self._read_legacy()
             except InputError:
                 raise
@@ -102,7 +120,6 @@ class TorchFile:
         used = {id(tensor.base) for tensor in tensors}
         for key, checksum in self._checksums.items():
             storage = self._storages[key]
-            # Torch can be told to skip checksums, and then writes zero.
             if checksum and id(storage) in used and zlib.crc32(storage.data) != checksum:
                 raise self._damaged(f"storage {key} fails its checksum")
 
@@ -123,7 +140,7 @@ class TorchFile:
     def _span(self, start: int, size: int) -> np.ndarray:
         if not (_is_count(size) and start + size <= len(self._bytes)):
             raise ValueError("a storage runs past the end of the file")
-        return np.frombuffer(self._map, np.uint8, size, start)
+        return np.frombuffer(self._bytes, np.uint8, size, start)
 
     def _read_zip(self, stream: Any) -> Any:
         archive = zipfile.ZipFile(stream)
@@ -140,6 +157,8 @@ class TorchFile:
         def read(info: zipfile.ZipInfo) -> bytes:
             if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("a member has a compression that Torch does not read")
+            if not info.CRC and not info.compress_type:  # Torch can be told to skip checksums.
+                return self._span(member_offset(stream, info), info.file_size).tobytes()
             with archive.open(info) as member:
                 return member.read(info.file_size)
 
@@ -158,7 +177,7 @@ class TorchFile:
 
     def _read_legacy(self) -> Any:
         """Read the form without a zip, whose storages can be found only after the object."""
-        stream = io.BytesIO(self._map[:MAX_PICKLE_BYTES])
+        stream = io.BytesIO(self._bytes[:MAX_PICKLE_BYTES])
         if load_inert(stream) != _LEGACY_MAGIC:
             raise InputError(f"{self.path}: a plain pickle, not a file that torch.save wrote.")
         _version, _system = load_inert(stream), load_inert(stream)
@@ -177,7 +196,7 @@ class TorchFile:
         for key in keys:
             if not isinstance(key, str):
                 raise ValueError("a storage has no name")
-            size = struct.unpack_from("<q", self._map, position)[0] * widths[key]
+            size = struct.unpack_from("<q", self._bytes, position)[0] * widths[key]
             self._storages[key] = self._span(position + 8, size)
             position += 8 + size
         stream.seek(start)

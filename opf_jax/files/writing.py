@@ -32,9 +32,16 @@ def write_text(path: StrPath, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def output_path(path: StrPath) -> Path:
+    """Refuse an empty path, which an unset shell variable gives and which means this folder."""
+    if not os.fspath(path).strip():
+        raise InputError("The output path is empty; give one, or . for the current folder.")
+    return Path(path).expanduser()
+
+
 def writable_folder(path: StrPath) -> Path:
     """Create an output folder now, so that a bad path costs no work."""
-    folder = Path(path).expanduser()
+    folder = output_path(path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -47,7 +54,7 @@ def writable_folder(path: StrPath) -> Path:
 
 def writable_file(path: StrPath) -> Path:
     """Create the folder of an output file now, so that a bad path costs no work."""
-    file = Path(path).expanduser()
+    file = output_path(path)
     if file.is_dir():
         raise InputError(f"{file}: this is a folder; give the name of a file to write.")
     return writable_folder(file.parent) / file.name

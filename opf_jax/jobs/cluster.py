@@ -10,6 +10,7 @@ from tqdm import tqdm
 from opf_jax.architectures.entries import Entry
 from opf_jax.errors import InputError
 from opf_jax.jobs.runner import run_here
+from opf_jax.jobs.slurm import for_submitit
 from opf_jax.jobs.stage import Result, Stage
 from opf_jax.results.records import Failed
 
@@ -41,7 +42,7 @@ def _executor(job: ArrayJob) -> Any:
     # submitit reads % in a folder's name as a placeholder, and has no way to escape it.
     if "%" in str(job.logs):
         raise InputError(f"{job.logs}: an array job needs an --out without % in its path.")
-    parameters = {f"slurm_{name}": value for name, value in job.parameters.items()}
+    parameters = {f"slurm_{name}": value for name, value in for_submitit(job.parameters).items()}
     if "time" not in job.parameters or job.cluster != "slurm":
         parameters["timeout_min"] = TIMEOUT_MINUTES
     try:

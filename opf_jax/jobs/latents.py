@@ -25,7 +25,7 @@ from opf_jax.kernel.evaluate import evaluate
 from opf_jax.kernel.latents import REPLAY, as_episodes
 from opf_jax.kernel.measure import design_of
 from opf_jax.kernel.plan import MIN_ANCHORS, Plan, make_plan
-from opf_jax.results.flags import design_flags
+from opf_jax.results.flags import Described, design_flags, resample_flags
 from opf_jax.results.records import Scored
 from opf_jax.results.summarise import summarise
 from opf_jax.results.to_json import Json
@@ -92,7 +92,7 @@ class LatentsScoring(ScoreStage):
                 "too narrow when anchors come from the same episodes."
             )
             self.flags = [Flag("paper_protocol", message)]
-        self.flags += self._unused_flags(latents)
+        self.flags += resample_flags(options.resamples) + self._unused_flags(latents)
         self.settings = options.plan_keywords() | {
             "horizon": latents.horizon,
             "version": __version__,
@@ -145,6 +145,7 @@ class LatentsScoring(ScoreStage):
                 REPLAY, None, episodes, plan, discount=discount, observables=observables
             )
             scores = jax.device_get(scores)
-        scored = summarise(scores, np.unique(self._labels).tolist(), self.observable_names)
+        labels = np.unique(self._labels).tolist()
+        scored = summarise(scores, Described(episodes=labels, observables=self.observable_names))
         settings = {"controls": plan.controls, "discount": discount, "latents_digest": digest}
         return replace(scored, settings=settings)

@@ -44,6 +44,7 @@ class Models:
         self._built_in = built_in_loader(options, () if model else tuple(functionals))
         self._own = None
         self.functionals = tuple(functionals)
+        self.files = [*options.files(), model]  # The paths among these are read for every model.
         if model is not None:
             where: Any = Path(model).expanduser().absolute() if is_path(model) else model
             arguments = AdapterArguments(where, load, functionals)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_args
 
 from opf_jax.architectures.registry import architecture_options
-from opf_jax.data.selection import Alignment, Selection
+from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError, check_at_least, check_choice
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
 
@@ -32,6 +32,7 @@ class Options:
     obs_keys: Sequence[str] | None = None
     action_alignment: Alignment | None = None
     reward_alignment: Alignment | None = None
+    resets: Resets | None = None
     architecture_options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,7 +44,7 @@ class Options:
         if self.discount is not None and not 0 <= self.discount <= 1:
             raise InputError(f"--discount must lie between 0 and 1, not {self.discount}.")
         for name, value in self.architecture_options.items():
-            if not architecture_options()[name].is_file:
+            if architecture_options()[name].is_number:
                 check_at_least(1, **{name: value})
         self.selection()  # A selection checks its own fields.
 
@@ -61,7 +62,9 @@ class Options:
 
     def without_reading(self) -> "Options":
         """Give these options for a file of our own, whose keys and alignment are known."""
-        return replace(self, obs_keys=None, action_alignment=None, reward_alignment=None)
+        return replace(
+            self, obs_keys=None, action_alignment=None, reward_alignment=None, resets=None
+        )
 
     def selection(self) -> Selection:
         """Give the options that say what to read from an episode file."""
@@ -72,7 +75,13 @@ class Options:
             obs_keys=self.obs_keys,
             action_alignment=self.action_alignment,
             reward_alignment=self.reward_alignment,
+            resets=self.resets,
         )
+
+    def files(self) -> list[Any]:
+        """List the files that the architectures' options name."""
+        given = self.architecture_options.items()
+        return [value for name, value in given if architecture_options()[name].is_file]
 
     def plan_keywords(self) -> dict[str, Any]:
         """Give the options that `make_plan` takes."""
@@ -106,6 +115,7 @@ class Options:
             "obs_keys": list(self.obs_keys) if self.obs_keys else None,
             "action_alignment": self.action_alignment,
             "reward_alignment": self.reward_alignment,
+            "resets": self.resets,
             **self.architecture_settings(),
         }
 

@@ -8,6 +8,7 @@ import jax
 
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.entries import Entry
+from opf_jax.data.checks import for_scoring
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag
@@ -25,7 +26,7 @@ from opf_jax.kernel.model import TorchWorldModel
 from opf_jax.kernel.plan import Plan, make_plan
 from opf_jax.kernel.scores import Scores
 from opf_jax.kernel.streaming import is_on_disk
-from opf_jax.results.flags import design_flags
+from opf_jax.results.flags import Described, design_flags, resample_flags
 from opf_jax.results.from_json import read_scored
 from opf_jax.results.records import ProbeSamples, Scored
 from opf_jax.results.summarise import summarise
@@ -92,13 +93,21 @@ class Scoring(ScoreStage):
         self.options = options
         if not isinstance(episodes, Recording):
             episodes = read_recording(episodes, options.selection())
-        self.recording = episodes
+        self.recording = for_scoring(episodes)
         with blamed_on(self.recording.name):
             self.plan = make_plan(self.recording.episodes, **options.plan_keywords())
         self.design = design_of(self.plan)
         self.units = self.design.units
         self.observable_names = self.recording.observable_names
         self.flags = [*self.recording.flags, *design_flags(self.design, len(self.plan.episodes))]
+        self.flags += resample_flags(options.resamples)
+        rewards = self.recording.real_rows(self.recording.episodes.reward)
+        self._described = Described(
+            episodes=self.recording.numbers,
+            observables=self.observable_names,
+            alignment=self.recording.alignment,
+            reward_spread=0.0 if rewards is None else float(rewards.std()),
+        )
         too_short = len(self.recording.numbers) - self.design.usable_episodes
         if too_short:
             message = f"{too_short} episodes are shorter than the horizon and unused."
@@ -149,7 +158,7 @@ class Scoring(ScoreStage):
         checkpoint = entry.load(self.recording)
         with blamed_on(entry.location):
             scores = self.evaluate(checkpoint, device)
-        scored = summarise(scores, self.recording.numbers, self.observable_names)
+        scored = summarise(scores, self._described)
         return replace(
             scored,
             parameters=checkpoint.num_parameters,

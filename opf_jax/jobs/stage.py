@@ -7,6 +7,8 @@ merely describes a run, such as the paths of its inputs, stays out of the parts.
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -31,7 +33,20 @@ def recording_key(recording: Recording) -> Json:
         "task": recording.task,
         "action_repeat": recording.action_repeat,
         "order_is_stated": recording.order_is_stated,
+        "alignment": recording.alignment,
     }
+
+
+@contextmanager
+def _unchanged(entry: Entry) -> Iterator[None]:
+    """Refuse a checkpoint that training rewrites or deletes meanwhile, whatever that led to."""
+    revision = entry.revision()
+    try:
+        yield
+    finally:
+        if entry.revision() != revision:
+            message = f"{entry.location}: it changed while it was being read; run it again."
+            raise InputError(message) from None
 
 
 class Stage(ABC, Generic[Result]):
@@ -101,15 +116,13 @@ class Stage(ABC, Generic[Result]):
 
     def run(self, entry: Entry, device: SharedDevice) -> Result:
         """Give the saved result, or compute one and save it."""
-        revision = entry.revision()
-        digest = entry.digest()
-        file = self._file(entry, digest)
-        result = self._read(file)
-        if result is not None:
-            return result
-        result = self.compute(entry, digest, device)
-        if entry.revision() != revision:
-            raise InputError(f"{entry.location}: it changed while it was being read; run it again.")
+        with _unchanged(entry):
+            digest = entry.digest()
+            file = self._file(entry, digest)
+            result = self._read(file)
+            if result is not None:
+                return result
+            result = self.compute(entry, digest, device)
         if file:
             write_part(file, self.to_part(result)._replace(dependencies=entry.dependencies()))
         return result

@@ -1,28 +1,32 @@
 """Run a sweep's stages over its checkpoints, and draw the conclusions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.steps import steps_of
 from opf_jax.data.episodes import stored_arrays
+from opf_jax.data.returns.rows import Wanted
 from opf_jax.data.tasks import canonical
 from opf_jax.errors import Flag, InputError, check_at_least
 from opf_jax.files.arrays import write_npz
-from opf_jax.files.names import step_in_name
 from opf_jax.files.paths import StrPath
-from opf_jax.files.writing import writable_folder
 from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.cluster import ArrayJob, run_stage
+from opf_jax.jobs.copies import copy_flags, without_copies
 from opf_jax.jobs.costing import Costing
 from opf_jax.jobs.groups import Groups, group_members
 from opf_jax.jobs.latents import LatentsScoring
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
 from opf_jax.jobs.playing import Playing, returns_of
 from opf_jax.jobs.rehearsal import made_up_episode, require_one_that_fits
-from opf_jax.jobs.returns import known_returns
+from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, settings_of
 from opf_jax.jobs.scoring import ScoreStage, Scoring
+from opf_jax.jobs.skipped import skipped_flags
 from opf_jax.jobs.stage import Result, Stage
 from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
 from opf_jax.kernel.episodes import Episodes
@@ -44,7 +48,7 @@ class SweepRequest:
     models: Models
     episodes: StrPath | Episodes | None
     out: Path
-    returns: StrPath | None
+    returns: ReturnsTable | None
     plan_episodes: int | None
     bank: StrPath | None
     metric: str
@@ -67,7 +71,7 @@ class SweepRequest:
 
 
 def _measured(
-    entry: Entry,
+    wanted: Wanted,
     scored: Scored | Failed | None,
     costed: Costed | Failed | None,
     played: Episodes | Failed | None,
@@ -78,9 +82,9 @@ def _measured(
     if isinstance(played, Episodes):
         known_return = Return.of_episodes(returns_of(played))
     return Measured(
-        name=entry.name,
-        location=entry.location,
-        step=step_in_name(entry.name),
+        name=wanted.name,
+        location=wanted.location,
+        step=wanted.step,
         scored=scored if isinstance(scored, Scored) else None,
         costed=costed if isinstance(costed, Costed) else None,
         known_return=known_return,
@@ -168,7 +172,9 @@ class _Stages:
         write_npz(pooled, stored_arrays(self.playing.pool(played)))
         return Scoring(self._parts, self._request.options.without_reading(), pooled)
 
-    def measure(self, known: Mapping[str, Return]) -> tuple[list[Measured], ScoreStage]:
+    def measure(
+        self, wanted: Sequence[Wanted], known: Mapping[str, Return]
+    ) -> tuple[list[Measured], ScoreStage]:
         """Run every stage over the checkpoints, and give the stage that scored them too."""
         played = self._run(self.playing)
         scoring = self.scoring or self._score_on_own_episodes(played)
@@ -180,30 +186,52 @@ class _Stages:
             own = scored[index]
             own = scoring.complete(entry, own) if isinstance(own, Scored) else own
             checkpoints.append(
-                _measured(entry, own, costed[index], played[index], known.get(entry.name))
+                _measured(wanted[index], own, costed[index], played[index], known.get(entry.name))
             )
         return checkpoints, scoring
 
 
-def run_sweep(given: Checkpoints, request: SweepRequest) -> SweepResult:
-    entries = _find_entries(given, request)
-    groups = None
-    if request.groups is not None:
-        groups = group_members({entry.name: entry.location for entry in entries}, request.groups)
-    returns = known_returns(request.returns, [entry.name for entry in entries])
-    stages = _Stages(entries, request)
-    writable_folder(request.out)
-    checkpoints: Sequence[Measured]
-    checkpoints, scoring = stages.measure(returns.by_name)
+def _members(checkpoints: Sequence[Wanted | Measured], groups: Groups) -> dict[str, list[int]]:
+    return group_members({own.name: own.location or own.name for own in checkpoints}, groups)
 
+
+def _group_of(checkpoints: Sequence[Wanted], groups: Groups | None) -> dict[str, str]:
+    """Name the group of each checkpoint that the user has put into one."""
+    members = _members(checkpoints, groups or {})
+    return {checkpoints[index].name: group for group in groups or () for index in members[group]}
+
+
+@contextmanager
+def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
+    """Run a sweep, and keep other runs out of its folder until its result has been written."""
+    entries = _find_entries(given, request)
+    steps = steps_of(entries)
+    wanted = [Wanted(entry.name, entry.location, steps[entry.name]) for entry in entries]
+    group_of = _group_of(wanted, request.groups)
+    returns = known_returns(request.returns, wanted)
+    stages = _Stages(entries, request)
+    table = request.returns.path if request.returns else None
+    inputs = input_files(entries, request.episodes, request.bank, table, *request.models.files)
+    outputs = [*SWEEP_FILES, *(["played.npz"] if stages.scoring is None else [])]
+    flags = [*request.flags, *returns.flags, *skipped_flags(given, inputs, request.out)]
+    with claimed(request.out, outputs, inputs):
+        checkpoints, scoring = stages.measure(wanted, returns.by_name)
+        checkpoints = without_copies(checkpoints, group_of)
+        flags += copy_flags(checkpoints)
+        flags += missing_flags(checkpoints) if request.returns else []
+        yield _concluded(checkpoints, stages, scoring, replace(request, flags=flags))
+
+
+def _concluded(
+    checkpoints: Sequence[Measured], stages: _Stages, scoring: ScoreStage, request: SweepRequest
+) -> SweepResult:
+    groups = None if request.groups is None else _members(checkpoints, request.groups)
     restricted_to = None
     if request.options.probe:
         checkpoints, restricted_to = restrict(checkpoints, scoring.observable_names, scoring.units)
-    flags = [*scoring.flags, *request.flags, *returns.flags, *_unused_flags(request, checkpoints)]
-    settings = scoring.settings | {
-        "returns": str(request.returns) if request.returns else None,
-        "plan_episodes": request.plan_episodes,
-    }
+    flags = [*scoring.flags, *request.flags, *_unused_flags(request, checkpoints)]
+    settings = scoring.settings | settings_of(request.returns)
+    settings["plan_episodes"] = request.plan_episodes
     reversals = None
     if stages.costing is not None:
         settings["bank"] = stages.costing.settings

@@ -9,7 +9,7 @@ from opf_jax.errors import Flag, as_option
 from opf_jax.jobs.options import Options
 from opf_jax.results.records import Scored
 
-READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment")
+READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment", "resets")
 _SWITCHES = {"controls": "--no-controls", "planner": "--no-planner", "shadows": "--no-shadows"}
 
 
@@ -38,6 +38,8 @@ def unused_by_models(options: Options, architectures: Iterable[str | None]) -> l
         if present and architecture.name not in present:
             own = options.changed(*(option.name for option in architecture.options))
             flags += unused(own, f"no checkpoint is a {architecture.title}")
+    if present and not present & {architecture.name for architecture in ARCHITECTURES}:
+        flags += unused(options.changed("weights"), "your own `load` chooses the weights")
     if jax.default_backend() == "cpu":
         flags += unused(options.changed("precision"), "a CPU always multiplies in float32")
     return flags

@@ -79,7 +79,8 @@ class Metrics:
         if value is not None:
             found["value_only_error"] = jnp.sqrt(of_heads[value])
         if reward is not None and value is not None:
-            constant = jnp.isnan(variance[reward]) | jnp.isnan(variance[value])
+            # A sparse reward is often constant on some episodes, and the value still tells.
+            constant = jnp.isnan(variance[value])
             found["bellman_residual"] = jnp.where(constant, jnp.nan, jnp.sqrt(errors.bellman))
         return found
 

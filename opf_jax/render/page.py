@@ -1,43 +1,20 @@
 """The report's files: every figure as PNG and PDF, and one self-contained page."""
 
-import base64
 import json
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 
-from opf_jax.files.writing import atomic, write_text
+from opf_jax.errors import Flag
+from opf_jax.files.writing import write_text
 from opf_jax.render import figures, tables
-from opf_jax.render.axes import STYLE
 from opf_jax.render.caveats import caveats
+from opf_jax.render.figure_files import PAGE, Drawings, kept_flags, save_figures
 from opf_jax.render.text import printable
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.to_json import Json
-
-Drawings = Mapping[str, Callable[[], Any]]
-
-
-def _save(folder: Path, drawings: Drawings) -> dict[str, str]:
-    """Write each figure that has something to show, and return its PNG in base 64."""
-    images = {}
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, draw in drawings.items():
-            files = [folder / f"{name}.{kind}" for kind in ("png", "pdf")]
-            figure = draw()
-            if figure is None:
-                for file in files:
-                    file.unlink(missing_ok=True)  # An earlier run's figure would now mislead.
-                continue
-            for file in files:
-                with atomic(file) as scratch:
-                    figure.savefig(scratch, dpi=130)
-            images[name] = base64.b64encode(files[0].read_bytes()).decode()
-    return images
 
 
 def _regret_drawings(checkpoints: Sequence[Json], curve: str) -> Drawings:
@@ -48,7 +25,11 @@ def _regret_drawings(checkpoints: Sequence[Json], curve: str) -> Drawings:
 
 
 def write_regret_figures(folder: Path, models: Sequence[Json]) -> None:
-    _save(folder, _regret_drawings(models, "curve"))
+    save_figures(folder, _regret_drawings(models, "curve"))
+
+
+def kept_by_regret(folder: Path) -> list[Flag]:
+    return kept_flags(folder, _regret_drawings([], "curve"))
 
 
 def _of_probes(checkpoint: Json, field: str) -> dict[str, Any]:
@@ -87,6 +68,10 @@ def _drawings(results: Json) -> Drawings:
     }
 
 
+def kept_by_report(folder: Path, results: Json) -> list[Flag]:
+    return kept_flags(folder, _drawings(results))
+
+
 def write_report(folder: Path, results: Json) -> None:
     """Write the figures and `report.html` for a sweep's results."""
     environment = jinja2.Environment(
@@ -102,7 +87,7 @@ def write_report(folder: Path, results: Json) -> None:
         tables=tables,
         metrics=METRICS,
         caveats=caveats(results["checkpoints"], results["flags"]),
-        images=_save(folder, _drawings(results)),
+        images=save_figures(folder, _drawings(results)),
         settings=json.dumps(results["settings"], indent=2, ensure_ascii=False),
     )
-    write_text(folder / "report.html", page)
+    write_text(folder / PAGE, page)

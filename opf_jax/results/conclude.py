@@ -12,13 +12,14 @@ from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.results.comparison import compare_groups
 from opf_jax.results.conclusions import Reversals, Samples, SweepResult
 from opf_jax.results.correlations import judged_metrics, partial_correlations, track_returns
+from opf_jax.results.flags import FEW_RESAMPLES
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.ranking import rank, stack_samples
 from opf_jax.results.records import Measured
 from opf_jax.results.verdict import diagnose, make_verdict
 
-# `conclude` raises these flags itself, each time anew.
-DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures")
+# These flags are raised anew each time that a sweep is concluded and written.
+DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,15 +76,18 @@ def _given_reward_error(samples: Samples, returns: np.ndarray) -> dict[str, floa
 def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
     samples = stack_samples(checkpoints)
-    ranking = rank(samples, run.metric, len(checkpoints), run.units)
+    resamples = max((table.shape[1] - 1 for table in samples.values()), default=0)
+    has_too_few = 0 < resamples < FEW_RESAMPLES
+    trusted = {name: table[:, :1] for name, table in samples.items()} if has_too_few else samples
+    ranking = rank(trusted, run.metric, len(checkpoints), run.units)
     returns = np.array(
         [own.known_return.mean if own.known_return else math.nan for own in checkpoints]
     )
-    judged = judged_metrics(samples)
-    tracking = track_returns(judged, returns)
+    judged = judged_metrics(trusted)
+    tracking = track_returns(judged, returns, can_find=not has_too_few)
     comparison = None
     if run.groups is not None:
-        comparison = compare_groups(checkpoints, samples, run.groups, run.units)
+        comparison = compare_groups(checkpoints, trusted, run.groups, run.units)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,

@@ -42,7 +42,10 @@ class Correlation:
 
 @dataclass(frozen=True, kw_only=True)
 class Tracking:
-    """How well one metric tracks the return. What is lost is return, by trusting its picks."""
+    """How well one metric tracks the return. What is lost is return, by trusting its picks.
+
+    The loss is NaN if the return of a pick is not known.
+    """
 
     correlation: Correlation
     p_permutation: float
@@ -156,3 +159,4 @@ class StatsResult:
     group: str | None
     correlations: Mapping[str, Correlation]
     partial: Mapping[str, float]
+    flags: tuple[Flag, ...]

@@ -78,8 +78,8 @@ def _permutation_p(values: np.ndarray, returns: np.ndarray) -> float:
 
 def _return_lost(errors: np.ndarray, returns: np.ndarray, top: int) -> float:
     """Give the best return, less the best among the `top` checkpoints with the lowest error."""
-    known = np.flatnonzero(~np.isnan(errors) & ~np.isnan(returns))
-    picks = known[np.argsort(errors[known], kind="stable")[:top]]
+    scored = np.flatnonzero(~np.isnan(errors))
+    picks = scored[np.argsort(errors[scored], kind="stable")[:top]]
     return as_float(np.nanmax(returns) - returns[picks].max()) if len(picks) else math.nan
 
 
@@ -105,8 +105,8 @@ def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
     }
 
 
-def track_returns(samples: Samples, returns: np.ndarray) -> dict[str, Tracking]:
-    """Judge how well each of these metrics tracks the returns [C]."""
+def track_returns(samples: Samples, returns: np.ndarray, can_find: bool) -> dict[str, Tracking]:
+    """Judge how well each of these metrics tracks the returns [C], if a finding can be made."""
     if not samples or np.isnan(returns).all():
         return {}
     tracking = {}
@@ -120,6 +120,6 @@ def track_returns(samples: Samples, returns: np.ndarray) -> dict[str, Tracking]:
             p_permutation=p_permutation,
             lost_by_top_1=_return_lost(errors, returns, 1),
             lost_by_top_3=_return_lost(errors, returns, 3),
-            finding=_finding(name, correlation, p_permutation),
+            finding=_finding(name, correlation, p_permutation) if can_find else "inconclusive",
         )
     return tracking

@@ -1,6 +1,7 @@
 """The caveats that a score needs, so that no misleading number looks clean."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,7 +17,26 @@ from opf_jax.kernel.statistics.bootstrap import Estimate
 FEW_EPISODES = 10
 IGNORED_ACTIONS = 1.05  # Shuffled actions must raise the error by at least this factor.
 SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below this share.
+PLAINLY_SHIFTED = 0.25  # It must be below this share if no setting would take that row.
+FEW_RESAMPLES = 100
 _HEADLINES = ("full_f", "shared_f", "custom_f")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Described:
+    """What is known of the data that some scores were measured on.
+
+    Attributes:
+        episodes: The label of each episode.
+        observables: The name of each observable.
+        alignment: How the file's "action" and "reward" were read, if a setting can change that.
+        reward_spread: The SD of the logged rewards.
+    """
+
+    episodes: Sequence[object]
+    observables: Sequence[str]
+    alignment: Mapping[str, str] = field(default_factory=dict)
+    reward_spread: float = 0.0
 
 
 def status_flag(status: Status) -> Flag | None:
@@ -83,21 +103,44 @@ def _control_flags(metrics: Mapping[str, Estimate]) -> Iterator[Flag]:
         yield Flag("non_finite_reward", message)
 
 
-def _alignment_advice(field: str, errors: np.ndarray) -> str | None:
+def _reward_flags(metrics: Mapping[str, Estimate], logged_spread: float) -> Iterator[Flag]:
+    """Flag rewards that a model misses by far more than its rollouts or their spread explain."""
+    if not {"logged_reward_error", "reward_error"} <= metrics.keys():
+        return
+    missed, own_error = metrics["logged_reward_error"].value, metrics["reward_error"].value
+    relative_error = metrics["reward_slice"].value
+    own_spread = own_error / relative_error if relative_error > 0 else 0
+    spread = max(logged_spread or 0.05, own_spread)
+    is_far = missed > 2 * spread and missed > 5 * own_error
+    if is_far and relative_error < 1 and not skill_flags(metrics, "full_f"):
+        yield Flag(
+            "foreign_rewards",
+            f"The model's rewards miss the logged ones by {missed:.3g}, though those vary by only "
+            f"{logged_spread:.3g}. The episodes may be of another task or reward scale, or lie far "
+            "from what the model was trained on.",
+        )
+
+
+def _alignment_advice(field: str, errors: np.ndarray, in_force: str | None) -> str | None:
     before, right, after = errors
-    if not min(before, after) < SHIFTED * right:
+    row, alignment = ("next", "arriving") if after < before else ("previous", "leaving")
+    # A poor model lags behind the state, and so fits the previous row a little better.
+    can_be_set = alignment != (in_force or "leaving")
+    if not min(before, after) < (SHIFTED if can_be_set else PLAINLY_SHIFTED) * right:
         return None
     gain = 1 - min(before, after) / right
-    row, alignment = ("next", "arriving") if after < before else ("previous", "leaving")
+    remedy = "Check how they were recorded."
+    if can_be_set and in_force:
+        remedy = f"Try --{field}-alignment {alignment}."
     return (
         f"The data look shifted by a row: the one-step error is {gain:.0%} lower with the {field} "
-        f"of the {row} row. Try --{field}-alignment {alignment}."
+        f"of the {row} row. {remedy}"
     )
 
 
-def _alignment_flags(scores: Scores) -> Iterator[Flag]:
+def _alignment_flags(scores: Scores, in_force: Mapping[str, str]) -> Iterator[Flag]:
     advice = {
-        field: _alignment_advice(field, np.asarray(errors))
+        field: _alignment_advice(field, np.asarray(errors), in_force.get(field))
         for field, errors in scores.alignment.items()
     }
     if message := advice.get("action"):
@@ -159,8 +202,18 @@ def design_flags(design: Design, evaluated_episodes: int) -> list[Flag]:
     return []
 
 
-def score_flags(scores: Scores, labels: Sequence[object], observables: Sequence[str]) -> list[Flag]:
-    """Flag one model's scores on the host. `labels` name the evaluated episodes."""
+def resample_flags(resamples: int) -> list[Flag]:
+    if not 0 < resamples < FEW_RESAMPLES:
+        return []
+    message = (
+        f"{resamples} resamples are too few for a 95% interval, so no verdict rests on them; "
+        f"--resamples needs at least {FEW_RESAMPLES}."
+    )
+    return [Flag("few_resamples", message)]
+
+
+def score_flags(scores: Scores, data: Described) -> list[Flag]:
+    """Flag one model's scores on the host."""
     cause = status_flag(scores.status)
     if cause:
         return [cause]
@@ -169,8 +222,9 @@ def score_flags(scores: Scores, labels: Sequence[object], observables: Sequence[
         if name in scores.metrics:
             flags += skill_flags(scores.metrics, name)
     flags += _control_flags(scores.metrics)
-    flags += _alignment_flags(scores)
-    flags += _dominance_flags(scores, labels)
+    flags += _reward_flags(scores.metrics, data.reward_spread)
+    flags += _alignment_flags(scores, data.alignment)
+    flags += _dominance_flags(scores, [data.episodes[index] for index in scores.episodes])
     if scores.probes and scores.design and scores.design.probe:
-        flags += _probe_flags(scores.probes, scores.design.probe, observables)
+        flags += _probe_flags(scores.probes, scores.design.probe, data.observables)
     return flags

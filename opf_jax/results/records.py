@@ -126,7 +126,10 @@ class Failed:
 
 @dataclass(frozen=True, kw_only=True)
 class Measured:
-    """All that a run found out about one checkpoint. One part may fail while others succeed."""
+    """All that a run found out about one checkpoint. One part may fail while others succeed.
+
+    `copies` names the checkpoints that are the same model, and so have no row of their own.
+    """
 
     name: str
     location: str | None = None
@@ -135,6 +138,7 @@ class Measured:
     costed: Costed | None = None
     known_return: Return | None = None
     failed: Failed | None = None
+    copies: tuple[str, ...] = ()
 
     @property
     def _parts(self) -> list[Scored | Costed]:

@@ -45,6 +45,7 @@ def _measured(stored: Json, samples: dict[str, np.ndarray]) -> Measured:
         costed=costed,
         known_return=_known_return(stored),
         failed=Failed(stored["error"], stored.get("traceback")) if stored["error"] else None,
+        copies=tuple(stored.get("copies", ())),
     )
 
 

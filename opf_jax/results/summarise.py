@@ -6,7 +6,7 @@ import numpy as np
 
 from opf_jax.kernel.model import HEADS
 from opf_jax.kernel.scores import Scores
-from opf_jax.results.flags import score_flags
+from opf_jax.results.flags import Described, score_flags
 from opf_jax.results.metrics import in_order
 from opf_jax.results.records import (
     Curve,
@@ -61,12 +61,10 @@ def _probe_samples(scores: Scores) -> ProbeSamples | None:
     return ProbeSamples(r2=np.asarray(scores.probes.r2), squared_errors=squared)
 
 
-def summarise(
-    scores: Scores, episode_labels: Sequence[object], observables: Sequence[str]
-) -> Scored:
-    """Describe scores that are on the host, given the names of all episodes and observables."""
+def summarise(scores: Scores, data: Described) -> Scored:
+    """Describe scores that are on the host."""
     assert scores.design is not None
-    labels = [episode_labels[index] for index in scores.episodes]
+    labels = [data.episodes[index] for index in scores.episodes]
     by_episode = [name for name in _BY_EPISODE if name in scores.episode_errors]
     return Scored(
         metrics={name: as_estimate(*scores.metrics[name]) for name in in_order(scores.metrics)},
@@ -81,7 +79,7 @@ def summarise(
         episode_numbers=labels,
         episode_errors={name: as_floats(scores.episode_errors[name]) for name in by_episode},
         curve=_curve(scores, scores.design.horizon),
-        probes=_probe_fits(scores, observables),
+        probes=_probe_fits(scores, data.observables),
         probe_samples=_probe_samples(scores),
-        flags=tuple(score_flags(scores, labels, observables)),
+        flags=tuple(score_flags(scores, data)),
     )

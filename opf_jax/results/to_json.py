@@ -110,6 +110,8 @@ def _checkpoint(checkpoint: Measured) -> Json:
     result["settings"] = result.get("settings", {}) | {"checkpoint": checkpoint.location}
     if checkpoint.costed is not None and checkpoint.costed.curve is not None:
         result["regret_curve"] = _curve(checkpoint.costed.curve)
+    if checkpoint.copies:
+        result["copies"] = list(checkpoint.copies)
     if checkpoint.known_return is not None:
         result["return"] = plain(checkpoint.known_return.mean)
         if checkpoint.known_return.standard_error is not None:
@@ -251,6 +253,7 @@ def stats_json(stats: StatsResult) -> Json:
         "group": stats.group,
         "spearman": {name: _correlation(own) for name, own in stats.correlations.items()},
         "partial": _partial(stats.partial),
+        "flags": flags_json(stats.flags),
     }
 
 

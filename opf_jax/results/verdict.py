@@ -50,7 +50,7 @@ def _choice(checkpoints: Sequence[Measured], ranking: Ranking) -> Verdict:
     if not _has_skill(best, metric):
         return inconclusive("even it is no better than a trivial predictor")
     if members is None:
-        return inconclusive("with no interval it may be chance")
+        return inconclusive("with no interval to rely on, it may be chance")
     if len(members) == len(scored):
         return inconclusive("the data cannot tell the checkpoints apart")
     others = [checkpoints[index].name for index in scored[1:] if index in members]
@@ -83,6 +83,8 @@ def _tracking_sentence(name: str, tracking: Tracking) -> str:
         return f"Whether {name} tracks return is inconclusive: {figures} could be chance."
     finding = "tracks return" if tracking.finding == "tracks" else "points the wrong way"
     lost = f"its top pick loses {tracking.lost_by_top_1:.4g} of return"
+    if math.isnan(tracking.lost_by_top_1):
+        lost = "its top pick has no known return"
     return f"{name} {finding} here: {figures}, and {lost}."
 
 

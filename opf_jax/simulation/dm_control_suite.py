@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,16 @@ def _suite() -> Any:
             os.environ["PYOPENGL_PLATFORM"] = renderer
         try:
             from dm_control import suite
+
+            suite.load("cartpole", "balance")
+        except (AttributeError, TypeError, ImportError) as error:
+            if renderer in RENDERERS or (not renderer and users_choice):
+                raise  # A renderer that is missing fails in the same ways.
+            versions = " and ".join(f"{name} {version(name)}" for name in ("dm_control", "mujoco"))
+            raise InputError(
+                f"{versions} do not work together ({error}). Each release of dm_control is built "
+                "for one of MuJoCo; run `pip install --upgrade --no-deps dm_control mujoco`."
+            ) from error
         finally:
             os.environ.pop("MUJOCO_GL", None)
             if users_choice is not None:

@@ -109,6 +109,7 @@ def record(
         episodes = episodes._replace(pixels=render(task, seeds, episodes.action, camera, renderer))
     policy = behaviour.agent.name if behaviour.agent else "random"
     return Recording(
+        resets_are_known=True,
         episodes=episodes,
         name=f"{count} episodes of {task.name} under {policy}",
         numbers=range(count),

@@ -8,7 +8,7 @@ import numpy as np
 from opf_jax.architectures import store
 from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
 from opf_jax.architectures.checkpoint_file import CheckpointFile
-from opf_jax.architectures.fit import check_frames, check_width
+from opf_jax.architectures.fit import action_spread_flags, check_frames, check_width
 from opf_jax.architectures.interface import OptionValues
 from opf_jax.architectures.lewm import ARCHITECTURE, MARKER
 from opf_jax.architectures.lewm.action_stats import stats_of
@@ -86,6 +86,8 @@ def bind(weights: Weights, request: Request) -> Checkpoint:
     if recording is not None:
         check_frames(path, recording, channels=(3,))
         check_width(path, recording, "action", width)
+        if "action_stats" in weights.params:
+            flags += action_spread_flags(recording, stats["mean"], stats["std"])
 
     config = replace(config, frameskip=frameskip)
     return Checkpoint(

@@ -5,6 +5,7 @@ import runpy
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Adapter:
         load: It maps a checkpoint's path to the first argument of the model's functions.
         functionals: The user's own functionals.
         discount: The model's own discount.
+        action_range: The lowest and the highest action that the model takes.
         pattern: A glob of the names that are checkpoints in a folder.
         frame_size: The side at which frames are rendered for the model.
         program: The digest of the file, if the file alone defines all of this.
@@ -44,6 +46,7 @@ class Adapter:
     load: Load | None = None
     functionals: tuple[Functional, ...] = ()
     discount: float | None = None
+    action_range: Sequence[float] | None = None
     pattern: str | None = None
     frame_size: int | None = None
     program: str | None = None
@@ -56,6 +59,10 @@ class Adapter:
         for functional in self.functionals:
             self._require("each of the functionals", functional, Functional, "an opf.Functional")
         self._require("discount", self.discount, int | float | None, "a number")
+        ends = self.action_range
+        is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+        if not is_pair or not all(isinstance(end, Real) for end in ends or ()):
+            self._require("action_range", ends, type(None), "two numbers, such as (-1, 1)")
         self._require("pattern", self.pattern, str | None, 'a glob, such as "step_*"')
         self._require("frame_size", self.frame_size, int | None, "a whole number")
 
@@ -88,6 +95,7 @@ def _run(file: Path) -> Adapter:
         load=names.get("load"),
         functionals=_as_tuple(names.get("functionals", ())),
         discount=names.get("discount"),
+        action_range=names.get("action_range"),
         pattern=names.get("pattern"),
         frame_size=names.get("frame_size"),
         program=program,

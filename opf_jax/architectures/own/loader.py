@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from opf_jax.architectures.checkpoint import Acting, Checkpoint, InMemory, Source
+from opf_jax.architectures.fit import action_range_flags
 from opf_jax.architectures.loading import discount_for, task_flags
 from opf_jax.architectures.own.adapter import AdapterArguments
 from opf_jax.architectures.own.agent import policy_agent
@@ -83,6 +84,9 @@ class AdapterLoader:
         if recording is not None:
             with faults_of(source, "the model"):
                 dry_run(adapter.model, params, recording.episodes, adapter.functionals)
+        flags = task_flags(self._task, recording)
+        if recording is not None and adapter.action_range is not None:
+            flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount
         return Checkpoint(
             model=adapter.model,
@@ -97,7 +101,7 @@ class AdapterLoader:
                 "model": adapter.name,
                 "model_digest": adapter.program,
             },
-            flags=task_flags(self._task, recording),
+            flags=flags,
         )
 
     def _program(self, source: Source, recording: Recording | None) -> Any:

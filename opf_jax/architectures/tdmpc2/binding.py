@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
-from opf_jax.architectures.fit import check_frames, check_width
+from opf_jax.architectures.fit import action_range_flags, check_frames, check_width
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
 from opf_jax.architectures.tdmpc2.networks import select_task, world_model
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import ACTION_REPEAT, TASKS, Task, canonical
+from opf_jax.data.tasks import TASKS, Task, action_repeat_of, canonical
 from opf_jax.errors import Flag, InputError
 
 
@@ -42,8 +42,7 @@ def _width_flags(
 
 
 def _repeat_flags(task: str | None, recording: Recording) -> list[Flag]:
-    name = canonical(task or recording.task or "")
-    repeat = 1 if name.startswith("myo-") else ACTION_REPEAT
+    repeat = action_repeat_of(task or recording.task)
     if recording.action_repeat in (None, repeat):
         return []
     message = (
@@ -77,6 +76,7 @@ def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -
     if recording is not None:
         flags += _width_flags(path, recording, config, task)
         flags += _repeat_flags(request.task, recording)
+        flags += action_range_flags(recording, -1, 1)
     learned = {name: tree for name, tree in weights.params.items() if name != "action_mask"}
     return Checkpoint(
         model=model,

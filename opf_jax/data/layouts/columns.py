@@ -13,8 +13,8 @@ from opf_jax.errors import InputError
 
 Arrays = Mapping[str, Any]
 
-OBS = ("obs", "observations", "observation", "state", "proprio")
-NEXT_OBS = ("next_obs", "next_observations", "next_observation")
+OBS = ("obs", "observations", "observation", "state", "proprio", "states")
+NEXT_OBS = ("next_obs", "next_observations", "next_observation", "next_state", "next_states")
 FRAMES = ("pixels", "image", "images")
 ACTIONS = ("action", "actions")
 REWARDS = ("reward", "rewards")
@@ -30,8 +30,14 @@ ENDS = (
     "terminal",
     "is_last",
     "is_terminal",
+    "timeout",
+    "truncation",
+    "termination",
+    "dones_float",
+    "episode_end",
 )
-EPISODE_NUMBERS = ("episode", "episode_idx", "episode_index", "episode_id", "ep_idx")
+STARTS = ("is_first", "episode_starts", "episode_start", "first", "is_init")
+EPISODE_NUMBERS = ("episode", "episode_idx", "episode_index", "episode_id", "ep_idx", "traj_id")
 
 
 def entries_of(arrays: Arrays, names: Sequence[str], single: str) -> dict[str, Any]:
@@ -86,11 +92,15 @@ class Columns:
             reward=None if self.reward is None else step_rows(self.reward),
         )
 
-    def end_to_end(self, starts: np.ndarray, stops: np.ndarray) -> Source:
-        """Give the episodes that are these ranges of rows, if all arrays are equally long."""
+    def check_equal_rows(self) -> None:
         total = len(self.first_action)
         if any(len(array) != total for array in (*self.obs.values(), *self.per_step.values())):
             raise self.mismatch("the columns of a table need equally many rows")
+
+    def end_to_end(self, starts: np.ndarray, stops: np.ndarray) -> Source:
+        """Give the episodes that are these ranges of rows, if all arrays are equally long."""
+        self.check_equal_rows()
+        total = len(self.first_action)
         if ((starts < 0) | (stops < starts) | (stops > total)).any():
             raise InputError(
                 f"{self.path}: its episodes' offsets and lengths point outside its {total} rows."
@@ -103,6 +113,15 @@ class Columns:
             return self.episode(rows, rows)
 
         return Source(count=len(starts), episode=episode, frame_keys=self.frame_keys)
+
+
+def next_observations(arrays: Arrays, columns: Columns) -> dict[str, Any]:
+    """Find the arrays that hold what follows each row's observation, by the observation's keys."""
+    return {
+        key: array
+        for key, array in entries_of(arrays, NEXT_OBS, "obs").items()
+        if key in columns.obs and array.shape == columns.obs[key].shape
+    }
 
 
 def find_columns(path: Path, arrays: Arrays, obs_keys: Sequence[str] | None) -> Columns:

@@ -4,46 +4,97 @@ from dataclasses import replace
 from pathlib import Path
 
 from opf_jax.data.layouts import stable_worldmodel, transitions
-from opf_jax.data.layouts.columns import ACTIONS, FRAMES, OBS, Arrays, Columns, find_columns
+from opf_jax.data.layouts.columns import (
+    ACTIONS,
+    EPISODE_NUMBERS,
+    FRAMES,
+    OBS,
+    STARTS,
+    Arrays,
+    Columns,
+    find_columns,
+    next_observations,
+)
+from opf_jax.data.layouts.episode_files import files_of, joined_source, single_episode
+from opf_jax.data.layouts.lanes import Lanes, time_axis_of
 from opf_jax.data.layouts.minari import data_folder, minari_source
-from opf_jax.data.layouts.padded import padded_source
+from opf_jax.data.layouts.padded import (
+    done_flags,
+    lengths_until_done,
+    padded_source,
+    stated_lengths,
+)
 from opf_jax.data.layouts.source import Source
-from opf_jax.data.layouts.tdmpc2_chunks import chunk_source
+from opf_jax.data.layouts.tdmpc2_chunks import chunk_source, is_chunk, tensors_of
+from opf_jax.data.layouts.tracked import Tracked
 from opf_jax.data.selection import Selection
 from opf_jax.errors import InputError
-from opf_jax.files.arrays import Npz, check_version, datasets, open_hdf5, scalar
+from opf_jax.files.arrays import Npz, check_version, datasets, open_hdf5, reading, scalar
 from opf_jax.files.paths import existing_file, first_bytes
 from opf_jax.files.torch_file import is_torch_file
 
 FORMAT = 1  # This is the version of our own episode files.
 
 
-def _has_episode_axis(arrays: Arrays, columns: Columns) -> bool:
-    """Say whether the arrays begin with two axes, for episodes and steps, and not with one."""
+def _has_two_axes(arrays: Arrays, columns: Columns) -> bool:
+    """Say whether the arrays begin with two axes, such as episodes and steps, and not with one."""
     obs, action, reward = columns.first_obs, columns.first_action, columns.reward
     if len(action.shape) > 2 or (reward is not None and reward.size > len(reward)):
         return True
     if any(name in arrays for name in transitions.MARKERS):
         return False
-    return len(obs.shape) > 2 and len(action.shape) == 2 and obs.shape[1] == action.shape[1] + 1
+    has_extra_row = len(obs.shape) > 2 and obs.shape[1] == action.shape[-1] + 1
+    return len(action.shape) == 2 and has_extra_row and len(obs) == len(action)
 
 
-def _array_source(path: Path, arrays: Arrays, selection: Selection) -> Source:
-    check_version(arrays, path, FORMAT)
-    columns = find_columns(path, arrays, selection.obs_keys)
+def _two_axes_source(arrays: Arrays, columns: Columns, selection: Selection) -> Source:
+    """Read padded episodes, or else environments that run side by side."""
+    if len(columns.first_action.shape) < 2 or len(columns.first_obs.shape) < 2:
+        raise columns.mismatch("obs needs (E, T+1, …), action (E, T, A), reward (E, T)")
+    time_axis = time_axis_of(arrays, columns)
+    following = next_observations(arrays, columns)
+    has_lengths = time_axis == 1 or "length" in arrays
+    lengths = stated_lengths(arrays, columns) if has_lengths else None
+    if lengths is not None:
+        return padded_source(columns, lengths, following)
+    if time_axis == 1:
+        done = done_flags(arrays, columns)
+        has_other_marks = any(name in arrays for name in (*STARTS, *EPISODE_NUMBERS, "step_type"))
+        is_table = has_other_marks and len(columns.first_obs[0]) == done.shape[1]
+        if not is_table and not done[:, :-1].any() and not following:
+            return padded_source(columns, None, following)
+        lengths = lengths_until_done(done, columns) if done[:, :-1].any() else None
+        if not is_table and lengths is not None:
+            return padded_source(columns, lengths, following)
+    lanes = Lanes(arrays, columns, time_axis)
+    end_to_end = find_columns(columns.path, lanes, selection.obs_keys)
+    return transitions.transitions_source(lanes, end_to_end, lanes.steps)
+
+
+def _layout_source(arrays: Arrays, columns: Columns, selection: Selection) -> Source:
     if all(name in arrays for name in stable_worldmodel.MARKERS):
-        source = stable_worldmodel.stable_worldmodel_source(arrays, columns)
-    elif _has_episode_axis(arrays, columns):
-        source = padded_source(arrays, columns, selection)
-    else:
-        source = transitions.transitions_source(arrays, columns)
+        return stable_worldmodel.stable_worldmodel_source(arrays, columns)
+    if _has_two_axes(arrays, columns):
+        return _two_axes_source(arrays, columns, selection)
+    has_extra_row = len(columns.first_obs) == len(columns.first_action) + 1
+    if has_extra_row or not any(name in arrays for name in transitions.MARKERS):
+        return single_episode(columns)
+    return transitions.transitions_source(arrays, columns)
+
+
+def _array_source(path: Path, stored: Arrays, selection: Selection) -> Source:
+    arrays = Tracked(stored)
+    check_version(arrays, path, FORMAT)
+    source = _layout_source(arrays, find_columns(path, arrays, selection.obs_keys), selection)
     task = scalar(arrays, "task")
-    return replace(
+    source = replace(
         source,
         task=task if isinstance(task, str) else None,
         action_repeat=scalar(arrays, "action_repeat"),
         policy=scalar(arrays, "policy"),
     )
+    is_ours = "format" in arrays and "length" in arrays
+    return replace(source, is_ours=is_ours, flags=() if is_ours else source.flags + arrays.flags())
 
 
 def holds_episodes(path: Path) -> bool:
@@ -55,25 +106,35 @@ def holds_episodes(path: Path) -> bool:
     return bool(fields & {*OBS, *FRAMES}) and bool(fields & set(ACTIONS))
 
 
-def open_source(path: Path, selection: Selection) -> Source:
-    """Find the episodes in a file or folder of any known layout."""
-    minari_folder = data_folder(path)
-    if path.is_dir():
-        if minari_folder:
-            return minari_source(minari_folder)
-        remedy = "convert it to HDF5" if path.suffix == ".lance" else "give an episode file"
-        raise InputError(f"{path}: a folder, but no Minari dataset; {remedy}.")
+def _file_source(path: Path, selection: Selection) -> Source:
     head = first_bytes(existing_file(path), 4)
     if head == b"\x89HDF":
         file = open_hdf5(path)
+        minari_folder = data_folder(path)
         if minari_folder and "episode_0" in file:
             return minari_source(minari_folder)
         return _array_source(path, datasets(file), selection)
     if not head.startswith(b"PK"):
         raise InputError(
-            f"{path}: not an episode file. Give an .npz, an HDF5 file, a TD-MPC2 chunk or a "
-            "Minari dataset; unpack an archive first."
+            f"{path}: not an episode file. Give an .npz, an HDF5 file, a Torch file of tensors or "
+            "a Minari dataset; unpack an archive first."
         )
-    if is_torch_file(path):
-        return chunk_source(path, selection.task)
-    return _array_source(path, Npz(path), selection)
+    if not is_torch_file(path):
+        return _array_source(path, Npz(path, mapped=True), selection)
+    tensors = tensors_of(path)
+    if is_chunk(tensors):
+        return chunk_source(path, tensors, selection.task)
+    return _array_source(path, tensors, selection)
+
+
+def open_source(path: Path, selection: Selection) -> Source:
+    """Find the episodes in a file, a folder or a glob of any known layout."""
+
+    def open_file(file: Path) -> Source:
+        with reading(file):
+            return _file_source(file, selection)
+
+    if path.is_dir() and (minari_folder := data_folder(path)):
+        return minari_source(minari_folder)
+    files = files_of(path)
+    return open_file(path) if files is None else joined_source(files, open_file)

@@ -4,56 +4,128 @@ import numpy as np
 
 from opf_jax.data.layouts.columns import ENDS, Arrays, Columns
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
-from opf_jax.data.selection import Selection
 from opf_jax.errors import InputError
 
+_LENGTH_STEMS = (
+    *("length", "len", "episode_length", "episode_len", "ep_length", "ep_len", "path_length"),
+    *("seq_len", "seq_length", "sequence_length", "traj_len", "traj_length", "trajectory_length"),
+)
+LENGTHS = (
+    *(stem + plural for stem in _LENGTH_STEMS for plural in ("", "s")),
+    "num_steps",
+    "n_steps",
+)
+MASKS = (
+    *("mask", "valid", "valids", "is_valid", "valid_mask", "filled", "alive", "attention_mask"),
+    *("pad_mask", "padding_mask", "padding", "padded", "is_pad", "is_padding", "masks"),
+)
 
-def _extra_observations(columns: Columns, selection: Selection) -> int:
+
+def _extra_observations(columns: Columns) -> int:
     """Say how many more observations than actions an episode has, which is 1 or 0."""
     count, steps = columns.first_action.shape[:2]
     obs_shapes = {tuple(array.shape[:2]) for array in columns.obs.values()}
     step_shapes = {tuple(array.shape[:2]) for array in columns.per_step.values()}
     if step_shapes != {(count, steps)} or obs_shapes not in ({(count, steps + 1)}, step_shapes):
         raise columns.mismatch("obs needs (E, T+1, …), action (E, T, A), reward (E, T)")
-    if obs_shapes != step_shapes:
-        return 1
-    reward_is_clear = selection.reward_alignment or columns.reward is None
-    if not (selection.action_alignment and reward_is_clear):
-        raise InputError(
-            f"{columns.path}: it has as many observations as actions, so it is unclear whether a "
-            "row's action and reward leave its observation or arrived at it. Set "
-            "--action-alignment and --reward-alignment, each to leaving or arriving."
-        )
-    return 0
+    return int(obs_shapes != step_shapes)
 
 
-def _lengths(arrays: Arrays, columns: Columns) -> np.ndarray:
+def _per_row(array: np.ndarray) -> np.ndarray:
+    """Read marks [E, T] or [E, T, 1] as booleans [E, T]."""
+    marks = np.asarray(array) != 0
+    return marks.reshape(*marks.shape[:2], -1).any(2) if marks.ndim > 1 else marks[:, None]
+
+
+def _named_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray:
     count, steps = columns.first_action.shape[:2]
-    if "length" not in arrays:
-        if any(np.any(arrays[name][:, :-1]) for name in ENDS if name in arrays):
-            raise InputError(
-                f"{columns.path}: its done flags end episodes in the middle of a row. Add "
-                "`length`, or cut batched rollouts with Episodes.from_time_major."
-            )
-        return np.full(count, steps)
-    length = np.asarray(arrays["length"])
-    whole = length.dtype.kind in "iuf" and np.isin(length, np.arange(steps + 1)).all()
-    if length.shape != (count,) or not whole:
+    length = np.asarray(arrays[name])
+    length = np.full(count, length) if length.ndim == 0 else length.ravel()
+    is_numeric = length.dtype.kind in "iuf"
+    if is_numeric and name != "length" and length.max() == steps + 1:
+        length = np.maximum(length - 1, 0)  # They count observations, not steps.
+    if len(length) != count or not is_numeric or not np.isin(length, np.arange(steps + 1)).all():
         raise InputError(
-            f"{columns.path}: length needs {count} whole numbers between 0 and {steps}."
+            f"{columns.path}: {name} needs {count} whole numbers between 0 and {steps}."
         )
     return length.astype(int)
 
 
-def padded_source(arrays: Arrays, columns: Columns, selection: Selection) -> Source:
-    length = _lengths(arrays, columns)
-    extra = _extra_observations(columns, selection)
+def _masked_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray | None:
+    """Count the real steps by a mask, if it has one run of them at the start of each episode."""
+    count, steps = columns.first_action.shape[:2]
+    is_real = _per_row(arrays[name])
+    if is_real.shape not in ((count, steps), (count, steps + 1)):
+        return None
+    if "pad" in name and is_real[:, 0].mean() < 0.5:  # Libraries differ in what is true there.
+        is_real = ~is_real
+    if (is_real[:, 1:] > is_real[:, :-1]).any():
+        if name == "masks":
+            return None  # Under this name, many buffers store 0 where an episode terminates.
+        raise InputError(
+            f"{columns.path}: {name} marks real rows after padding. Put each episode's padding at "
+            "its end."
+        )
+    return np.maximum(is_real.sum(1) - (is_real.shape[1] - steps), 0)
+
+
+def stated_lengths(arrays: Arrays, columns: Columns) -> np.ndarray | None:
+    """Read each episode's steps from an array of lengths or a mask, if the file has one."""
+    for name in LENGTHS:
+        if name in arrays:
+            return _named_lengths(name, arrays, columns)
+    for name in MASKS:
+        if name in arrays and (lengths := _masked_lengths(name, arrays, columns)) is not None:
+            return lengths
+    return None
+
+
+def done_flags(arrays: Arrays, columns: Columns) -> np.ndarray:
+    """Say for each step [E, T] whether any of the file's flags ends an episode there."""
+    count, steps = columns.first_action.shape[:2]
+    done = np.zeros((count, steps), bool)
+    for name in ENDS:
+        if name in arrays:
+            marks = _per_row(arrays[name])
+            if marks.shape in ((count, steps), (count, steps + 1)):
+                done |= marks[:, -steps:]
+    return done
+
+
+def lengths_until_done(done: np.ndarray, columns: Columns) -> np.ndarray | None:
+    """Count the steps up to each row's first done flag, if nothing but padding follows it."""
+    lengths = np.where(done.any(1), done.argmax(1) + 1, done.shape[1])
+    for number, steps in enumerate(lengths.tolist()):
+        if done[number, steps:].all():
+            continue
+        rest = np.nan_to_num(columns.first_obs[number, steps + 1 :])
+        if (rest != rest[:1]).any():
+            return None
+    return lengths
+
+
+def padded_source(columns: Columns, lengths: np.ndarray | None, following: Arrays) -> Source:
+    """Give the episodes, whose `lengths` may be unknown. `following` holds next observations."""
+    count, most_steps = columns.first_action.shape[:2]
+    extra = _extra_observations(columns)
+    has_final = not extra and following.keys() == columns.obs.keys()
 
     def episode(number: int) -> RawEpisode:
-        steps = int(length[number])
-        return columns.episode(
-            obs_rows=lambda array: Rows(array, stop=steps + extra, lead=(number,)),
-            step_rows=lambda array: Rows(array, stop=steps, lead=(number,)),
+        steps = most_steps if lengths is None else int(lengths[number])
+        lead = (number,)
+        raw = columns.episode(
+            obs_rows=lambda array: Rows(array, stop=steps + extra, lead=lead),
+            step_rows=lambda array: Rows(array, stop=steps, lead=lead),
         )
+        if not has_final or not steps:
+            return raw
+        final = {key: Rows(array, steps - 1, steps, lead) for key, array in following.items()}
+        return raw._replace(final=final)
 
-    return Source(count=len(length), episode=episode, frame_keys=columns.frame_keys)
+    return Source(
+        count=count,
+        episode=episode,
+        frame_keys=columns.frame_keys,
+        alignment_is="stated" if extra or has_final else "unknown",
+        may_be_padded=lengths is None,
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -69,6 +69,11 @@ class Source:
         count: The number of episodes.
         episode: It finds the rows of the episode with a given number.
         frame_keys: These keys of `RawEpisode.obs` are frames beside the observation, not in it.
+        alignment_is: Whether the file has "stated" its alignment, has the "usual" one of its
+            layout, or leaves it "unknown".
+        may_be_padded: Whether its episodes may end in padding that nothing marks.
+        is_one_episode: Whether the file has no means to hold more than one episode.
+        is_ours: Whether opf-jax wrote the file.
     """
 
     count: int
@@ -76,7 +81,17 @@ class Source:
     frame_keys: tuple[str, ...] = ()
     action_alignment: Alignment = "leaving"
     reward_alignment: Alignment = "leaving"
+    alignment_is: Literal["stated", "usual", "unknown"] = "stated"
+    may_be_padded: bool = False
+    is_one_episode: bool = False
+    is_ours: bool = False
     task: str | None = None
     action_repeat: int | None = None
     policy: str | None = None
     flags: tuple[Flag, ...] = ()
+
+    @property
+    def conventions(self) -> tuple[Any, ...]:
+        """Give what files must agree on if their episodes are to be joined."""
+        alignment = (self.action_alignment, self.reward_alignment, self.alignment_is)
+        return (*alignment, self.task, self.action_repeat)

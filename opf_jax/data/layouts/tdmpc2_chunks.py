@@ -1,10 +1,11 @@
-"""The chunks of TD-MPC2's datasets: one TensorDict with the episodes of many tasks."""
+"""Torch files of episodes, above all TD-MPC2's chunks: TensorDicts that hold many tasks."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opf_jax.data.layouts.columns import ACTIONS
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.data.tasks import ACTION_REPEAT, TASKS, canonical
 from opf_jax.errors import InputError
@@ -25,17 +26,34 @@ def _entries(node: Any) -> dict[str, Any]:
     return node if isinstance(node, dict) else {}
 
 
-def _tensors(path: Path) -> dict[str, np.ndarray]:
-    entries = _entries(TorchFile(path).root)
-    tensors = {name: entry for name, entry in entries.items() if isinstance(entry, np.ndarray)}
-    if any(name not in tensors or tensors[name].ndim != rank for name, rank in _RANKS.items()):
+def _flattened(node: Any) -> dict[str, np.ndarray]:
+    tensors = {}
+    for name, entry in _entries(node).items():
+        if isinstance(entry, np.ndarray):
+            tensors[str(name)] = entry
+        else:
+            tensors |= {f"{name}/{inner}": own for inner, own in _flattened(entry).items()}
+    return tensors
+
+
+def tensors_of(path: Path) -> dict[str, np.ndarray]:
+    """Read a Torch file's dict or TensorDict. Those inside it give names such as `obs/state`."""
+    tensors = _flattened(TorchFile(path, mapped=True).root)
+    if not any(name.partition("/")[0] in ACTIONS for name in tensors):
         raise InputError(
-            f"{path}: a Torch file, but no TD-MPC2 dataset chunk with obs, action and reward. "
+            f"{path}: a Torch file, but it has no tensor named action or actions. "
             "If it is a checkpoint, it goes before --episodes."
         )
-    if len({tensors[name].shape[:2] for name in (*_RANKS, "task") if name in tensors}) > 1:
-        raise InputError(f"{path}: a chunk's obs, action, reward and task need equally many rows.")
     return tensors
+
+
+def is_chunk(tensors: dict[str, np.ndarray]) -> bool:
+    """Say whether obs, action and reward have equally many rows for each of their episodes."""
+    if any(name not in tensors or tensors[name].ndim != rank for name, rank in _RANKS.items()):
+        return False
+    has_marks = tensors.keys() - {*_RANKS, "task", "terminated", "episode"}
+    has_equal_rows = tensors["obs"].shape[:2] == tensors["action"].shape[:2]
+    return "task" in tensors or (has_equal_rows and not has_marks)
 
 
 def _choose_task(path: Path, task_numbers: np.ndarray, wanted: str | None) -> int:
@@ -50,9 +68,10 @@ def _choose_task(path: Path, task_numbers: np.ndarray, wanted: str | None) -> in
     raise InputError(f"{path}: it {cause}; choose one with --task: {', '.join(held)}.")
 
 
-def chunk_source(path: Path, wanted_task: str | None) -> Source:
+def chunk_source(path: Path, tensors: dict[str, np.ndarray], wanted_task: str | None) -> Source:
     """Read the episodes of one task, without the columns that pad them to the widest task."""
-    tensors = _tensors(path)
+    if len({tensors[name].shape[:2] for name in (*_RANKS, "task") if name in tensors}) > 1:
+        raise InputError(f"{path}: a chunk's obs, action, reward and task need equally many rows.")
     obs, action, reward = tensors["obs"], tensors["action"], tensors["reward"]
     own = np.arange(len(obs))
     task = None

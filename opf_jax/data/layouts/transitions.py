@@ -1,6 +1,5 @@
 """Tables with one row for each transition, in which something marks where episodes end."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,80 +8,90 @@ from opf_jax.data.layouts.columns import (
     ENDS,
     EPISODE_NUMBERS,
     NEXT_OBS,
+    STARTS,
     Arrays,
     Columns,
-    entries_of,
+    next_observations,
+)
+from opf_jax.data.layouts.ends import (
+    continues,
+    end_of_written_rows,
+    marked_ends,
+    resets_take_a_row,
 )
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
-from opf_jax.errors import InputError
+from opf_jax.errors import Flag
 
-MARKERS = (*ENDS, *EPISODE_NUMBERS, *NEXT_OBS, "is_first")
-_BLOCK = 1 << 22  # So many numbers are compared at a time.
-
-
-def _continues(obs: Arrays, following: Arrays) -> np.ndarray:
-    """Say for each row but the last whether its next observation is the next row's observation."""
-    vectors = [key for key in following if obs[key].dtype != np.uint8]
-    keys = vectors or list(following)[:1]  # Frames are compared only as a last resort.
-    same = np.ones(len(obs[keys[0]]) - 1, bool)
-    for key in keys:
-        block = max(1, _BLOCK // math.prod(obs[key].shape[1:]))
-        for start in range(0, len(same), block):
-            stop = min(start + block, len(same))
-            expected, found = following[key][start:stop], obs[key][start + 1 : stop + 1]
-            close = np.isclose(expected, found, rtol=1e-6, atol=0, equal_nan=True)
-            same[start:stop] &= close.reshape(stop - start, -1).all(1)
-    return same
+MARKERS = (*ENDS, *EPISODE_NUMBERS, *NEXT_OBS, *STARTS, "step_type")
 
 
-def _marked_ends(arrays: Arrays, columns: Columns) -> list[np.ndarray]:
-    """Read each marker as booleans that say whether an episode ends after a row but the last."""
-    total = len(columns.first_action)
-
-    def marker(name: str) -> np.ndarray:
-        if arrays[name].size != total or len(arrays[name]) != total:
-            raise InputError(
-                f"{columns.path}: {name} is {arrays[name].shape}, but there are {total} rows."
-            )
-        return np.asarray(arrays[name]).ravel()
-
-    ends = [marker(name)[:-1] != 0 for name in ENDS if name in arrays]
-    ends += [marker(name)[1:] != marker(name)[:-1] for name in EPISODE_NUMBERS if name in arrays]
-    if "is_first" in arrays:
-        ends.append(marker("is_first")[1:] != 0)
-    return ends
-
-
-def transitions_source(arrays: Arrays, columns: Columns) -> Source:
-    obs, total = columns.obs, len(columns.first_action)
-    marks = _marked_ends(arrays, columns)
-    following = {
-        key: array
-        for key, array in entries_of(arrays, NEXT_OBS, "obs").items()
-        if key in obs and array.shape == obs[key].shape
-    }
-    if not marks and not following:
-        raise InputError(
-            f"{columns.path}: nothing marks where its episodes end. Add `terminals`, `timeouts`, "
-            "`dones`, `episode` or `next_obs`; or for one episode, give the arrays a leading axis "
-            "of 1."
+def _with_alignment(source: Source, arrays: Arrays) -> Source:
+    """Set the alignment that the table's markers imply."""
+    if "step_type" in arrays and "next_step_type" not in arrays:  # These are dm_env's time steps.
+        return replace(
+            source, action_alignment="arriving", reward_alignment="arriving", alignment_is="stated"
         )
-    continues = _continues(obs, following) if following else np.ones(total - 1, bool)
-    ends = np.flatnonzero(np.any([*marks, ~continues], axis=0))
-    stops = np.r_[ends + 1, total]
-    source = columns.end_to_end(np.r_[0, ends + 1], stops)
+    if "is_first" in arrays:  # This is Dreamer's replay.
+        return replace(source, reward_alignment="arriving")
+    return source
+
+
+def _written_rows(columns: Columns, rows_per_lane: int) -> np.ndarray:
+    total = len(columns.first_action)
+    is_written = np.ones(total, bool)
+    for start in range(0, total, rows_per_lane):
+        stop = start + rows_per_lane
+        is_written[end_of_written_rows(columns, start, stop) : stop] = False
+    return is_written
+
+
+def transitions_source(
+    arrays: Arrays, columns: Columns, rows_per_lane: int | None = None
+) -> Source:
+    """Cut a table into episodes. It may join several environments of `rows_per_lane` rows."""
+    columns.check_equal_rows()
+    total = len(columns.first_action)
+    rows_per_lane = rows_per_lane or total
+    marks = marked_ends(arrays, columns)
+    following = next_observations(arrays, columns)
+    is_written = _written_rows(columns, rows_per_lane)
+    ends_lane = ~np.r_[is_written[1:], False]
+    ends_lane[rows_per_lane - 1 :: rows_per_lane] = True
+    goes_on = continues(columns.obs, following) if following else np.ones(total, bool)
+    goes_on &= ~ends_lane
+
+    done = marks.done & ~ends_lane
+    is_reset_row = np.zeros(total, bool)
+    is_unbroken = done.any() and goes_on[done].all() and not marks.other[done].any()
+    if is_unbroken and resets_take_a_row(columns, np.flatnonzero(done)):
+        is_reset_row[1:] = done[:-1]
+        done = is_reset_row  # That row begins with the episode's last observation.
+
+    last_rows = np.flatnonzero(done | marks.other | ~goes_on)
+    starts = np.r_[0, last_rows[:-1] + 1][is_written[last_rows]]
+    last_rows = last_rows[is_written[last_rows]]
     # After an automatic reset, a last row's next observation is the next episode's first.
-    ends_in_reset = np.r_[continues[ends], continues[ends].any()]
+    ends_in_reset = goes_on[last_rows] | is_reset_row[last_rows]
+    if goes_on[last_rows].any() and not is_reset_row.any():
+        ends_in_reset |= ends_lane[last_rows]
+    source = columns.end_to_end(starts, last_rows + 1)
 
     def episode(number: int) -> RawEpisode:
         raw = source.episode(number)
-        if following.keys() != obs.keys() or ends_in_reset[number]:
+        if following.keys() != columns.obs.keys() or ends_in_reset[number]:
             return raw
-        stop = int(stops[number])
-        final = {key: Rows(array, stop - 1, stop) for key, array in following.items()}
+        last = int(last_rows[number])
+        final = {key: Rows(array, last, last + 1) for key, array in following.items()}
         return raw._replace(final=final)
 
-    is_dreamer_replay = "is_first" in arrays
-    return replace(
-        source, episode=episode, reward_alignment="arriving" if is_dreamer_replay else "leaving"
+    flags = []
+    if not is_written.all():
+        message = (
+            f"{total - is_written.sum()} of the {total} rows hold only zeros or NaN, as the unused "
+            "end of a buffer does, and are left out."
+        )
+        flags.append(Flag("unused_rows", message))
+    found = replace(
+        source, episode=episode, alignment_is="stated" if following else "usual", flags=tuple(flags)
     )
+    return _with_alignment(found, arrays)

@@ -1,5 +1,6 @@
 """The principal directions of the true latents."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,10 @@ from opf_jax.kernel.numerics.moments import Moments, Reader, covariance, moments
 
 DIRECTIONS = 16
 NOISE_FLOOR = 3e-3  # A direction is kept if its singular value exceeds this share of the first.
+_RESOLVED = 3e-2  # Directions above this share of the first are exact enough to be projected out.
+_SMALLEST_SCALE = 1e-6  # Below this share of the first direction, float32 holds nothing.
+_ROUNDING_MARGIN = 4  # A direction must be so many times as wide as the largest rounding error.
+_ROUNDING_SAMPLE = 64
 
 
 class Basis(NamedTuple):
@@ -42,25 +47,90 @@ def eigh(gram: jax.Array) -> Eigen:
 
 
 class _Components(NamedTuple):
-    moments: Moments
     variances: jax.Array  # These are the variances along all directions, largest first.
     directions: jax.Array  # [D, P]
 
 
-def _from_covariance(read: Reader, items: jax.Array, chunk: int) -> _Components:
+class _Decomposition(NamedTuple):
+    """Some latents' moments, and their components after any directions [D, P] are projected out."""
+
+    moments: Moments
+    without: Callable[[jax.Array | None], _Components]
+
+
+def _project_out(rows: jax.Array, directions: jax.Array) -> jax.Array:
+    return rows - matmul(matmul(rows, directions), directions.T)
+
+
+def _from_covariance(read: Reader, items: jax.Array, chunk: int) -> _Decomposition:
     summary = covariance(read, items, chunk)
-    eigen = eigh(summary.matrix)
-    return _Components(summary.moments, eigen.values, eigen.vectors[:, :DIRECTIONS])
+
+    def without(removed: jax.Array | None) -> _Components:
+        matrix = summary.matrix
+        if removed is not None:
+            matrix = _project_out(_project_out(matrix, removed).T, removed)
+        eigen = eigh(matrix)
+        return _Components(eigen.values, eigen.vectors[:, :DIRECTIONS])
+
+    return _Decomposition(summary.moments, without)
 
 
-def _from_inner_products(read: Reader, items: jax.Array, chunk: int) -> _Components:
+def _from_inner_products(read: Reader, items: jax.Array, chunk: int) -> _Decomposition:
     """Decompose the [N, N] matrix, which is the smaller one if the latent is wider than N."""
     summary = moments(read, items, chunk)
     centred = map_chunks(jax.vmap(read), items, chunk) - summary.mean[None]
-    eigen = eigh(matmul(centred, centred.T) / len(items))
-    inverse_norms = jax.lax.rsqrt(eigen.values[:DIRECTIONS] * len(items))
-    directions = matmul(centred.T, eigen.vectors[:, :DIRECTIONS]) * inverse_norms[None]
-    return _Components(summary, eigen.values, directions)
+
+    def without(removed: jax.Array | None) -> _Components:
+        rows = centred if removed is None else _project_out(_project_out(centred, removed), removed)
+        eigen = eigh(matmul(rows, rows.T) / len(items))
+        inverse_norms = _inverse_root(eigen.values[:DIRECTIONS] * len(items))
+        directions = matmul(rows.T, eigen.vectors[:, :DIRECTIONS]) * inverse_norms[None]
+        return _Components(eigen.values, directions)
+
+    return _Decomposition(summary, without)
+
+
+def _inverse_root(values: jax.Array) -> jax.Array:
+    return jnp.where(values > 0, jax.lax.rsqrt(jnp.where(values > 0, values, 1)), 0)
+
+
+class _Leading(NamedTuple):
+    variances: jax.Array  # [P]
+    directions: jax.Array  # [D, P]
+    kept: jax.Array  # [P]
+
+
+def _at_a_finer_scale(decomposition: _Decomposition, coarse: _Leading) -> _Leading:
+    """Look again beneath the widest directions, which hide all others if a dimension is huge.
+
+    A narrow direction is real if the dimensions that it combines are themselves that narrow. If
+    they are wide and merely cancel along it, it is noise.
+    """
+    is_resolved = coarse.variances > _RESOLVED**2 * coarse.variances[0]
+    fine = decomposition.without(jnp.where(is_resolved[None], coarse.directions, 0))
+    place = jnp.maximum(jnp.arange(len(is_resolved)) - is_resolved.sum(), 0)
+    variances = jnp.where(is_resolved, coarse.variances, fine.variances[place])
+    directions = jnp.where(is_resolved[None], coarse.directions, fine.directions[:, place])
+    summary = decomposition.moments
+    # Along a constant dimension, all that varies is rounding, so its size is the yardstick.
+    scales = jnp.where(summary.varies, jnp.sqrt(summary.variance), jnp.abs(summary.mean))
+    uncancelled = matmul(scales, jnp.abs(directions))
+    floor = jnp.maximum(NOISE_FLOOR**2 * fine.variances[0], _SMALLEST_SCALE**2 * variances[0])
+    is_real = variances > jnp.maximum(floor, (NOISE_FLOOR * uncancelled) ** 2)
+    return _Leading(variances, directions, coarse.kept | is_real)
+
+
+def _rounding_variance(read: Reader, items: jax.Array, summary: Moments) -> jax.Array:
+    """Give each dimension's largest squared rounding error [D], if it was held in 16 bits.
+
+    That shows in the values, whose last bits are then zero, even after a cast to float32.
+    """
+    sample = jax.vmap(read)(items[:: max(1, len(items) // _ROUNDING_SAMPLE)])
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(sample), jnp.uint32)
+    is_bfloat16 = ((bits & jnp.uint32(0xFFFF)) == 0).all(0)
+    is_float16 = ((bits & jnp.uint32(0x1FFF)) == 0).all(0)
+    relative = jnp.where(is_bfloat16, 2.0**-8, jnp.where(is_float16, 2.0**-11, 0))
+    return relative**2 * (summary.variance + summary.mean**2)
 
 
 def _effective_rank(variances: jax.Array) -> jax.Array:
@@ -73,12 +143,20 @@ def fit_basis(read: Reader, items: jax.Array, chunk: int) -> Basis:
     """Fit a whitened PCA to the latents `read(item)` [D], by an exact decomposition."""
     (width,) = jax.eval_shape(read, items[0]).shape
     decompose = _from_inner_products if len(items) < width else _from_covariance
-    components = decompose(read, items, chunk)
-    leading = components.variances[:DIRECTIONS]
-    kept = (leading > NOISE_FLOOR**2 * leading[0]) & components.moments.varies.any()
-    whitened = components.directions * jax.lax.rsqrt(leading)[None]
+    decomposition = decompose(read, items, chunk)
+    components = decomposition.without(None)
+    variances = components.variances[:DIRECTIONS]
+    coarse = _Leading(variances, components.directions, variances > NOISE_FLOOR**2 * variances[0])
+    leading = jax.lax.cond(
+        coarse.kept.all(), lambda: coarse, lambda: _at_a_finer_scale(decomposition, coarse)
+    )
+    summary = decomposition.moments
+    rounding = matmul(_rounding_variance(read, items, summary), leading.directions**2)
+    is_above_rounding = (leading.variances > _ROUNDING_MARGIN**2 * rounding).at[0].set(True)
+    kept = leading.kept & is_above_rounding & summary.varies.any()
+    whitened = leading.directions * _inverse_root(leading.variances)[None]
     return Basis(
-        centre=components.moments.mean,
+        centre=summary.mean,
         projection=jnp.where(kept[None], whitened, 0),
         kept=kept,
         effective_rank=_effective_rank(components.variances),

@@ -1,0 +1,102 @@
+"""Buffers in which several environments run side by side, each through many episodes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, Columns, entries_of
+
+_SAMPLE = 64  # The direction of time is judged from so many rows and columns.
+
+
+class _EndToEnd:
+    """An array with axes for time and environment, seen as one environment after the other."""
+
+    def __init__(self, array: Any, time_axis: int, steps: int) -> None:
+        self._array = array
+        self._time_axis = time_axis
+        self._steps = steps
+        self.dtype = array.dtype
+        self.shape = (array.shape[1 - time_axis] * steps, *array.shape[2:])
+        self.size = math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def _of_lane(self, lane: int, first: int, stop: int) -> np.ndarray:
+        index = (slice(first, stop), lane) if self._time_axis == 0 else (lane, slice(first, stop))
+        return np.asarray(self._array[index])
+
+    def __getitem__(self, index: slice | tuple[slice]) -> np.ndarray:
+        (rows,) = index if isinstance(index, tuple) else (index,)
+        start, stop, _ = rows.indices(len(self))
+        pieces = [self._of_lane(0, 0, 0)]
+        for lane in range(start // self._steps, math.ceil(stop / self._steps)):
+            offset = lane * self._steps
+            first = max(start - offset, 0)
+            pieces.append(self._of_lane(lane, first, min(stop - offset, self._steps)))
+        return np.concatenate(pieces)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self[:]
+
+
+class Lanes(Mapping[str, Any]):
+    """A file's arrays as one table, in which each environment has `steps` successive rows.
+
+    An observation after the last action of an environment is left out.
+    """
+
+    def __init__(self, arrays: Arrays, columns: Columns, time_axis: int) -> None:
+        self._arrays = arrays
+        self._time_axis = time_axis
+        self._count = columns.first_action.shape[1 - time_axis]
+        self.steps = columns.first_action.shape[time_axis]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
+    def __getitem__(self, name: str) -> Any:
+        array = self._arrays[name]
+        if len(array.shape) < 2 or array.shape[1 - self._time_axis] != self._count:
+            return array
+        if array.shape[self._time_axis] not in (self.steps, self.steps + 1):
+            return array
+        return _EndToEnd(array, self._time_axis, self.steps)
+
+
+def _corner(array: Any) -> np.ndarray:
+    corner = np.asarray(array[:_SAMPLE, :_SAMPLE])
+    flat = corner.reshape(*corner.shape[:2], -1)
+    return flat[..., :: max(1, flat.shape[2] // 256)].astype(np.float32)
+
+
+def time_axis_of(arrays: Arrays, columns: Columns) -> int:
+    """Say which of the two leading axes is time: the one along which observations continue."""
+    obs_shape, action_shape = columns.first_obs.shape, columns.first_action.shape
+    for axis in (1, 0):
+        if obs_shape[axis] == action_shape[axis] + 1 or action_shape[1 - axis] == 1:
+            return axis
+    key = next(iter(columns.obs))
+    obs = _corner(columns.first_obs)
+    following = entries_of(arrays, NEXT_OBS, "obs").get(key)
+    has_following = following is not None and following.shape == obs_shape
+    expected = _corner(following) if has_following else obs
+    is_used = np.nan_to_num(obs).any(-1)
+
+    def change(before: tuple[slice, slice], after: tuple[slice, slice]) -> float:
+        gaps = np.nan_to_num(np.abs(obs[after] - expected[before])).mean(-1)
+        gaps = gaps[is_used[after] & is_used[before]]
+        return float(gaps.mean()) if gaps.size else math.inf
+
+    along_first = change(np.s_[:-1, :], np.s_[1:, :])
+    along_second = change(np.s_[:, :-1], np.s_[:, 1:])
+    return 0 if along_first < along_second else 1

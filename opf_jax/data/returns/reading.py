@@ -1,0 +1,75 @@
+"""Read each checkpoint's return from a table or a training log."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from opf_jax.data.returns import columns
+from opf_jax.data.returns.by_name import match_names
+from opf_jax.data.returns.by_step import match_steps
+from opf_jax.data.returns.rows import Matches, Wanted, lines_of_seed
+from opf_jax.errors import Flag, InputError
+from opf_jax.files.paths import StrPath
+from opf_jax.files.tables import Table, read_table_under
+
+RETURN_FLAGS = ("unmatched_returns", "missing_returns", "moved_returns", "inexact_steps")
+
+
+class Logged(NamedTuple):
+    """A checkpoint's returns, one for each episode; or their mean, with any standard error."""
+
+    values: list[float]
+    standard_error: float | None = None
+
+
+def _by_name(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str | None) -> Matches:
+    """Match by name. A checkpoint may have several rows only if they are numbered as episodes."""
+    matches = match_names(table, column, checkpoints)
+    numbering = next((name for name in columns.EPISODES if name in table.cells), None)
+    lines = {}
+    for own in checkpoints:
+        if own.name not in matches.lines:
+            continue
+        lines[own.name] = lines_of_seed(table, matches.lines[own.name], own, seed)
+        first_of: dict[str, int] = {}
+        for line in lines[own.name]:
+            first = first_of.setdefault(table.cells[numbering][line] if numbering else "", line)
+            if first != line:
+                raise table.refusal(
+                    line,
+                    f"{own.name} already has a return on line {first}; keep one, or number them "
+                    "in a column `episode`.",
+                )
+    return Matches(lines, matches.flags)
+
+
+def read_returns(
+    path: StrPath,
+    checkpoints: Sequence[Wanted],
+    column: str | None = None,
+    seed: str | None = None,
+) -> tuple[dict[str, Logged], list[Flag]]:
+    """Read the returns by the checkpoints' names, and flag whatever is doubtful."""
+    table = read_table_under(path, columns.is_header, "name or step, and return")
+    column = columns.return_column(table, column)
+    values = pd.Series(table.numbers(column), table.cells.index)
+    if np.isinf(values).any():
+        raise table.refusal(np.isinf(values).idxmax(), "the return is infinite; leave it empty.")
+    if "name" in table.cells or not set(table.cells) & set(columns.STEPS):
+        names = next(name for name in columns.NAMES if name in table.cells)
+        matches = _by_name(table, names, checkpoints, seed)
+    else:
+        matches = match_steps(table._replace(cells=table.cells[values.notna()]), checkpoints, seed)
+    with_errors = columns.error_column(table, column)
+    errors = pd.Series(table.numbers(with_errors) if with_errors else np.nan, table.cells.index)
+    returns = {}
+    for name, lines in matches.lines.items():
+        own = values[lines].dropna()
+        if len(own):
+            error = float(errors[own.index[0]]) if with_errors else None
+            returns[name] = Logged(own.tolist(), error)
+    if not returns:
+        raise InputError(f"{table.path}: it gives no return for any checkpoint; they are empty.")
+    return returns, matches.flags

@@ -1,0 +1,48 @@
+"""The records that matching returns to checkpoints works with."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opf_jax.errors import Flag, InputError, listed
+from opf_jax.files.names import seed_in
+from opf_jax.files.tables import Table
+
+
+class Wanted(NamedTuple):
+    """A checkpoint whose return is looked for."""
+
+    name: str
+    location: str | None = None
+    step: int | None = None
+
+
+class Matches(NamedTuple):
+    """The table's lines for each checkpoint's name, and what is doubtful about them."""
+
+    lines: dict[str, list[int]]
+    flags: list[Flag]
+
+
+def _seed_label(cell: str) -> str:
+    return cell.removesuffix(".0").lstrip("0") or cell[:1]
+
+
+def lines_of_seed(
+    table: Table, lines: Sequence[int], wanted: Wanted, seed: str | None
+) -> list[int]:
+    """Keep the lines of the seed that the user chose, or else that the checkpoint's path names."""
+    if "seed" not in table.cells:
+        if seed is not None:
+            raise InputError(f"{table.path}: it has no column `seed`; drop --returns-seed.")
+        return list(lines)
+    seeds = table.cells["seed"][list(lines)].map(_seed_label)
+    present = list(seeds.unique())
+    chosen = seed_in(wanted.location or wanted.name) if seed is None else _seed_label(seed)
+    if chosen in present:
+        return list(seeds.index[seeds == chosen])
+    if seed is None and len(present) == 1:
+        return list(lines)
+    raise InputError(
+        f"{table.path}: it has the seeds {listed(present)}; say with --returns-seed which of them "
+        f"{wanted.name} is from."
+    )

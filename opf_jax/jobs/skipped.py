@@ -1,0 +1,50 @@
+"""Count the files in a swept folder that were not taken for checkpoints."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opf_jax.errors import Flag, listed
+from opf_jax.files.names import natural
+from opf_jax.files.paths import is_path
+from opf_jax.jobs.outputs import LOCK
+
+_OF_RESULTS = (
+    ".png",
+    ".pdf",
+    ".html",
+    "results.json",
+    "results.csv",
+    "resamples.npz",
+    "played.npz",
+)
+
+
+def _other_files(folder: Path, inputs: set[Path], out: Path) -> Iterator[Path]:
+    for place, folders, files in os.walk(folder):
+        parent = Path(place)
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+        if LOCK in files or parent.resolve() == out:  # A run's results are here.
+            folders[:] = [name for name in folders if name not in ("parts", "logs")]
+            files = [name for name in files if not name.endswith(_OF_RESULTS)]
+        visible = [parent / name for name in files if not name.startswith(".")]
+        yield from (file for file in visible if file.resolve() not in inputs)
+
+
+def skipped_flags(given: Any, inputs: Sequence[Path], out: Path) -> list[Flag]:
+    """Flag what lies in the folders among the `given` checkpoints, and is no input or result."""
+    if isinstance(given, Mapping):
+        return []
+    folders = [Path(path).expanduser() for path in ([given] if is_path(given) else given)]
+    known = {path.resolve() for path in inputs}
+    names = {
+        file.relative_to(folder).as_posix()
+        for folder in folders
+        for file in _other_files(folder, known, out.resolve())
+    }
+    if not names:
+        return []
+    count = "1 file" if len(names) == 1 else f"{len(names)} files"
+    message = f"The sweep passed over {count}: {listed(sorted(names, key=natural))}."
+    return [Flag("skipped_files", message)]
