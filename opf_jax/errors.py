@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _TOO_LARGE = 1 << 63
+_UNBOUNDED = ("seed", "max_episodes", "chunk")
 
 
 class InputError(ValueError):
@@ -50,5 +51,5 @@ def check_at_least(lowest: int, **values: float | None) -> None:
     for keyword, value in values.items():
         if value is not None and not value >= lowest:
             raise InputError(f"{as_option(keyword)} must be at least {lowest}, not {value}.")
-        if value is not None and value >= _TOO_LARGE:
+        if value is not None and value >= _TOO_LARGE and keyword not in _UNBOUNDED:
             raise InputError(f"{as_option(keyword)} must be below 2⁶³, not {value}.")

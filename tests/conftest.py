@@ -26,7 +26,7 @@ def pytest_configure(config):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("opf_jax.render.page._save", lambda *_: {})
+    monkeypatch.setattr("opf_jax.render.page.save_figures", lambda *_: {})
 
 
 @pytest.fixture(scope="session")

@@ -79,12 +79,14 @@ def _tracking_sentence(name: str, tracking: Tracking) -> str:
     if math.isnan(rho):
         return f"Whether {name} tracks return is inconclusive: nothing varies to compare."
     figures = f"Spearman {rho:+.2f} over {tracking.correlation.count} checkpoints"
+    is_known = not math.isnan(tracking.lost_by_top_1)
+    lost = "its top pick has no known return"
     if tracking.finding == "inconclusive":
-        return f"Whether {name} tracks return is inconclusive: {figures} could be chance."
+        doubt = f"Whether {name} tracks return is inconclusive: {figures} could be chance"
+        return f"{doubt}." if is_known else f"{doubt}, and {lost}."
     finding = "tracks return" if tracking.finding == "tracks" else "points the wrong way"
-    lost = f"its top pick loses {tracking.lost_by_top_1:.4g} of return"
-    if math.isnan(tracking.lost_by_top_1):
-        lost = "its top pick has no known return"
+    if is_known:
+        lost = f"its top pick loses {tracking.lost_by_top_1:.4g} of return"
     return f"{name} {finding} here: {figures}, and {lost}."
 
 

@@ -15,7 +15,7 @@ from scipy import stats
 import opf_jax
 from opf_jax.architectures.discovery import discover
 from opf_jax.jobs import stage
-from tests.helpers import KILLED_AFTER, codes, compilations, edited, messages, values
+from tests.helpers import KILLED_AFTER, codes, compilations, edited, messages, save_torch, values
 
 NASTY = "=1+1 <b onclick='x'>$\\frac{&\x1b[31m日本.pt"
 
@@ -229,9 +229,11 @@ main(sys.argv[1:])
 
 def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, computed):
     for name in "ab":
-        shutil.copy(best, tmp_path / f"{name}.pt")
+        weights = opf_jax.load_weights(best)
+        weights["model._dynamics.0.bias"][0] += 1e-5 * ord(name)  # Copies would count once.
+        save_torch(tmp_path / f"{name}.pt", weights)
     results = opf_jax.sweep(tmp_path / "*.pt", short_episodes, out=tmp_path / "out")
-    assert results["shortlist"] == ["a.pt", "b.pt"]
+    assert sorted(results["shortlist"]) == ["a.pt", "b.pt"]
     assert results["verdict"]["sentences"][0].startswith("Inconclusive")
     results = opf_jax.sweep(
         tmp_path / "*.pt", short_episodes, out=tmp_path / "out", max_episodes=3, controls=False

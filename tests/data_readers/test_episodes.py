@@ -76,7 +76,7 @@ def test_large_members_stay_on_disk(ragged, tmp_path, monkeypatch, save):
     pixels = np.random.default_rng(0).integers(256, size=(3, 9, 5, 7, 3), dtype=np.uint8)
     save(tmp_path / "x.npz", **padded_of(ragged), pixels=np.asfortranarray(pixels))
     episodes = load_episodes(tmp_path / "x.npz")
-    assert isinstance(arrays.Npz(tmp_path / "x.npz")["pixels"], np.memmap)
+    assert isinstance(arrays.Npz(tmp_path / "x.npz", mapped=True)["pixels"], np.memmap)
     assert_holds(episodes, ragged)
     index = np.array([[2], [0]]), np.array([6, 1, 2, 1])
     np.testing.assert_array_equal(episodes.pixels[index], pixels[index])
@@ -133,7 +133,7 @@ def test_keys_shapes_and_integer_types_are_kept_unless_flattened(tmp_path):
 
 @pytest.mark.parametrize("action", ["leaving", "arriving"])
 @pytest.mark.parametrize("reward", ["leaving", "arriving"])
-def test_the_two_alignments_are_separate_and_never_guessed(ragged, tmp_path, action, reward):
+def test_the_two_alignments_are_separate(ragged, tmp_path, action, reward):
     def filled(x, alignment):
         return np.insert(x, len(x) if alignment == "leaving" else 0, np.nan, axis=0)[None]
 
@@ -145,6 +145,8 @@ def test_the_two_alignments_are_separate_and_never_guessed(ragged, tmp_path, act
         reward=filled(rewards, reward),
     )
     assert_holds(load_episodes(path, action_alignment=action, reward_alignment=reward), ragged[:1])
+    if action == reward == "arriving":  # The blank first row leaves no doubt.
+        return assert_holds(load_episodes(path), ragged[:1])
     with pytest.raises(InputError, match="--reward-alignment"):
         load_episodes(path, action_alignment=action)
 
@@ -237,7 +239,7 @@ def test_minari_as_minari_writes_it(ragged, tmp_path, monkeypatch, kind):
     ("change", "message"),
     [
         (lambda x: x.pop("action"), "need `obs`"),
-        (lambda x: x.pop("length"), "NaN or inf in row 7"),
+        (lambda x: x["obs"].__setitem__((2, 7, 1), np.nan), "NaN or inf in row 7"),
         (
             lambda x: x["reward"].__setitem__((2, 4), 1e60),
             "reward of episode 2 holds NaN or inf in row 4",

@@ -15,11 +15,18 @@ def _cache(data, tmp_path, monkeypatch):
     repo, commit = tmp_path / "models--owner--repo", "a" * 40
     (repo / "refs").mkdir(parents=True)
     (repo / "refs" / "main").write_text(commit)
+    (repo / "refs" / "refs" / "pr").mkdir(parents=True)
+    (repo / "refs" / "refs" / "pr" / "1").write_text(commit)
     shutil.copytree(data / "lewm" / "a_hub", repo / "snapshots" / commit)
     (repo / "snapshots" / commit / "control").mkdir()
     shutil.copy(data / "tdmpc2" / "single_old.pt", repo / "snapshots" / commit / "control")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+
+@pytest.mark.parametrize("revision", ["refs/pr/1", "refs%2Fpr%2F1"])
+def test_a_revision_can_have_slashes(revision):
+    assert locate(f"hf://owner/repo@{revision}/control/single_old.pt").name == "single_old.pt"
 
 
 def test_files_folders_and_globs():

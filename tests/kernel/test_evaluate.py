@@ -250,6 +250,12 @@ class TestMisleadingCases:
         assert scores.metrics["effective_rank"].value < 4.1
         assert scores.metrics["geometry"].value < 5
 
+    def test_a_constant_reward_keeps_the_bellman_residual(self):
+        metrics = scores_of(PARAMS | {"r": PARAMS["r"] * np.float32(0)}).metrics
+        assert np.isnan(metrics["reward_error"].value)
+        expected = 0.99 * metrics["value_only_error"].value
+        assert metrics["bellman_residual"].value == pytest.approx(expected, rel=1e-5)
+
     def test_a_constant_head_is_left_out(self):
         scores = scores_of(PARAMS | {"v": PARAMS["v"] * np.float32(1e-6)})
         assert np.isnan(

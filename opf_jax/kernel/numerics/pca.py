@@ -59,7 +59,9 @@ class _Decomposition(NamedTuple):
 
 
 def _project_out(rows: jax.Array, directions: jax.Array) -> jax.Array:
-    return rows - matmul(matmul(rows, directions), directions.T)
+    for _ in range(2):  # The second time removes what rounding left of a far wider direction.
+        rows = rows - matmul(matmul(rows, directions), directions.T)
+    return rows
 
 
 def _from_covariance(read: Reader, items: jax.Array, chunk: int) -> _Decomposition:
@@ -68,7 +70,11 @@ def _from_covariance(read: Reader, items: jax.Array, chunk: int) -> _Decompositi
     def without(removed: jax.Array | None) -> _Components:
         matrix = summary.matrix
         if removed is not None:
-            matrix = _project_out(_project_out(matrix, removed).T, removed)
+            # The narrow directions are lost in the matrix's rounding, so the latents are reread.
+            def read_rest(item: jax.Array) -> jax.Array:
+                return _project_out(read(item) - summary.mean, removed)
+
+            matrix = covariance(read_rest, items, chunk).matrix
         eigen = eigh(matrix)
         return _Components(eigen.values, eigen.vectors[:, :DIRECTIONS])
 
@@ -81,7 +87,7 @@ def _from_inner_products(read: Reader, items: jax.Array, chunk: int) -> _Decompo
     centred = map_chunks(jax.vmap(read), items, chunk) - summary.mean[None]
 
     def without(removed: jax.Array | None) -> _Components:
-        rows = centred if removed is None else _project_out(_project_out(centred, removed), removed)
+        rows = centred if removed is None else _project_out(centred, removed)
         eigen = eigh(matmul(rows, rows.T) / len(items))
         inverse_norms = _inverse_root(eigen.values[:DIRECTIONS] * len(items))
         directions = matmul(rows.T, eigen.vectors[:, :DIRECTIONS]) * inverse_norms[None]
