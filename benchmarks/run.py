@@ -14,7 +14,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers sha
 
 import jax
 
-from benchmarks import against_peers, recurrent, scaling, throughput
+from benchmarks import against_peers, in_training, recurrent, scaling, throughput
 from benchmarks.harness import Bench, Measurements
 from opf_jax.files.writing import write_text
 from opf_jax.results.to_json import as_text
@@ -26,6 +26,7 @@ CASES = {
         against_peers.bootstrap,
         against_peers.ridge,
         recurrent.recurrent,
+        in_training.in_training,
         throughput.profile,
         throughput.sizes,
         throughput.lewm_encoder,

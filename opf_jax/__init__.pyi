@@ -15,6 +15,7 @@ from opf_jax.commands.score import score as score
 from opf_jax.commands.stats import stats as stats
 from opf_jax.commands.sweep import sweep as sweep
 from opf_jax.data.episodes import load_episodes as load_episodes
+from opf_jax.errors import Flag as Flag
 from opf_jax.errors import InputError as InputError
 from opf_jax.files.weights import load_weights as load_weights
 from opf_jax.kernel.episodes import Episodes as Episodes
@@ -25,6 +26,8 @@ from opf_jax.kernel.model import WorldModel as WorldModel
 from opf_jax.kernel.operator_error import operator_error as operator_error
 from opf_jax.kernel.plan import Plan as Plan
 from opf_jax.kernel.plan import make_plan as make_plan
+from opf_jax.kernel.rollouts.evaluate import evaluate_rollouts as evaluate_rollouts
+from opf_jax.kernel.scalars import scalars as scalars
 from opf_jax.kernel.scores import ProbeScores as ProbeScores
 from opf_jax.kernel.scores import Scores as Scores
 from opf_jax.kernel.scores import Status as Status
@@ -38,4 +41,5 @@ from opf_jax.kernel.statistics.regret import Regret as Regret
 from opf_jax.kernel.statistics.regret import planning_regret as planning_regret
 from opf_jax.kernel.statistics.selection import paired_difference as paired_difference
 from opf_jax.kernel.statistics.selection import shortlist as shortlist
+from opf_jax.results.own_scores import flags as flags
 from opf_jax.version import __version__ as __version__

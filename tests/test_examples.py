@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -16,6 +17,24 @@ CARTPOLE = Path(__file__).parents[1] / "examples/cartpole"
 def test_memory_matters():
     errors = recurrent.main()
     assert errors["with memory"] < 0.15 < 0.6 < errors["without"]
+
+
+def test_training_inside_jit_compiles_once_and_ends_in_a_report(
+    tmp_path, capsys, caplog, no_figures
+):
+    pytest.importorskip("flashbax")
+    pytest.importorskip("gymnax")
+    from examples import train_in_jit
+
+    with jax.log_compiles():
+        results = train_in_jit.main([str(tmp_path), "--logs", "3", "--updates", "100"])
+    compiled = [line for line in caplog.messages if line.startswith("Compiling")]
+    assert sum("train" in line.split()[1] for line in compiled) == 1
+    assert not any("_evaluate" in line for line in compiled)
+    logged = [float(line.split()[1]) for line in capsys.readouterr().out.splitlines()[:3]]
+    reported = [values(own)["full_f"] for own in results["checkpoints"]]
+    assert logged == pytest.approx(reported, abs=1e-3)
+    assert results["best"] == "step_300"
 
 
 def test_training_logs_what_opf_scores_afterwards(short_episodes, tmp_path, capsys):

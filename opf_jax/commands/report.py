@@ -1,16 +1,21 @@
-"""`opf report`: redo a sweep's verdict and report, without its checkpoints."""
+"""`opf report`: write a verdict and a report from a finished sweep, or from `Scores`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from opf_jax.files.paths import StrPath
+from opf_jax.errors import InputError
+from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.writing import output_path
 from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
 from opf_jax.jobs.returns import ReturnsTable, with_returns
+from opf_jax.kernel.scores import Scores
 from opf_jax.render.page import kept_by_report, write_report
 from opf_jax.results.conclude import check_ranking_metric, conclude
 from opf_jax.results.conclusions import SweepResult
 from opf_jax.results.folder import StoredSweep, read_sweep, write_sweep
+from opf_jax.results.from_scores import from_scores
 from opf_jax.results.reopen import reopen
 from opf_jax.results.to_json import Json, flags_json, sweep_json
 
@@ -25,33 +30,44 @@ def publish(folder: Path, result: SweepResult) -> Json:
 
 
 def report(
-    source: StrPath,
+    source: StrPath | Mapping[Any, Scores],
     *,
     out: StrPath | None = None,
-    returns: StrPath | None = None,
+    returns: StrPath | Mapping[Any, Any] | None = None,
     returns_column: str | None = None,
     returns_seed: int | str | None = None,
     metric: str | None = None,
 ) -> Json:
-    """Redo the verdict and the report of a finished sweep, and return its new `results.json`.
+    """Write the verdict, the flags and the files of a sweep, and return its `results.json`.
 
     Args:
-        source: The sweep's folder.
+        source: A finished sweep's folder, or `Scores` by name or by training step.
         out: The folder to write into. The default is the sweep's own.
-        returns: A table of returns, which take the place of those that the sweep had.
+        returns: A table of returns, or a dict of each name's mean or its episodes' returns. They
+            take the place of those that the sweep had.
         returns_column: The column of that table to take, as in `sweep`.
         returns_seed: The seed whose rows to take, as in `sweep`.
         metric: The metric to rank by. The default is the one that the sweep was ranked by.
     """
-    path = Path(source).expanduser()
-    table = ReturnsTable.of(returns, returns_column, returns_seed)
-    checkpoints, run = reopen(read_sweep(path))
+    file = None if isinstance(returns, Mapping) else returns
+    table = ReturnsTable.of(file, returns_column, returns_seed)
+    if isinstance(source, Mapping):
+        if out is None:
+            raise InputError("A report of Scores needs a folder; give out=.")
+        checkpoints, run = from_scores(source)
+    elif is_path(source):
+        path = Path(source).expanduser()
+        checkpoints, run = reopen(read_sweep(path))
+        out = (path if path.is_dir() else path.parent) if out is None else out
+    else:
+        raise InputError("Give a sweep's folder, or Scores by name, as in {'step_100': scores}.")
     if metric is not None:
         check_ranking_metric(metric, checkpoints)
         run = replace(run, metric=metric)
-    if table is not None:
+    if isinstance(returns, Mapping):
+        checkpoints, run = with_returns(checkpoints, run, returns)
+    elif table is not None:
         checkpoints, run = with_returns(checkpoints, run, table)
-    own_folder = path if path.is_dir() else path.parent
-    folder = own_folder if out is None else output_path(out)
-    with claimed(folder, SWEEP_FILES, input_files([], returns)):
+    folder = output_path(out)
+    with claimed(folder, SWEEP_FILES, input_files([], file)):
         return publish(folder, conclude(checkpoints, run))

@@ -101,18 +101,11 @@ class Recording:
         episodes = Episodes(*(on_host(own, np.array(indices)) for own in self.episodes))
         return replace(self, episodes=episodes, numbers=[self.numbers[i] for i in indices])
 
-    def real_rows(self, per_step: np.ndarray | None) -> np.ndarray | None:
-        """List the rows of an array [E, T, ...] that are not padding."""
-        if per_step is None:
-            return None
-        return per_step[np.arange(per_step.shape[1]) < self.episodes.lengths()[:, None]]
-
     @cached_property
     def action_rows(self) -> np.ndarray:
-        """List the flat actions [N, A] that were really taken."""
-        rows = self.real_rows(self.flat.action)
-        assert rows is not None
-        return rows
+        """List the flat actions [N, A] that are not padding."""
+        _, steps = self.episodes.shape
+        return self.flat.action[np.arange(steps) < self.episodes.lengths()[:, None]]
 
     @property
     def frame_arrays(self) -> list[Any]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from opf_jax.data.returns.reading import RETURN_FLAGS, Logged, read_returns
 from opf_jax.data.returns.rows import Wanted
 from opf_jax.errors import Flag, InputError, listed
@@ -25,7 +27,7 @@ class ReturnsTable:
         cls, path: StrPath | None, column: str | None, seed: int | str | None
     ) -> "ReturnsTable | None":
         if path is None and (column is not None or seed is not None):
-            raise InputError("--returns-column and --returns-seed need --returns.")
+            raise InputError("--returns-column and --returns-seed need a table in --returns.")
         return None if path is None else cls(path, column, seed)
 
 
@@ -64,17 +66,36 @@ def missing_flags(checkpoints: Sequence[Measured]) -> list[Flag]:
     return [Flag("missing_returns", f"No return is given for {listed(without, 20)}.")]
 
 
+def _given_returns(returns: Mapping[Any, Any], names: Sequence[str]) -> KnownReturns:
+    """Take each name's mean return, or those of its episodes."""
+    by_name = {}
+    for name, given in returns.items():
+        values = np.ravel(given)
+        if str(name) not in names or values.dtype.kind not in "iuf" or np.isinf(values).any():
+            raise InputError(
+                f"returns needs finite numbers under the names {listed(names)}, but it has "
+                f"{given!r:.40} under {name}."
+            )
+        if len(known := values[~np.isnan(values)]):
+            by_name[str(name)] = _summary(Logged(known.tolist()))
+    return KnownReturns(by_name, ())
+
+
 def with_returns(
-    checkpoints: Sequence[Measured], run: Run, table: ReturnsTable
+    checkpoints: Sequence[Measured], run: Run, returns: ReturnsTable | Mapping[Any, Any]
 ) -> tuple[list[Measured], Run]:
     """Replace the returns of a finished sweep, and its flags about them."""
     wanted = [Wanted(own.name, own.location, own.step) for own in checkpoints]
-    copies = [Wanted(name) for own in checkpoints for name in own.copies]
-    known = known_returns(table, [*wanted, *copies])
+    wanted += [Wanted(name) for own in checkpoints for name in own.copies]
+    table = returns if isinstance(returns, ReturnsTable) else None
+    if isinstance(returns, Mapping):
+        known = _given_returns(returns, [own.name for own in wanted])
+    else:
+        known = known_returns(table, wanted)
 
     def with_return(own: Measured) -> Measured:
-        returns = (known.by_name.get(name) for name in (own.name, *own.copies))
-        return replace(own, known_return=next(filter(None, returns), None))
+        found = (known.by_name.get(name) for name in (own.name, *own.copies))
+        return replace(own, known_return=next(filter(None, found), None))
 
     updated = [with_return(own) for own in checkpoints]
     flags = [flag for flag in run.flags if flag.code not in RETURN_FLAGS]

@@ -101,12 +101,10 @@ class Scoring(ScoreStage):
         self.observable_names = self.recording.observable_names
         self.flags = [*self.recording.flags, *design_flags(self.design, len(self.plan.episodes))]
         self.flags += resample_flags(options.resamples)
-        rewards = self.recording.real_rows(self.recording.episodes.reward)
         self._described = Described(
             episodes=self.recording.numbers,
             observables=self.observable_names,
             alignment=self.recording.alignment,
-            reward_spread=0.0 if rewards is None else float(rewards.std()),
         )
         too_short = len(self.recording.numbers) - self.design.usable_episodes
         if too_short:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.model import Functional, WorldModel, flatten
 from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.params import Params
 from opf_jax.kernel.returned import check_arrays, check_heads, check_scalar, check_state, wants_key
 
 
@@ -36,6 +37,10 @@ class Calls:
         self.model = model
         self._params = params
         self._seed = seed
+
+    def without_gradients(self) -> "Calls":
+        params = jax.lax.stop_gradient(Params.split(self._params)).join()
+        return Calls(self.model, params, self._seed)
 
     def _call(self, function: Callable[..., Any], arguments: tuple, *key_path: Any) -> PyTree:
         if not wants_key(function, 1 + len(arguments)):

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet, Slots
 from opf_jax.kernel.functionals import check_names
 from opf_jax.kernel.model import AnyModel, Functional, TorchWorldModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.params import Params
+from opf_jax.kernel.states import state_reader
 from opf_jax.kernel.subject import JaxSubject, Trials, Work
 
 _EPISODES = 3  # No width is likely to be mistaken for a batch of this size.
@@ -52,7 +54,9 @@ class Excerpt(NamedTuple):
 @partial(jax.jit, keep_unused=True)
 def _trace(model: WorldModel, params: Params, excerpt: Excerpt, functionals: Any) -> PyTree:
     work = _WORK._replace(functionals=functionals)
-    subject = JaxSubject(model, params.join(), excerpt.episodes, excerpt.frames, work)
+    calls = Calls(model, params.join(), excerpt.frames.seed)
+    state = state_reader(calls, excerpt.episodes, excerpt.frames, work.chunk)
+    subject = JaxSubject(calls, state, excerpt.frames, work.functionals)
     return jax.vmap(partial(subject.predict, excerpt.trials()))(jnp.arange(_EPISODES))
 
 

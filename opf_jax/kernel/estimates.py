@@ -9,6 +9,7 @@ from opf_jax.kernel.functionals import Layout
 from opf_jax.kernel.metrics import Metrics, variance_from_means
 from opf_jax.kernel.model import HEADS
 from opf_jax.kernel.numerics.chunks import as_table, stack
+from opf_jax.kernel.numerics.safe import ratio, root
 from opf_jax.kernel.passes.controls import Controls
 from opf_jax.kernel.passes.score import TruthSums, UnitErrors
 from opf_jax.kernel.plan import Plan
@@ -49,18 +50,18 @@ def sample_metrics(
     """Compute every metric on the data and on each resample, with σ from that resample."""
 
     def of_one_resample(total: UnitSums) -> Samples:
-        truth = jax.tree.map(lambda field: field / total.truth.anchors, total.truth)
+        truth = jax.tree.map(lambda field: ratio(field, total.truth.anchors), total.truth)
         variance = variance_from_means(truth.centred, truth.centred_squares, usable)
 
         def of_one_kind(own: UnitErrors, latent_spread: jax.Array) -> Samples:
-            errors = jax.tree.map(lambda field: field / own.anchors, own.errors)
-            errors = errors._replace(kernel=errors.kernel / latent_spread)
-            return Samples(metrics(errors, variance), errors.functionals / variance)
+            errors = jax.tree.map(lambda field: ratio(field, own.anchors), own.errors)
+            errors = errors._replace(kernel=ratio(errors.kernel, latent_spread))
+            return Samples(metrics(errors, variance), ratio(errors.functionals, variance))
 
         kinds = jax.vmap(of_one_kind)(total.predictions, truth.latent_spread)
         values = kinds.metrics.ravel()
         if total.logged is not None:
-            values = jnp.append(values, jnp.sqrt(total.logged.errors / total.logged.anchors))
+            values = jnp.append(values, root(ratio(total.logged.errors, total.logged.anchors)))
         return Samples(values, kinds.functionals)
 
     return resample(of_one_resample, sums, counts)
@@ -92,13 +93,15 @@ def episode_metrics(
     own, centred_squares = split(jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes)))
 
     def of_one_episode(sums: UnitErrors) -> jax.Array:
-        return metrics(jax.tree.map(lambda field: field / sums.anchors, sums.errors), variance)
+        return metrics(
+            jax.tree.map(lambda field: ratio(field, sums.anchors), sums.errors), variance
+        )
 
     errors = Named(metrics.names, jax.vmap(of_one_episode)(own))
-    amounts = {"error": errors["full_f"] ** 2 * own.anchors}
+    amounts = {"error": jnp.where(own.anchors > 0, errors["full_f"], 0) ** 2 * own.anchors}
     for head in HEADS:
         column = layout.head(head)
         if column is not None:
             amounts[head] = centred_squares[:, column] / variance[column]
-    stacked = jnp.stack(list(amounts.values()), axis=1)
+    stacked = jax.lax.stop_gradient(jnp.stack(list(amounts.values()), axis=1))
     return ByEpisode(errors, Named(tuple(amounts), stacked / stacked.sum(0, keepdims=True)))

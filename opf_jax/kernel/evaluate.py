@@ -33,7 +33,8 @@ def evaluate(
     For each functional φ, e = RMS(φ(ẑ) - φ(z′)) / std φ(z′) over the evaluation anchors, and the
     error on a set F is the RMS of its e. This compiles once for each shape, and with a JAX model
     it works under `jit`, `vmap` and `scan`. Numerical trouble gives NaN and a `Scores.status`,
-    never an exception.
+    never an exception. Gradients are finite wherever a score is. They hold the principal
+    directions and the probes constant, and pass through ẑ, z′ and the std.
 
     Args:
         model: A `WorldModel` or a `TorchWorldModel`.

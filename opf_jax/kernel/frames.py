@@ -79,12 +79,13 @@ class FrameSet(NamedTuple):
     Attributes:
         places: The frame [L] in each slot.
         steps: The steps [E] in each episode.
+        lanes, buckets: Two ways to batch the episodes, unless the states are known already.
         seed: It fixes the keys of a model that asks for them.
     """
 
     places: FrameIndex
     steps: Any
-    lanes: Lanes
+    lanes: Lanes | None
     buckets: list[Bucket]
     seed: Any
 

@@ -19,7 +19,10 @@ from opf_jax.kernel.estimates import (
 )
 from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.metrics import Metrics
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.model import flatten
+from opf_jax.kernel.numerics.chunks import PyTree, take
+from opf_jax.kernel.numerics.moments import moments
+from opf_jax.kernel.numerics.safe import root
 from opf_jax.kernel.params import all_finite
 from opf_jax.kernel.passes.controls import (
     Controls,
@@ -36,9 +39,9 @@ from opf_jax.kernel.passes.score import (
     sum_truth,
 )
 from opf_jax.kernel.passes.truth import Truth
-from opf_jax.kernel.plan import Plan
+from opf_jax.kernel.plan import MIN_EPISODES, Plan
 from opf_jax.kernel.running import Question, Setting
-from opf_jax.kernel.scores import Design, Named, ProbeScores, Scores, Status
+from opf_jax.kernel.scores import Design, Named, ProbeScores, Sample, Scores, Status
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
 from opf_jax.kernel.subject import Trials
 
@@ -95,14 +98,39 @@ def _status(
     errors = jax.tree.map(lambda field: field.sum(0), model.errors)
     finite_latents = all_finite((basis.centre, latents))
     length = truth.plan.steps if episodes.length is None else episodes.length
+    filled = truth.plan.filled
+    enough = jnp.array(True) if filled is None else jnp.minimum(filled.fit, filled.evaluated) > 1
     return Status(
+        enough_episodes=enough,
         finite_weights=finite_weights,
         finite_latents=finite_latents,
         finite_rollout=all_finite((errors.latent, errors.kernel)),
         finite_functionals=all_finite((errors.functionals, truth.at_end.functionals)),
-        collapsed=finite_latents & ~(latents.varies.any() & basis.kept.any()),
+        collapsed=enough & finite_latents & ~(latents.varies.any() & basis.kept.any()),
         matches_plan=(truth.plan.length == length).all(),
     )
+
+
+def _sample(episodes: Episodes, plan: Plan) -> Sample:
+    start = plan.frames.at(plan.evaluated.start)
+    actions = jax.lax.stop_gradient(flatten(take(episodes.action, start)))
+    bits = jax.lax.bitcast_convert_type(actions, jnp.uint32)
+    odd_numbers = 2 * jnp.arange(len(bits), dtype=jnp.uint32) + 1
+    fingerprint = ((bits ^ (bits >> 16)) * odd_numbers).sum(dtype=jnp.uint32)
+    if episodes.reward is None:
+        return Sample(fingerprint, jnp.float32(0), plan.filled)
+    rewards = jax.lax.stop_gradient(episodes.reward[start].astype(jnp.float32))
+    spread = moments(lambda reward: reward[None], rewards, len(rewards), plan.filled_anchors)
+    return Sample(fingerprint, root(spread.variance[0]), plan.filled)
+
+
+def _with_intervals(samples: jax.Array, plan: Plan) -> tuple[Estimate, jax.Array]:
+    """Give the estimates [M] and the resamples [R, M], from all the samples [1+R, M]."""
+    if plan.filled is None:
+        return interval(samples.T, plan.protocol, plan.num_units), samples[1:]
+    is_trusted = (plan.filled.episodes >= MIN_EPISODES) & (plan.filled.units > 1)
+    units = jnp.where(is_trusted, plan.filled.units, 0)
+    return interval(samples.T, plan.protocol, units), jnp.where(is_trusted, samples[1:], jnp.nan)
 
 
 def design_of(plan: Plan) -> Design:
@@ -128,6 +156,19 @@ def _hidden_unless_ok(scores: Scores) -> Scores:
     return jax.tree.map(hide, scores)
 
 
+def _without_stored_nan(scores: Scores) -> Scores:
+    """Store missing metrics as `Named` prefers, unless the model itself has given NaN or inf."""
+    status = scores.status
+    is_finite = status.finite_latents & status.finite_rollout & status.finite_functionals
+
+    def store(node: Any) -> Any:
+        if not isinstance(node, Named):
+            return node
+        return jax.tree.map(lambda own: jnp.where(is_finite & jnp.isnan(own), -jnp.inf, own), node)
+
+    return jax.tree.map(store, scores, is_leaf=lambda node: isinstance(node, Named))
+
+
 def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
     """Score a subject on the plan's anchors."""
     subject, episodes, plan = setting.subject, setting.episodes, evaluation.plan
@@ -145,7 +186,7 @@ def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
     names = metrics.names_under(list(predictions))
     if sums.logged is not None:
         names += ("logged_reward_error",)
-    estimates = interval(samples.metrics.T, plan.protocol, plan.num_units)
+    estimates, resampled = _with_intervals(samples.metrics, plan)
     effective_rank = Estimate(readout.basis.effective_rank, jnp.nan, jnp.nan)
     squared = dict(zip(predictions, samples.functionals.swapaxes(0, 1), strict=True))
 
@@ -156,12 +197,12 @@ def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
     model = predictions[MODEL].by_unit
     variance = truth.variance(truth.at_end)
     by_episode = episode_metrics(metrics, layout, plan, model, sums.truth, variance)
-    functional_errors = jnp.sqrt(squared[MODEL][0])
+    functional_errors = root(squared[MODEL][0])
     scores = Scores(
         metrics=Named(
             (*names, "effective_rank"), jax.tree.map(jnp.append, estimates, effective_rank)
         ),
-        resampled=Named(names, samples.metrics[1:]),
+        resampled=Named(names, resampled),
         status=_status(truth, episodes, model, setting.finite_weights),
         functionals={name: functional_errors[own] for name, own in layout.columns.items()},
         curve={} if controls is None else curve_metrics(metrics, controls),
@@ -172,7 +213,7 @@ def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
         probes=probes,
         design=design_of(plan),
     )
-    return _hidden_unless_ok(scores)
+    return _without_stored_nan(_hidden_unless_ok(scores))._replace(sample=_sample(episodes, plan))
 
 
 def _trials(episodes: Episodes, evaluation: Evaluation, action_rows: int) -> list[Trials]:

@@ -20,7 +20,7 @@ def _merge_leading_axes(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
 
 
-def _encode_grid(encode: Encoder, frames: FrameIndex, chunk: int) -> PyTree:
+def encode_grid(encode: Encoder, frames: FrameIndex, chunk: int) -> PyTree:
     """Encode frames that are laid out along two axes."""
     embeddings = map_chunks(jax.vmap(encode), _merge_leading_axes(frames), chunk)
     return jax.tree.map(lambda leaf: leaf.reshape(frames.time.shape + leaf.shape[1:]), embeddings)
@@ -35,7 +35,7 @@ def where_leading(condition: jax.Array, chosen: PyTree, otherwise: PyTree) -> Py
     return jax.tree.map(choose, chosen, otherwise)
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     """One frame of every lane."""
 
     frame: FrameIndex
@@ -44,23 +44,13 @@ class _Row(NamedTuple):
     is_first: jax.Array
 
 
-def stepwise_states(
-    calls: Calls, encode: Encoder, episodes: Episodes, frames: FrameSet, chunk: int
-) -> StateReader:
-    """Run `initial` and `update` along all the lanes at once."""
-    lanes = frames.lanes
-    grid = lanes.frames(frames.steps)
-    rows = _Row(
-        frame=grid,
-        embedding=_encode_grid(encode, grid, chunk),
-        action=take(episodes.action, FrameIndex(grid.episode, (grid.time - 1).clip(0))),
-        is_first=grid.time == 0,
-    )
+def filter_rows(calls: Calls, rows: Row) -> PyTree:
+    """Run `initial` and `update` along all the lanes at once, and give the states [row, lane]."""
 
-    def begin(row: _Row) -> PyTree:
+    def begin(row: Row) -> PyTree:
         return jax.vmap(calls.initial)(row.embedding, row.frame)
 
-    def advance(states: PyTree, row: _Row) -> tuple[PyTree, PyTree]:
+    def advance(states: PyTree, row: Row) -> tuple[PyTree, PyTree]:
         updated = jax.vmap(calls.update)(states, row.action, row.embedding, row.frame)
         states = jax.lax.cond(
             row.is_first.any(),
@@ -70,6 +60,23 @@ def stepwise_states(
         return states, states
 
     _, states = jax.lax.scan(advance, begin(take(rows, 0)), rows)
+    return states
+
+
+def stepwise_states(
+    calls: Calls, encode: Encoder, episodes: Episodes, frames: FrameSet, chunk: int
+) -> StateReader:
+    """Filter the episodes, which lie end to end in lanes."""
+    lanes = frames.lanes
+    assert lanes is not None
+    grid = lanes.frames(frames.steps)
+    rows = Row(
+        frame=grid,
+        embedding=encode_grid(encode, grid, chunk),
+        action=take(episodes.action, FrameIndex(grid.episode, (grid.time - 1).clip(0))),
+        is_first=grid.time == 0,
+    )
+    states = filter_rows(calls, rows)
 
     def read(slot: jax.Array) -> PyTree:
         frame = frames.at(slot)
@@ -87,7 +94,7 @@ def _observe_bucket(
     def observe_batch(numbers: jax.Array) -> PyTree:
         grid = FrameIndex(*jnp.meshgrid(numbers, jnp.arange(bucket.steps + 1), indexing="ij"))
         actions = take(episodes.action, (numbers, slice(bucket.steps)))
-        return jax.vmap(calls.observe)(_encode_grid(encode, grid, chunk), actions, numbers)
+        return jax.vmap(calls.observe)(encode_grid(encode, grid, chunk), actions, numbers)
 
     limit = max(1, chunk // FRAMES_PER_EPISODE)
     return _merge_leading_axes(map_chunks(observe_batch, bucket.episodes, limit))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from opf_jax.kernel.functionals import Layout, Point
 from opf_jax.kernel.numerics.moments import Moments
+from opf_jax.kernel.numerics.safe import ratio, root
 
 
 class SquaredErrors(NamedTuple):
@@ -66,22 +67,22 @@ class Metrics:
 
     def _operator_errors(self, errors: SquaredErrors, variance: jax.Array) -> jax.Array:
         weights = jnp.where(jnp.isnan(variance)[None], 0, self._weights)
-        terms = jnp.where(weights > 0, weights * (errors.functionals / variance)[None], 0)
-        return jnp.sqrt(terms.sum(1) / weights.sum(1))
+        squared = jnp.where(weights > 0, ratio(errors.functionals, variance)[None], 0)
+        return root(ratio((weights * squared).sum(1), weights.sum(1)))
 
     def _unnormalised(self, errors: SquaredErrors, variance: jax.Array) -> dict[str, jax.Array]:
         # A constant head has no unnormalised error either, or an untrained one would look perfect.
         of_heads = jnp.where(jnp.isnan(variance), jnp.nan, errors.functionals)
         reward, value = self._layout.head("reward"), self._layout.head("value")
-        found = {"latent_mse": errors.latent, "kernel_divergence": jnp.sqrt(errors.kernel)}
+        found = {"latent_mse": errors.latent, "kernel_divergence": root(errors.kernel)}
         if reward is not None:
-            found["reward_error"] = jnp.sqrt(of_heads[reward])
+            found["reward_error"] = root(of_heads[reward])
         if value is not None:
-            found["value_only_error"] = jnp.sqrt(of_heads[value])
+            found["value_only_error"] = root(of_heads[value])
         if reward is not None and value is not None:
             # A sparse reward is often constant on some episodes, and the value still tells.
             constant = jnp.isnan(variance[value])
-            found["bellman_residual"] = jnp.where(constant, jnp.nan, jnp.sqrt(errors.bellman))
+            found["bellman_residual"] = jnp.where(constant, jnp.nan, root(errors.bellman))
         return found
 
     def __call__(self, errors: SquaredErrors, variance: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.numerics.moments import Moments
+from opf_jax.kernel.numerics.safe import ratio, root
 
 
 @jax.jit
@@ -26,4 +27,4 @@ def operator_error(predicted: Any, target: Any) -> jax.Array:
     target = target.astype(jnp.float32).reshape(len(target), -1)
     spread = Moments(target.mean(0), target.var(0))
     squared_errors = ((predicted - target) ** 2).mean(0) * spread.inverse_variance
-    return jnp.sqrt(squared_errors.sum() / spread.varies.sum())
+    return root(ratio(squared_errors.sum(), spread.varies.sum()))

@@ -36,6 +36,15 @@ class ControlAnchors(NamedTuple):
     unit: Array  # [N]
 
 
+class Filled(NamedTuple):
+    """How many of a plan's first anchors and units are real, if that is known only as it runs."""
+
+    fit: Array
+    evaluated: Array
+    units: Array
+    episodes: Array  # These are all the episodes that have an anchor.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """The anchors, the split and the resamples, from `make_plan`.
@@ -51,6 +60,7 @@ class Plan:
     unit_episode: jax.Array  # [U], the position of each unit's episode in `episodes`
     episodes: jax.Array  # [G], the episodes that have evaluation anchors
     key: jax.Array
+    filled: Filled | None = None
     # The first so many slots need their functionals.
     num_scored: int = field(metadata=_STATIC)
     # The first so many fit anchors train a probe's candidates.
@@ -68,6 +78,10 @@ class Plan:
     def length(self) -> jax.Array:
         """Give the steps [E] in each of the episodes that the plan was made for."""
         return self.frames.steps
+
+    @property
+    def filled_anchors(self) -> jax.Array | None:
+        return None if self.filled is None else self.filled.evaluated
 
     @property
     def num_units(self) -> int:

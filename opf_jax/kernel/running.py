@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import jax
 
+from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.meshes import on_any_mesh
 from opf_jax.kernel.model import AnyModel, Functional, TorchWorldModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.kernel.params import Params, all_finite
 from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.states import state_reader
 from opf_jax.kernel.streaming import encode_ahead, in_memory
 from opf_jax.kernel.subject import JaxSubject, RecordedSubject, Subject, Trials, Work
 
@@ -41,20 +44,18 @@ class Question(NamedTuple):
 
 @partial(jax.jit, static_argnames=("question", "chunk", "precision"))
 def _ask_jax(
-    model: WorldModel,
-    params: Params,
-    episodes: Episodes,
-    inputs: Any,
-    functionals: tuple[Functional, ...],
-    *,
-    question: Question,
-    chunk: int,
-    precision: Precision,
+    model: WorldModel, *arrays: Any, question: Question, chunk: int, precision: Precision
 ) -> PyTree:
-    with products_in(precision):
-        work = Work(chunk, precision, functionals)
-        subject = JaxSubject(model, params.join(), episodes, inputs.frames, work)
+    def answer(
+        params: Params, episodes: Episodes, inputs: Any, functionals: tuple[Functional, ...]
+    ) -> PyTree:
+        calls = Calls(model, params.join(), inputs.frames.seed)
+        state = state_reader(calls, episodes, inputs.frames, chunk)
+        subject = JaxSubject(calls, state, inputs.frames, functionals)
         return question.answer(Setting(subject, episodes, chunk, all_finite(params)), inputs)
+
+    with products_in(precision):
+        return on_any_mesh(answer, *arrays)
 
 
 @partial(jax.jit, static_argnames=("question", "chunk"))
@@ -94,6 +95,11 @@ def _ask_torch(
     return _ask_recorded(*arrays, question=question, chunk=work.chunk)
 
 
+def placed(arrays: PyTree) -> PyTree:
+    """Transfer what is on the host explicitly, which a strict `jax_transfer_guard` allows."""
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), arrays)
+
+
 def ask(
     question: Question, model: AnyModel, params: Any, episodes: Episodes, inputs: Any, work: Work
 ) -> PyTree:
@@ -102,9 +108,10 @@ def ask(
     A JAX model is compiled into one program with the answer. A Torch model runs first, and the
     same answer is then computed from what it gave.
     """
-    if isinstance(model, TorchWorldModel):
-        return _ask_torch(question, model, params, episodes, inputs, work)
-    model, episodes = encode_ahead(model, params, episodes, inputs.frames, work)
-    # This transfer is explicit, so a strict `jax_transfer_guard` allows it.
-    arrays = jax.device_put((Params.split(params), episodes, inputs, work.functionals))
-    return _ask_jax(model, *arrays, question=question, chunk=work.chunk, precision=work.precision)
+    with jax.debug_nans(False):  # A NaN here is a number that does not exist.
+        if isinstance(model, TorchWorldModel):
+            return _ask_torch(question, model, params, episodes, inputs, work)
+        model, episodes = encode_ahead(model, params, episodes, inputs.frames, work)
+        arrays = placed((Params.split(params), episodes, inputs, work.functionals))
+        settings = {"question": question, "chunk": work.chunk, "precision": work.precision}
+        return _ask_jax(model, *arrays, **settings)

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from opf_jax.kernel.choices import Protocol
 from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.plan import Filled
 from opf_jax.kernel.statistics.bootstrap import Estimate
+
+
+@partial(jax.jit, static_argnames="index")
+def _column(array: jax.Array, index: int) -> jax.Array:
+    return jnp.where(array[..., index] == -jnp.inf, jnp.nan, array[..., index])
 
 
 @jax.tree_util.register_pytree_node_class
@@ -16,6 +25,8 @@ class Named(Mapping[str, Any]):
     """A read-only mapping over arrays whose last axis is named.
 
     Hundreds of scalar outputs would each be compiled, and each be copied from the device.
+    A number that does not exist may be stored as -inf, so that `jax_debug_nans` passes over it. It
+    is read as NaN.
     """
 
     def __init__(self, names: tuple[str, ...], stacked: PyTree) -> None:
@@ -28,11 +39,13 @@ class Named(Mapping[str, Any]):
         index = self._names.index(name)
 
         def column(array: Any) -> Any:
-            if isinstance(array, jax.Array):  # Plain indexing would transfer the index.
-                return jax.lax.index_in_dim(array, index, array.ndim - 1, keepdims=False)
-            return array[..., index]
+            if isinstance(array, jax.Array):
+                return _column(array, index)
+            own = array[..., index]
+            return np.where(own == -np.inf, np.float32(np.nan), own)
 
-        return jax.tree.map(column, self._stacked)
+        with jax.debug_nans(False):
+            return jax.tree.map(column, self._stacked)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -90,6 +103,7 @@ class Status(_Unpackable):
         finite_functionals: The heads, probes and your functionals gave no NaN or inf.
         collapsed: The true latent is constant.
         matches_plan: The episodes have the lengths that the plan was made for.
+        enough_episodes: Both halves of the split have anchors.
     """
 
     _fields: ClassVar = (
@@ -106,12 +120,13 @@ class Status(_Unpackable):
     finite_functionals: jax.Array
     collapsed: jax.Array
     matches_plan: jax.Array | bool = True
+    enough_episodes: jax.Array | bool = True
 
     @property
     def ok(self) -> jax.Array:
         """Say whether there is a score."""
         finite = self.finite_latents & self.finite_rollout & self.finite_functionals
-        return finite & ~self.collapsed & self.matches_plan
+        return finite & ~self.collapsed & self.matches_plan & self.enough_episodes
 
 
 class ProbeScores(NamedTuple):
@@ -147,6 +162,20 @@ class Design:
         return self.num_units if self.protocol == "episode" else None
 
 
+class Sample(NamedTuple):
+    """What some scores were measured on, as far as that is known only when the program runs.
+
+    Attributes:
+        fingerprint: A hash of the evaluated anchors' first actions, by which data are told apart.
+        reward_spread: The SD of their logged rewards, or 0.
+        filled: The real anchors and units, if those of the design are only the most.
+    """
+
+    fingerprint: jax.Array
+    reward_spread: jax.Array
+    filled: Filled | None
+
+
 @dataclass(frozen=True)
 class Scores(_Unpackable):
     """The result of `evaluate`, as a pytree of arrays.
@@ -157,7 +186,8 @@ class Scores(_Unpackable):
         status: Whether there is a score, and if not, why.
         functionals: The error e of each functional, by group. A constant one has NaN.
         curve: Each metric [S] after 1 … S calls of the predictor. It is empty without controls.
-        episodes: The numbers [G] of the episodes that were evaluated on.
+        episodes: The numbers [G] of the episodes that were evaluated on. From
+            `evaluate_rollouts`, each may stand for several, and the unused places hold -1.
         episode_errors: Each metric [G] within each of those, with σ from all of them.
         episode_shares: Each one's share [G] of the squared error, and of the heads' variance.
         alignment: One-step errors [3] with the recorded "action" or "reward" taken from the row
@@ -189,14 +219,35 @@ class Scores(_Unpackable):
     alignment: dict[str, jax.Array]
     probes: ProbeScores | None
     design: Design | None = field(default=None, repr=False)
+    sample: Sample | None = field(default=None, repr=False)
 
     @property
     def units(self) -> int | None:
-        """Give the `units` of `shortlist` and `paired_difference` for these scores' protocol."""
-        return self.design.units if self.design else None
+        """Give the `units` of `shortlist` and `paired_difference` for these scores' protocol.
+
+        Those of `evaluate_rollouts` depend on the data, and so can be read only outside `jit`.
+        """
+        return actual_design(self).units if self.design else None
+
+
+def actual_design(scores: Scores) -> Design:
+    """Give the design with the real numbers of anchors. Of stacked scores, take the least."""
+    assert scores.design is not None
+    if scores.sample is None or scores.sample.filled is None:
+        return scores.design
+    filled = Filled(*(int(np.min(own)) for own in jax.device_get(scores.sample.filled)))
+    return replace(
+        scores.design,
+        fit_anchors=filled.fit,
+        evaluated_anchors=filled.evaluated,
+        usable_episodes=filled.episodes,
+        num_units=filled.units,
+    )
 
 
 jax.tree_util.register_dataclass(
     Status, data_fields=[entry.name for entry in fields(Status)], meta_fields=[]
 )
-jax.tree_util.register_dataclass(Scores, data_fields=list(Scores._fields), meta_fields=["design"])
+jax.tree_util.register_dataclass(
+    Scores, data_fields=[*Scores._fields, "sample"], meta_fields=["design"]
+)

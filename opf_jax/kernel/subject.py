@@ -14,12 +14,12 @@ import numpy as np
 
 from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import Precision
-from opf_jax.kernel.episodes import Episodes, FrameIndex
+from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.frames import FrameSet
-from opf_jax.kernel.model import Functional, WorldModel
+from opf_jax.kernel.memory import StateReader
+from opf_jax.kernel.model import Functional
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.rollout import in_blocks, rewards_along, rollout
-from opf_jax.kernel.states import state_reader
 
 
 class Reading(NamedTuple):
@@ -104,13 +104,17 @@ class JaxSubject:
     """A `WorldModel`, which runs inside the kernel's own loops."""
 
     def __init__(
-        self, model: WorldModel, params: PyTree, episodes: Episodes, frames: FrameSet, work: Work
+        self,
+        calls: Calls,
+        state: StateReader,
+        frames: FrameSet,
+        functionals: tuple[Functional, ...],
     ) -> None:
-        self._calls = Calls(model, params, frames.seed)
+        self._calls = calls
         self._frames = frames
-        self._state = state_reader(self._calls, episodes, frames, work.chunk)
+        self._state = state
         # With jit, the heads are traced only once.
-        self._outputs = jax.jit(lambda state: self._calls.outputs(state, work.functionals))
+        self._outputs = jax.jit(lambda own: calls.outputs(own, functionals))
 
     @property
     def action_rows(self) -> int:

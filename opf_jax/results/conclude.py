@@ -18,6 +18,7 @@ from opf_jax.results.ranking import rank, stack_samples
 from opf_jax.results.records import Measured
 from opf_jax.results.verdict import diagnose, make_verdict
 
+DIFFERENT_EPISODES = "different_episodes"
 # These flags are raised anew each time that a sweep is concluded and written.
 DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files")
 
@@ -77,14 +78,15 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
     samples = stack_samples(checkpoints)
     resamples = max((table.shape[1] - 1 for table in samples.values()), default=0)
-    has_too_few = 0 < resamples < FEW_RESAMPLES
-    trusted = {name: table[:, :1] for name, table in samples.items()} if has_too_few else samples
+    is_paired = all(flag.code != DIFFERENT_EPISODES for flag in run.flags)
+    can_conclude = is_paired and not 0 < resamples < FEW_RESAMPLES
+    trusted = samples if can_conclude else {name: own[:, :1] for name, own in samples.items()}
     ranking = rank(trusted, run.metric, len(checkpoints), run.units)
     returns = np.array(
         [own.known_return.mean if own.known_return else math.nan for own in checkpoints]
     )
     judged = judged_metrics(trusted)
-    tracking = track_returns(judged, returns, can_find=not has_too_few)
+    tracking = track_returns(judged, returns, can_find=can_conclude)
     comparison = None
     if run.groups is not None:
         comparison = compare_groups(checkpoints, trusted, run.groups, run.units)

@@ -27,22 +27,28 @@ class Described:
     """What is known of the data that some scores were measured on.
 
     Attributes:
-        episodes: The label of each episode.
+        episodes: The label of each episode, if that is not its number.
         observables: The name of each observable.
         alignment: How the file's "action" and "reward" were read, if a setting can change that.
-        reward_spread: The SD of the logged rewards.
     """
 
-    episodes: Sequence[object]
+    episodes: Sequence[object] | None = None
     observables: Sequence[str]
     alignment: Mapping[str, str] = field(default_factory=dict)
-    reward_spread: float = 0.0
+
+    def labels(self, scores: Scores) -> list[object]:
+        """Label the episodes that were evaluated on."""
+        numbers = [int(number) for number in scores.episodes if number >= 0]
+        return [self.episodes[n] for n in numbers] if self.episodes else list(numbers)
 
 
 def status_flag(status: Status) -> Flag | None:
     """Say why there is no score, by the earliest cause."""
     if status.ok:
         return None
+    if not status.enough_episodes:
+        message = "No score: a split needs two episodes that each last longer than the horizon."
+        return Flag("too_few_episodes", message)
     if not status.matches_plan:
         message = "No score: the plan was made for episodes of other lengths; make a new one."
         return Flag("plan_mismatch", message)
@@ -188,10 +194,8 @@ def _probe_flags(probes: ProbeScores, kind: str, names: Sequence[str]) -> Iterat
 def design_flags(design: Design, evaluated_episodes: int) -> list[Flag]:
     """Flag a sample of episodes that is too small for intervals to be trusted."""
     if design.protocol == "episode" and design.usable_episodes < MIN_EPISODES:
-        message = (
-            f"With fewer than {MIN_EPISODES} episodes, anchors are split instead and there is no "
-            "interval."
-        )
+        how = "anchors are split instead and " if design.num_units > design.usable_episodes else ""
+        message = f"With fewer than {MIN_EPISODES} episodes, {how}there is no interval."
         return [Flag("no_interval", message)]
     if evaluated_episodes < FEW_EPISODES:
         message = (
@@ -222,9 +226,11 @@ def score_flags(scores: Scores, data: Described) -> list[Flag]:
         if name in scores.metrics:
             flags += skill_flags(scores.metrics, name)
     flags += _control_flags(scores.metrics)
-    flags += _reward_flags(scores.metrics, data.reward_spread)
+    flags += _reward_flags(
+        scores.metrics, float(scores.sample.reward_spread) if scores.sample else 0
+    )
     flags += _alignment_flags(scores, data.alignment)
-    flags += _dominance_flags(scores, [data.episodes[index] for index in scores.episodes])
+    flags += _dominance_flags(scores, data.labels(scores))
     if scores.probes and scores.design and scores.design.probe:
         flags += _probe_flags(scores.probes, scores.design.probe, data.observables)
     return flags

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opf_jax.kernel.model import HEADS
-from opf_jax.kernel.scores import Scores
+from opf_jax.kernel.scores import Scores, actual_design
 from opf_jax.results.flags import Described, score_flags
 from opf_jax.results.metrics import in_order
 from opf_jax.results.records import (
@@ -63,8 +63,8 @@ def _probe_samples(scores: Scores) -> ProbeSamples | None:
 
 def summarise(scores: Scores, data: Described) -> Scored:
     """Describe scores that are on the host."""
-    assert scores.design is not None
-    labels = [data.episodes[index] for index in scores.episodes]
+    design = actual_design(scores)
+    labels = data.labels(scores)
     by_episode = [name for name in _BY_EPISODE if name in scores.episode_errors]
     return Scored(
         metrics={name: as_estimate(*scores.metrics[name]) for name in in_order(scores.metrics)},
@@ -74,11 +74,13 @@ def summarise(scores: Scores, data: Described) -> Scored:
         },
         functionals=_functional_errors(scores),
         directions=int(np.isfinite(scores.functionals["geometry"]).sum()),
-        fit_anchors=scores.design.fit_anchors,
-        evaluated_anchors=scores.design.evaluated_anchors,
+        fit_anchors=design.fit_anchors,
+        evaluated_anchors=design.evaluated_anchors,
         episode_numbers=labels,
-        episode_errors={name: as_floats(scores.episode_errors[name]) for name in by_episode},
-        curve=_curve(scores, scores.design.horizon),
+        episode_errors={
+            name: as_floats(scores.episode_errors[name][: len(labels)]) for name in by_episode
+        },
+        curve=_curve(scores, design.horizon),
         probes=_probe_fits(scores, data.observables),
         probe_samples=_probe_samples(scores),
         flags=tuple(score_flags(scores, data)),

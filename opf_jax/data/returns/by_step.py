@@ -58,9 +58,11 @@ def match_steps(table: Table, checkpoints: Sequence[Wanted], seed: str | None) -
     _refuse_several_runs(table, stepped)
     steps = np.unique([own.step for own in stepped if own.step is not None])
     logged = _logged_steps(table, steps)
+    if logged.empty:
+        raise InputError(f"{table.path}: no row has both a step and a return.")
     factor = _factor(logged, steps)
     lines, inexact = {}, []
-    for own in stepped if len(logged) else ():
+    for own in stepped:
         assert own.step is not None
         of_run = logged[lines_of_seed(table, list(logged.index), own, seed)]
         nearest = of_run[(of_run / factor - own.step).abs().idxmin()]

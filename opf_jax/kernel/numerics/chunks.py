@@ -38,12 +38,16 @@ class Chunks(NamedTuple):
     real: jax.Array  # This is false on the padding.
 
 
-def chunks_of(count: int, limit: int) -> Chunks:
-    """Divide `count` items into the fewest chunks of at most `limit`."""
+def chunks_of(count: int, limit: int, filled: jax.Array | None = None) -> Chunks:
+    """Divide `count` items into the fewest chunks of at most `limit`.
+
+    If only the first `filled` items are real, the others count as padding too.
+    """
     num_chunks = math.ceil(count / limit)
     size = math.ceil(count / num_chunks)
     numbers = jnp.arange(num_chunks * size).reshape(num_chunks, size)
-    return Chunks(numbers=jnp.minimum(numbers, count - 1), real=numbers < count)
+    real = numbers < (count if filled is None else filled)
+    return Chunks(numbers=jnp.minimum(numbers, count - 1), real=real)
 
 
 def map_chunks(batched: Callable[[PyTree], PyTree], items: PyTree, limit: int) -> PyTree:
@@ -80,10 +84,14 @@ class Terms(NamedTuple):
 
 
 def sum_by_group(
-    terms_of: Callable[[jax.Array], Terms], group: jax.Array, num_groups: int, limit: int
+    terms_of: Callable[[jax.Array], Terms],
+    group: jax.Array,
+    num_groups: int,
+    limit: int,
+    filled: jax.Array | None = None,
 ) -> Terms:
-    """Sum the terms of the items 0 … N-1, each of which belongs to a `group` [N]."""
-    chunks = chunks_of(len(group), limit)
+    """Sum the terms of all N items or the first `filled`, each of which has a `group` [N]."""
+    chunks = chunks_of(len(group), limit, filled)
     batched = jax.jit(jax.vmap(terms_of))  # With jit, the shapes and the loop share one trace.
     shapes = batched.eval_shape(chunks.numbers[0])
 

@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     @property
     def inverse_variance(self) -> jax.Array:
         """Give 1/σ² for each entry, and 0 for a constant one."""
-        return jnp.where(self.varies, 1 / self.variance, 0)
+        return jnp.where(self.varies, 1 / jnp.where(self.varies, self.variance, 1), 0)
 
     @property
     def inverse_std(self) -> jax.Array:
@@ -59,15 +59,13 @@ class _Summary(NamedTuple):
     squares: jax.Array  # These are sums over the centred vectors: [D], or [D, D] for all pairs.
 
 
-def _summarise(read: Reader, items: jax.Array, limit: int, *, all_pairs: bool) -> _Summary:
-    chunks = chunks_of(len(items), limit)
-
+def _summarise(read: Reader, items: jax.Array, chunks: Chunks, *, all_pairs: bool) -> _Summary:
     @jax.jit
     def summarise_chunk(chunk: Chunks) -> _Summary:
         vectors = jax.vmap(read)(items[chunk.numbers])
         real = chunk.real[:, None]
         count = real.sum(dtype=jnp.float32)
-        mean = vectors[0] + jnp.where(real, vectors - vectors[:1], 0).sum(0) / count
+        mean = vectors[0] + jnp.where(real, vectors - vectors[:1], 0).sum(0) / jnp.maximum(count, 1)
         centred = jnp.where(real, vectors - mean[None], 0)
         squares = matmul(centred.T, centred) if all_pairs else (centred**2).sum(0)
         return _Summary(count, mean, squares)
@@ -75,7 +73,7 @@ def _summarise(read: Reader, items: jax.Array, limit: int, *, all_pairs: bool) -
     def merge(seen: _Summary, chunk: Chunks) -> tuple[_Summary, None]:
         new = summarise_chunk(chunk)
         count = seen.size + new.size
-        share = new.size / count
+        share = new.size / jnp.maximum(count, 1)
         shift = new.mean - seen.mean
         weighted = shift * (seen.size * share)
         between = jnp.outer(weighted, shift) if all_pairs else weighted * shift
@@ -84,16 +82,18 @@ def _summarise(read: Reader, items: jax.Array, limit: int, *, all_pairs: bool) -
 
     shapes = summarise_chunk.eval_shape(Chunks(chunks.numbers[0], chunks.real[0]))
     summary, _ = jax.lax.scan(merge, zeros_like_shapes(shapes), chunks)
-    return summary
+    return summary._replace(size=jnp.maximum(summary.size, 1))
 
 
-def moments(read: Reader, items: jax.Array, limit: int) -> Moments:
-    """Find the mean and variance of the vectors `read(item)`, `limit` items at a time."""
-    summary = _summarise(read, items, limit, all_pairs=False)
+def moments(read: Reader, items: jax.Array, limit: int, filled: jax.Array | None = None) -> Moments:
+    """Find the mean and variance of the vectors `read(item)`, in the chunks of `chunks_of`."""
+    summary = _summarise(read, items, chunks_of(len(items), limit, filled), all_pairs=False)
     return Moments(summary.mean, summary.squares / summary.size)
 
 
-def covariance(read: Reader, items: jax.Array, limit: int) -> Covariance:
-    """Find the mean and covariance of the vectors `read(item)`, `limit` items at a time."""
-    summary = _summarise(read, items, limit, all_pairs=True)
+def covariance(
+    read: Reader, items: jax.Array, limit: int, filled: jax.Array | None = None
+) -> Covariance:
+    """Find the mean and covariance of the vectors `read(item)`, in the chunks of `chunks_of`."""
+    summary = _summarise(read, items, chunks_of(len(items), limit, filled), all_pairs=True)
     return Covariance(summary.mean, summary.squares / summary.size)

@@ -1,7 +1,7 @@
 """The principal directions of the true latents."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,8 +64,8 @@ def _project_out(rows: jax.Array, directions: jax.Array) -> jax.Array:
     return rows
 
 
-def _from_covariance(read: Reader, items: jax.Array, chunk: int) -> _Decomposition:
-    summary = covariance(read, items, chunk)
+def _from_covariance(read: Reader, items: jax.Array, chunk: int, filled: Any) -> _Decomposition:
+    summary = covariance(read, items, chunk, filled)
 
     def without(removed: jax.Array | None) -> _Components:
         matrix = summary.matrix
@@ -74,22 +74,24 @@ def _from_covariance(read: Reader, items: jax.Array, chunk: int) -> _Decompositi
             def read_rest(item: jax.Array) -> jax.Array:
                 return _project_out(read(item) - summary.mean, removed)
 
-            matrix = covariance(read_rest, items, chunk).matrix
+            matrix = covariance(read_rest, items, chunk, filled).matrix
         eigen = eigh(matrix)
         return _Components(eigen.values, eigen.vectors[:, :DIRECTIONS])
 
     return _Decomposition(summary.moments, without)
 
 
-def _from_inner_products(read: Reader, items: jax.Array, chunk: int) -> _Decomposition:
+def _from_inner_products(read: Reader, items: jax.Array, chunk: int, filled: Any) -> _Decomposition:
     """Decompose the [N, N] matrix, which is the smaller one if the latent is wider than N."""
-    summary = moments(read, items, chunk)
+    summary = moments(read, items, chunk, filled)
+    count = len(items) if filled is None else jnp.maximum(filled, 1)
     centred = map_chunks(jax.vmap(read), items, chunk) - summary.mean[None]
+    centred = jnp.where(jnp.arange(len(items))[:, None] < count, centred, 0)
 
     def without(removed: jax.Array | None) -> _Components:
         rows = centred if removed is None else _project_out(centred, removed)
-        eigen = eigh(matmul(rows, rows.T) / len(items))
-        inverse_norms = _inverse_root(eigen.values[:DIRECTIONS] * len(items))
+        eigen = eigh(matmul(rows, rows.T) / count)
+        inverse_norms = _inverse_root(eigen.values[:DIRECTIONS] * count)
         directions = matmul(rows.T, eigen.vectors[:, :DIRECTIONS]) * inverse_norms[None]
         return _Components(eigen.values, directions)
 
@@ -132,7 +134,7 @@ def _rounding_variance(read: Reader, items: jax.Array, summary: Moments) -> jax.
     That shows in the values, whose last bits are then zero, even after a cast to float32.
     """
     sample = jax.vmap(read)(items[:: max(1, len(items) // _ROUNDING_SAMPLE)])
-    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(sample), jnp.uint32)
+    bits = jax.lax.bitcast_convert_type(sample, jnp.uint32)
     is_bfloat16 = ((bits & jnp.uint32(0xFFFF)) == 0).all(0)
     is_float16 = ((bits & jnp.uint32(0x1FFF)) == 0).all(0)
     relative = jnp.where(is_bfloat16, 2.0**-8, jnp.where(is_float16, 2.0**-11, 0))
@@ -145,11 +147,11 @@ def _effective_rank(variances: jax.Array) -> jax.Array:
     return jnp.exp(jax.scipy.special.entr(singular / singular.sum()).sum())
 
 
-def fit_basis(read: Reader, items: jax.Array, chunk: int) -> Basis:
-    """Fit a whitened PCA to the latents `read(item)` [D], by an exact decomposition."""
+def fit_basis(read: Reader, items: jax.Array, chunk: int, filled: Any = None) -> Basis:
+    """Fit an exact whitened PCA to the latents `read(item)` [D] of all items or the `filled`."""
     (width,) = jax.eval_shape(read, items[0]).shape
     decompose = _from_inner_products if len(items) < width else _from_covariance
-    decomposition = decompose(read, items, chunk)
+    decomposition = decompose(read, items, chunk, filled)
     components = decomposition.without(None)
     variances = components.variances[:DIRECTIONS]
     coarse = _Leading(variances, components.directions, variances > NOISE_FLOOR**2 * variances[0])

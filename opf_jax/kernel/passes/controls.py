@@ -12,8 +12,14 @@ import jax.numpy as jnp
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.functionals import Point
 from opf_jax.kernel.metrics import SquaredErrors
-from opf_jax.kernel.numerics.chunks import Terms, sum_by_group, take
-from opf_jax.kernel.passes.score import ErrorSums, error_terms, recorded_actions, sum_errors
+from opf_jax.kernel.numerics.chunks import Terms, take
+from opf_jax.kernel.passes.score import (
+    ErrorSums,
+    error_terms,
+    recorded_actions,
+    sum_by_unit,
+    sum_errors,
+)
 from opf_jax.kernel.passes.truth import Spread, Truth
 from opf_jax.kernel.plan import ControlAnchors, Plan
 from opf_jax.kernel.subject import Trials, rows_after
@@ -145,10 +151,11 @@ class _ControlPass:
 def run_controls(truth: Truth, episodes: Episodes, anchors: ControlAnchors) -> Controls:
     """Run the model on the controls' anchors, under their own actions and under others."""
     terms = _ControlPass(truth, episodes, anchors)
-    by_unit, overall = sum_by_group(terms, anchors.unit, truth.plan.num_units, truth.plan.chunk)
+    by_unit, overall = sum_by_unit(terms, anchors.unit, truth.plan)
+    count = by_unit["model"].anchors.sum()
 
     def mean(sums: jax.Array) -> jax.Array:
-        return sums / len(anchors.unit)
+        return sums / count
 
     return Controls(
         model=ErrorSums(by_unit["model"], overall["model"]),

@@ -11,6 +11,7 @@ from opf_jax.kernel.functionals import Readout
 from opf_jax.kernel.model import flatten
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.numerics.mlp import fit_mlp
+from opf_jax.kernel.numerics.moments import Reader
 from opf_jax.kernel.numerics.pca import fit_basis
 from opf_jax.kernel.numerics.probes import Examples, Probe
 from opf_jax.kernel.numerics.ridge import fit_ridge
@@ -34,17 +35,24 @@ def observable_reader(episodes: Episodes, plan: Plan, given: PyTree) -> Observab
     return read
 
 
-def _fit_probe(subject: Subject, plan: Plan, observables: Observables) -> Probe:
+def _fit_probe(latent: Reader, plan: Plan, observables: Observables) -> Probe:
     def read(slot: jax.Array) -> jax.Array:
-        return jnp.concatenate([subject.latent(slot), observables(slot)])
+        return jnp.concatenate([latent(slot), jax.lax.stop_gradient(observables(slot))])
 
-    (width,) = jax.eval_shape(subject.latent, plan.fit[0]).shape
+    (width,) = jax.eval_shape(latent, plan.fit[0]).shape
     examples = Examples(read, plan.fit, plan.num_training, width, plan.chunk)
     return fit_ridge(examples) if plan.probe == "ridge" else fit_mlp(examples, plan.key)
 
 
 def fit_readout(subject: Subject, plan: Plan, observables: Observables | None) -> Readout:
-    """Fit the directions, and a probe if there are observables."""
-    probe = None if observables is None else _fit_probe(subject, plan, observables)
-    basis = fit_basis(subject.latent, plan.fit, plan.chunk)
+    """Fit the directions, and a probe if there are observables.
+
+    Gradients hold both constant: eigenvectors have no derivative where eigenvalues are equal.
+    """
+
+    def latent(slot: jax.Array) -> jax.Array:
+        return jax.lax.stop_gradient(subject.latent(slot))
+
+    probe = None if observables is None else _fit_probe(latent, plan, observables)
+    basis = fit_basis(latent, plan.fit, plan.chunk, plan.filled and plan.filled.fit)
     return Readout(basis, probe, example=jax.eval_shape(subject.reading, plan.fit[0]))

@@ -57,6 +57,11 @@ def score_trials(episodes: Episodes, plan: Plan) -> Trials:
     return Trials(name="score", start=start, actions=actions)
 
 
+def sum_by_unit(terms_of: Callable[[jax.Array], Terms], unit: jax.Array, plan: Plan) -> Terms:
+    """Sum the terms of the real evaluation anchors, each of which has a `unit` [N]."""
+    return sum_by_group(terms_of, unit, plan.num_units, plan.chunk, plan.filled_anchors)
+
+
 def error_terms(truth: Truth, predicted: Point, true: Point) -> ErrorSums:
     """Give what one anchor adds to the sums, for a prediction of the anchor's end."""
     errors = truth.errors(predicted, true, truth.at_end)
@@ -71,7 +76,7 @@ def sum_errors(truth: Truth, predict: Callable[[jax.Array], Point]) -> ErrorSums
         own = error_terms(truth, predict(number), truth.point(plan.evaluated.end[number]))
         return Terms(by_group=own.by_unit, overall=own.distance)
 
-    sums = sum_by_group(terms, plan.evaluated.unit, plan.num_units, plan.chunk)
+    sums = sum_by_unit(terms, plan.evaluated.unit, plan)
     return ErrorSums(sums.by_group, sums.overall)
 
 
@@ -98,7 +103,8 @@ def sum_truth(truth: Truth, distances: jax.Array) -> TruthSums:
         true = truth.point(plan.evaluated.end[number])
         centred = true.functionals - at_end.functionals.mean
         latent_squares = (true.latent - at_end.latents.mean) ** 2
-        latent_spread = (weights * latent_squares[None]).sum(1)
+        # On the data itself its mean is 1, whatever the model is.
+        latent_spread = jax.lax.stop_gradient((weights * latent_squares[None]).sum(1))
         return Terms(TruthSums(jnp.float32(1), centred, centred**2, latent_spread))
 
-    return sum_by_group(terms, plan.evaluated.unit, plan.num_units, plan.chunk).by_group
+    return sum_by_unit(terms, plan.evaluated.unit, plan).by_group

@@ -40,9 +40,11 @@ class Truth:
         return Point(self.subject.latent(slot), self._functionals[slot])
 
     def spread(self, slots: jax.Array) -> Spread:
+        """Describe the true points at one slot [N] for each evaluation anchor."""
+        chunk, filled = self.plan.chunk, self.plan.filled_anchors
         return Spread(
-            functionals=moments(lambda slot: self._functionals[slot], slots, self.plan.chunk),
-            latents=moments(self.subject.latent, slots, self.plan.chunk),
+            functionals=moments(lambda slot: self._functionals[slot], slots, chunk, filled),
+            latents=moments(self.subject.latent, slots, chunk, filled),
         )
 
     def errors(self, predicted: Point, true: Point, spread: Spread) -> SquaredErrors:

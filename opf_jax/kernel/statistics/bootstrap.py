@@ -16,6 +16,7 @@ from opf_jax.kernel.numerics.chunks import PyTree, as_table, map_chunks, matmul
 TAIL = 0.025
 MAX_COUNTS = 4_000_000_000
 MAX_RESAMPLES = 1_000_000
+MAX_TRACED_UNITS = 64
 _BLOCK = 1 << 20  # So many counts are drawn, or widened to float32, at a time.
 
 
@@ -96,7 +97,14 @@ def small_sample_factor(units: int, tail: float = TAIL) -> float:
     return float(stdtrit(units - 1, 1 - tail)) * math.sqrt(units / (units - 1))
 
 
-def log_t_interval(samples: jax.Array, units: int) -> Estimate:
+def _factor_of(units: int | jax.Array) -> float | jax.Array:
+    if isinstance(units, int):
+        return small_sample_factor(units)
+    factors = [math.nan, math.nan, *map(small_sample_factor, range(2, MAX_TRACED_UNITS + 1))]
+    return jnp.array(factors, jnp.float32)[units]
+
+
+def log_t_interval(samples: jax.Array, units: int | jax.Array) -> Estimate:
     """Give `value · exp(± factor · s)` for `samples` [..., 1+R], with s the SD of their logarithms.
 
     Resamples that are zero or undefined have no logarithm and are left out.
@@ -106,12 +114,15 @@ def log_t_interval(samples: jax.Array, units: int) -> Estimate:
         return _without_interval(value)
     logarithms = jnp.log(jnp.where(draws > 0, draws, jnp.nan))
     spread = jnp.where(value == 0, 0, jnp.nanstd(logarithms, axis=-1, ddof=1))
-    reach = jnp.exp(small_sample_factor(units) * spread)
+    reach = jnp.exp(_factor_of(units) * spread)
     return Estimate(value, value / reach, value * reach)
 
 
-def interval(samples: jax.Array, protocol: Protocol, units: int) -> Estimate:
-    """Give the protocol's estimate of a positive quantity from its `samples` [..., 1+R]."""
-    if protocol == "paper":
-        return percentile_interval(samples)
-    return log_t_interval(samples, units)
+def interval(samples: jax.Array, protocol: Protocol, units: int | jax.Array) -> Estimate:
+    """Give the protocol's estimate of a positive quantity from its `samples` [..., 1+R].
+
+    The ends of the interval have no gradient.
+    """
+    fixed = jax.lax.stop_gradient(samples)
+    ends = percentile_interval(fixed) if protocol == "paper" else log_t_interval(fixed, units)
+    return ends._replace(value=samples[..., 0])

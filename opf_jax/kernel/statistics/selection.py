@@ -90,7 +90,7 @@ def _shortlist(values: jax.Array, resampled: jax.Array, units: int | None) -> ja
         statistic = jnp.where(members, (loss - loss.mean(where=members)) / spread, -jnp.inf)
         null = jnp.where(members[:, None], relative / spread[:, None], -jnp.inf).max(0)
         p_value = jnp.mean(widening * null >= statistic.max())
-        dropped = (p_value < LEVEL) & (statistic.max() > 1)
+        dropped = (p_value < LEVEL) & (statistic.max() > 1) & jnp.isfinite(resampled).any()
         return _Elimination(members.at[statistic.argmax()].set(~dropped), dropped)
 
     def undecided(state: _Elimination) -> jax.Array:

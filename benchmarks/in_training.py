@@ -1,0 +1,72 @@
+"""What one log inside a training loop costs, against the network calls that it has to make."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import opf_jax as opf
+from benchmarks.harness import Bench, Measurements, measured, milliseconds
+
+HORIZON = 5
+
+
+def network_calls(model: Any, *, controls: bool) -> Callable[..., Any]:
+    """Make the calls of one log on ready batches, with nothing but a sum around them."""
+
+    def calls(params: Any, obs: jax.Array, actions: jax.Array) -> Any:
+        encode, step, heads, reward = (
+            jax.vmap(partial(function, params))
+            for function in (model.encode, model.step, model.heads, model.reward)
+        )
+
+        def rollout(start: jax.Array, own_actions: jax.Array) -> jax.Array:
+            return jax.lax.scan(lambda z, a: (step(z, a),) * 2, start, own_actions)[1]
+
+        # The first batch of frames is the fit half's, and the others run from start to end.
+        states = jax.lax.map(encode, obs)
+        start = states[1]
+        predicted = rollout(start, actions[0])
+        if not controls:
+            return states.sum(), jax.lax.map(heads, jnp.stack([states[-1], predicted[-1]]))
+        shuffled = rollout(start, actions[1])[-1]
+        shifted = [step(start, actions[1, row]).sum() for row in (1, 2)]
+        before = jnp.concatenate([start[None], predicted[:-1]])
+        rewards = jax.lax.map(lambda own: reward(*own), (before, actions[0], predicted))
+        read = jnp.concatenate([states[1:], predicted, shuffled[None]])
+        return states.sum(), jax.lax.map(heads, read), shifted, rewards
+
+    return jax.jit(calls)
+
+
+def in_training(bench: Bench) -> Measurements:
+    """Time `evaluate_rollouts` of a 5M TD-MPC2 on 16 environments that reset once in 100 steps."""
+    model, params = opf.load_model(bench.checkpoint("5M"))
+    anchors, steps = bench.pick((2048, 1000), (64, 40))
+    rng = np.random.default_rng(0)
+
+    def draw(*shape: int) -> jax.Array:
+        return jnp.asarray(rng.uniform(-1, 1, shape), jnp.float32)
+
+    params = jax.device_put(params)
+    done = jnp.asarray(rng.random((steps, 16)) < 0.01)
+    buffer = (draw(steps, 16, 17), draw(steps, 16, 6), draw(steps, 16), done)
+    found: Measurements = {}
+    for name, controls in bench.pick(
+        {"log": True, "log_no_controls": False}, {"log": True}
+    ).items():
+        log = partial(opf.evaluate_rollouts, model, anchors=anchors, controls=controls)
+        obs = draw(HORIZON + 2 if controls else 3, anchors // 2, 17)
+        actions = draw(2, HORIZON, anchors // 2, 6)
+        contenders = {
+            "ours": partial(log, params, *buffer),
+            "calls": partial(network_calls(model, controls=controls), params, obs, actions),
+        }
+        seconds = bench.time(contenders, rounds=7)
+        share = seconds["ours"] / seconds["calls"]
+        found |= {f"{name}.{who}": milliseconds(own) for who, own in seconds.items()}
+        found[f"{name}.over_calls"] = measured(share, "× the time", "lower", cpu=1.3, gpu=1.3)
+    return found

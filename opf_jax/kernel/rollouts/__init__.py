@@ -1,0 +1,1 @@
+"""Scoring the time-major arrays of auto-resetting environments, with fixed shapes."""

@@ -1,0 +1,318 @@
+"""`evaluate_rollouts` on a linear world whose environments reset themselves."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import opf_jax as opf
+from tests.kernel.linear import ACTIONS, DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
+
+_, PARAMS = world()
+WRONG = PARAMS | {"A": PARAMS["A"] * np.float32(0.9)}
+ROWS, ENVIRONMENTS = 120, 6
+
+
+def rollouts(rate, autoreset="same_step", seed=0):
+    """Give obs, action, reward and done of a world that `PARAMS` predicts exactly."""
+    rng = np.random.default_rng(seed)
+    obs = rng.normal(size=(ROWS, ENVIRONMENTS, WIDTH))
+    action = rng.uniform(-1, 1, (ROWS, ENVIRONMENTS, ACTIONS))
+    done = rng.random((ROWS, ENVIRONMENTS)) < rate
+    reward = np.zeros((ROWS, ENVIRONMENTS))
+    resets = np.zeros(ENVIRONMENTS, bool)
+    for t in range(ROWS - 1):
+        following = obs[t] @ PARAMS["A"] + action[t] @ PARAMS["B"]
+        if autoreset == "next_step":
+            resets = done[t - 1] & (t > 0)
+            done[t] &= ~resets
+        else:
+            resets = done[t]
+        obs[t + 1] = np.where(resets[:, None], obs[t + 1], following)
+        reward[t] = following @ PARAMS["r"]
+    return np.float32(obs), np.float32(action), np.float32(reward), done
+
+
+def scores_of(params, arrays, model=MODEL, **options):
+    scores = opf.evaluate_rollouts(model, params, *arrays, discount=DISCOUNT, **options)
+    return jax.device_get(scores)
+
+
+def full_f(*arguments, **options):
+    return scores_of(*arguments, **options).metrics["full_f"].value
+
+
+def assert_same(found, expected):
+    assert found.status.ok
+    for name, estimate in expected.metrics.items():
+        assert found.metrics[name].value == pytest.approx(float(estimate.value), rel=1e-4), name
+
+
+@pytest.mark.parametrize("autoreset", ["same_step", "next_step"])
+def test_a_perfect_model_scores_zero_at_any_rate_of_resets(autoreset):
+    for rate in (0, 0.01, 0.1, 0.3):
+        arrays = rollouts(rate, autoreset)
+        scores = scores_of(PARAMS, arrays, autoreset=autoreset)
+        assert scores.metrics["full_f"].value < 1e-5
+        assert scores.metrics["logged_reward_error"].value < 1e-5
+        assert full_f(WRONG, arrays, autoreset=autoreset) > 0.1
+
+
+def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
+    arrays = rollouts(0.04)
+    scores = scores_of(WRONG, arrays)
+    episodes = opf.Episodes.from_time_major(*arrays)
+    usable = np.flatnonzero(episodes.length >= HORIZON)
+    anchors = np.array([(e, t) for e in usable for t in range(episodes.length[e] - HORIZON + 1)])
+    evaluated = usable[scores.episodes[scores.episodes >= 0]]
+    is_evaluated = np.isin(anchors[:, 0], evaluated)
+    assert abs(2 * len(evaluated) - len(usable)) <= 1
+    assert scores.units == len(evaluated)
+
+    truth = Reference(episodes, WRONG, "episode")
+    truth.e, truth.t = anchors[is_evaluated].T
+    targets = truth.z[anchors[~is_evaluated, 0], anchors[~is_evaluated, 1] + HORIZON]
+    truth.centre = targets.mean(0)
+    truth.basis = np.linalg.svd(targets - truth.centre, full_matrices=False).Vh[:16].T
+    predicted, true = truth.predicted(), truth.true()
+    for name, value in truth.metrics(predicted, true).items():
+        assert scores.metrics[name].value == pytest.approx(value, rel=1e-4)
+    persistence = truth.metrics(truth.true(0), true)["full_f"]
+    assert scores.metrics["persistence.full_f"].value == pytest.approx(persistence, rel=1e-4)
+    first_step = truth.metrics(truth.predicted(1), truth.true(1))["full_f"]
+    assert scores.curve["full_f"][0] == pytest.approx(first_step, rel=1e-4)
+
+    rng, count = np.random.default_rng(1), len(evaluated)
+    rows = [np.flatnonzero(truth.e == episode) for episode in evaluated]
+    draws = (
+        np.concatenate([rows[i] for i in rng.integers(count, size=count)]) for _ in range(1000)
+    )
+    spread = np.log([truth.metrics(predicted[own], true[own])["full_f"] for own in draws]).std()
+    reach = stats.t.ppf(0.975, count - 1) * np.sqrt(count / (count - 1)) * spread
+    value, _, high = scores.metrics["full_f"]
+    assert np.log(high / value) == pytest.approx(reach, rel=0.1)
+
+
+def test_a_sample_of_the_anchors_estimates_the_same():
+    arrays = rollouts(0.04)
+    sampled = scores_of(WRONG, arrays, anchors=300, controls=False)
+    assert sampled.sample.filled.evaluated == 150
+    assert sampled.metrics["full_f"].value == pytest.approx(full_f(WRONG, arrays), rel=0.1)
+
+
+def test_part_filled_and_wrapped_buffers_need_one_compilation():
+    traces = []
+
+    @jax.jit
+    def of_buffer(params, arrays, cursor, full):
+        traces.append(None)
+        ring = {"cursor": cursor, "full": full, "time_axis": 1, "discount": DISCOUNT}
+        return opf.evaluate_rollouts(MODEL, params, *arrays, **ring)
+
+    def stored(arrays, cursor, full):
+        by_environment = [array.swapaxes(0, 1) for array in arrays]
+        return jax.device_get(of_buffer(*jax.device_put((WRONG, by_environment, cursor, full))))
+
+    arrays = rollouts(0.04)
+    wrapped = [np.roll(array, 47, axis=0) for array in arrays]
+    assert_same(stored(wrapped, 47, True), scores_of(WRONG, arrays))
+    unwritten = [array.copy() for array in arrays]
+    for array in unwritten[:3]:
+        array[80:] = np.nan
+    obs, action, reward, done = arrays
+    expected = scores_of(WRONG, (obs, action, reward, done | (np.arange(ROWS) >= 79)[:, None]))
+    found = stored(unwritten, 80, False)
+    assert_same(found, expected)
+    assert found.sample.fingerprint != stored(wrapped, 47, True).sample.fingerprint
+    empty = stored(unwritten, 0, False)
+    assert np.isnan(empty.metrics["full_f"].value)
+    assert [flag.code for flag in opf.flags(empty)] == ["too_few_episodes"]
+    assert len(traces) == 1
+
+
+def test_three_episodes_give_a_score_without_an_interval():
+    valid = np.tile(np.arange(ENVIRONMENTS) < 3, (ROWS, 1))
+    scores = scores_of(WRONG, rollouts(0), valid=valid, controls=False)
+    value, low, _ = scores.metrics["full_f"]
+    assert value > 0.1 and np.isnan(low)
+    assert "no_interval" in [flag.code for flag in opf.flags(scores)]
+
+
+def test_under_scan_cond_and_vmap():
+    seeds = [rollouts(rate, seed=seed) for seed, rate in enumerate((0.02, 0.2))]
+
+    def train(params, arrays):
+        def log():
+            scores = opf.evaluate_rollouts(MODEL, params, *arrays, controls=False, resamples=0)
+            return opf.scalars(scores)["opf/full_f"]
+
+        def step(_, number):
+            return None, jax.lax.cond(number % 2 == 1, log, lambda: jnp.float32(-1))
+
+        return jax.lax.scan(step, None, jnp.arange(2))[1]
+
+    stacked = jax.device_put((WRONG, jax.tree.map(lambda *x: np.stack(x), *seeds)))
+    found = jax.device_get(jax.jit(jax.vmap(train, (None, 0)))(*stacked))
+    np.testing.assert_allclose(found, [[-1, full_f(WRONG, own)] for own in seeds], rtol=1e-4)
+
+
+def _advance(p, z, a):
+    return z @ p["A"] + a @ p["B"]
+
+
+def _observe(p, embeddings, actions):
+    def advance(z, action):
+        return (_advance(p, z, action),) * 2
+
+    return jnp.concatenate([embeddings[:1], jax.lax.scan(advance, embeddings[0], actions)[1]])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"initial": lambda p, seen: seen, "update": lambda p, z, a, seen: _advance(p, z, a)},
+        {"observe": _observe},
+    ],
+    ids=["update", "observe"],
+)
+def test_memory_begins_anew_with_each_episode(fields):
+    """These models see only an episode's first frame, so a missed reset loses the true state."""
+    arrays = rollouts(0.04)
+    reckoning = replace(MODEL, step=lambda p, z, a: 0.9 * z @ p["A"] + a @ p["B"], **fields)
+    found = full_f(PARAMS, arrays, reckoning, controls=False)
+    assert found == pytest.approx(full_f(WRONG, arrays), rel=1e-4)
+
+
+def test_stacked_frames_stay_within_their_episode():
+    obs, action, reward, done = rollouts(0.1)
+    episode = np.float32(np.cumsum(np.roll(done, 1, 0) & (np.arange(ROWS) > 0)[:, None], 0))
+
+    def encode(p, stack):
+        return stack["obs"][-1] + (stack["episode"][-1] - stack["episode"][0])
+
+    stacking = replace(MODEL, encode=encode, frame_stack=3)
+    arrays = ({"obs": obs, "episode": episode}, action, reward, done)
+    assert full_f(PARAMS, arrays, stacking, controls=False) < 1e-5
+
+
+def _simnorm(x):
+    return jax.nn.softmax(x.reshape(-1, 4)).ravel()
+
+
+SIMNORM = opf.WorldModel(
+    encode=lambda p, obs: _simnorm(obs @ p["encoder"]),
+    step=lambda p, z, a: _simnorm(z @ p["A"] + a @ p["B"]),
+    heads=lambda p, z: {"reward": z @ p["r"], "value": z @ p["v"]},
+    reward=lambda p, z, a, reached: reached @ p["r"],
+)
+FRESH = PARAMS | {"v": 0 * PARAMS["v"]}  # TD-MPC2's heads begin at zero.
+
+
+def _of_rollouts(model, params, arrays):
+    return opf.evaluate_rollouts(model, params, *arrays)
+
+
+@pytest.mark.parametrize("through", ["evaluate", "evaluate_rollouts"])
+def test_gradients_are_finite_and_right(through):
+    arrays = rollouts(0.04)
+    evaluate, data = _of_rollouts, (arrays,)
+    if through == "evaluate":
+        episodes = opf.Episodes.from_time_major(*arrays)
+        evaluate, data = opf.evaluate, (episodes, opf.make_plan(episodes, probe="ridge"))
+
+    @jax.jit
+    @jax.value_and_grad
+    def differentiated(params, *data):
+        return evaluate(SIMNORM, params, *data).metrics["full_f"].value
+
+    def at(params):
+        with jax.debug_nans(True):
+            return jax.device_get(differentiated(*jax.device_put((params, *data))))
+
+    _, gradient = at(FRESH)
+    assert all(np.isfinite(leaf).all() for leaf in gradient.values())
+    assert gradient["encoder"].any()
+    step = np.float32(0.01) * gradient["B"] / np.linalg.norm(gradient["B"])
+    higher, lower = (at(FRESH | {"B": FRESH["B"] + sign * step})[0] for sign in (1, -1))
+    assert (higher - lower) / 2 == pytest.approx((gradient["B"] * step).sum(), rel=0.02)
+
+
+def test_debug_nans_has_nothing_to_find_unless_the_model_gives_nan():
+    logged = jax.jit(partial(_of_rollouts, MODEL))
+    arrays = jax.device_put(rollouts(0.04))
+    broken = jax.device_put(WRONG | {"B": WRONG["B"] * np.float32(np.nan)})
+    with jax.debug_nans(True):
+        scores = logged(jax.device_put(WRONG), arrays)
+        assert np.isnan(jax.device_get(scores.metrics["effective_rank"].low))
+        assert opf.scalars(scores_of(FRESH, rollouts(0.04)))["opf/ok"] == 1
+    assert any(
+        np.isnan(leaf).any()
+        for leaf in jax.tree.leaves(jax.device_get(logged(broken, arrays).metrics))
+    )
+
+
+def test_scalars_and_flags():
+    scores = scores_of(WRONG | {"B": 0 * WRONG["B"]}, rollouts(0.04))
+    flat = opf.scalars(scores, "wm/")
+    assert {type(value) for value in flat.values()} == {float}
+    assert [flat[f"wm/full_f{end}"] for end in ("", "_low", "_high")] == [*scores.metrics["full_f"]]
+    assert flat["wm/full_f_persistence"] == scores.metrics["persistence.full_f"].value
+    assert "ignores_actions" in [flag.code for flag in opf.flags(scores)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"done": np.zeros(ROWS)}, "done must have the axes"),
+        ({"reward": np.zeros((ROWS, ENVIRONMENTS, 1))}, "reward needs the axes"),
+        ({"obs": np.zeros((ROWS + 2, ENVIRONMENTS, WIDTH))}, "obs must begin"),
+        ({"cursor": 3}, "both cursor and full"),
+        ({"time_axis": 1, "horizon": 6}, "check time_axis"),
+        ({"anchors": 10**6}, "between 4 and 65,536"),
+        ({"autoreset": "later"}, "'same_step', 'next_step'"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    arrays = dict(zip(("obs", "action", "reward", "done"), rollouts(0), strict=True))
+    with pytest.raises(opf.InputError, match=message):
+        opf.evaluate_rollouts(MODEL, PARAMS, **arrays | change)
+
+
+class TestReport:
+    @pytest.fixture(autouse=True)
+    def _on_the_host(self, no_figures):
+        with jax.transfer_guard("allow"):
+            yield
+
+    @staticmethod
+    def curve(seeds):
+        shrunk = [PARAMS | {"A": PARAMS["A"] * np.float32(own)} for own in (0.7, 0.8, 0.95)]
+        pairs = zip((100, 200, 300), shrunk, seeds, strict=True)
+        return {step: scores_of(own, rollouts(0.04, seed=seed)) for step, own, seed in pairs}
+
+    def test_scores_become_a_sweep(self, tmp_path):
+        named = self.curve([0, 0, 0])
+        results = opf.report(named, out=tmp_path, returns={100: 1.0, 200: [2, 4], 300: 9})
+        assert (results["best"], results["shortlist"]) == ("300", ["300"])
+        assert results["spearman"]["full_f"]["value"] == pytest.approx(-1)
+        middle = results["checkpoints"][1]
+        assert (middle["step"], middle["return"], middle["return_error"]) == (200, 3, 1)
+        np.testing.assert_allclose(
+            middle["metrics"]["full_f"]["ci"], named[200].metrics["full_f"][1:], 1e-6
+        )
+        assert len(middle["episodes"]["full_f"]) == named[200].units
+        assert opf.report(tmp_path)["verdict"] == results["verdict"]
+
+    def test_scores_on_changing_data_get_no_verdict(self, tmp_path):
+        results = opf.report(self.curve([0, 0, 1]), out=tmp_path)
+        assert [flag["code"] for flag in results["flags"]] == ["different_episodes"]
+        assert not results["verdict"]["conclusive"]
+
+    def test_stacked_scores_are_refused(self, tmp_path):
+        stacked = jax.tree.map(lambda *x: np.stack(x), *self.curve([0, 0, 0]).values())
+        with pytest.raises(opf.InputError, match="stacked"):
+            opf.report({"all": stacked}, out=tmp_path)
