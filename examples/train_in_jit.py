@@ -21,7 +21,7 @@ import opf_jax as opf
 
 ENVIRONMENTS = 32
 HORIZON = 5
-LATENT = 16
+LATENT = 3
 HELD_OUT_STEPS = 450  # The pendulum resets itself after every 200.
 environment, settings = gymnax.make("Pendulum-v1")
 

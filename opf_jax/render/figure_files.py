@@ -15,7 +15,6 @@ from opf_jax.render.axes import STYLE
 
 Drawings = Mapping[str, Callable[[], Any]]
 PAGE = "report.html"
-KEPT_FILES = "kept_files"
 _SIGNATURE = "drawn by opf-jax"
 _SIGNED = {"png": {"Software": _SIGNATURE}, "pdf": {"Creator": _SIGNATURE}}
 
@@ -44,7 +43,7 @@ def kept_flags(folder: Path, drawings: Drawings) -> list[Flag]:
     if not names:
         return []
     message = f"opf-jax did not write {listed(names)} in the output folder, and left it as it is."
-    return [Flag(KEPT_FILES, message)]
+    return [Flag("kept_files", message)]
 
 
 def _rendered(figure: Any, kind: str) -> bytes:

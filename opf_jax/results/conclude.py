@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,12 @@ from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.results.comparison import compare_groups
 from opf_jax.results.conclusions import Reversals, Samples, SweepResult
 from opf_jax.results.correlations import judged_metrics, partial_correlations, track_returns
-from opf_jax.results.flags import FEW_RESAMPLES
+from opf_jax.results.flags import resample_flags
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.ranking import rank, stack_samples
 from opf_jax.results.records import Measured
 from opf_jax.results.verdict import diagnose, make_verdict
 
-DIFFERENT_EPISODES = "different_episodes"
 # These flags are raised anew each time that a sweep is concluded and written.
 DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files")
 
@@ -78,10 +77,12 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
     samples = stack_samples(checkpoints)
     resamples = max((table.shape[1] - 1 for table in samples.values()), default=0)
-    is_paired = all(flag.code != DIFFERENT_EPISODES for flag in run.flags)
-    can_conclude = is_paired and not 0 < resamples < FEW_RESAMPLES
+    flags = [*_run_flags(checkpoints, run), *resample_flags(resamples)]
+    can_conclude = not {flag.code for flag in flags} & {"few_resamples", "different_episodes"}
     trusted = samples if can_conclude else {name: own[:, :1] for name, own in samples.items()}
-    ranking = rank(trusted, run.metric, len(checkpoints), run.units)
+    ranking = rank(samples, run.metric, len(checkpoints), run.units)
+    if not can_conclude:
+        ranking = replace(ranking, shortlist=None)
     returns = np.array(
         [own.known_return.mean if own.known_return else math.nan for own in checkpoints]
     )
@@ -101,6 +102,6 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
         restricted_to=run.restricted_to,
         comparison=comparison,
         reversals=run.reversals,
-        flags=tuple(dict.fromkeys(_run_flags(checkpoints, run))),
+        flags=tuple(dict.fromkeys(flags)),
         settings=run.settings,
     )

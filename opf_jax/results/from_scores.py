@@ -8,7 +8,7 @@ from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import differing_numbers, step_in_name
 from opf_jax.kernel.plan import MIN_EPISODES
 from opf_jax.kernel.scores import Scores, actual_design
-from opf_jax.results.conclude import DIFFERENT_EPISODES, Run
+from opf_jax.results.conclude import Run
 from opf_jax.results.own_scores import data_flags, described, on_host
 from opf_jax.results.records import Measured, Scored
 from opf_jax.results.summarise import summarise
@@ -56,7 +56,7 @@ def _pairing_flags(named: Mapping[str, Scores]) -> list[Flag]:
         f"{listed(others, 3)} had other episodes or anchors than {first}. Scores compare only on "
         "the same ones, so there is no verdict; score them all on one held-out set."
     )
-    return [Flag(DIFFERENT_EPISODES, message)]
+    return [Flag("different_episodes", message)]
 
 
 def from_scores(given: Mapping[Any, Scores]) -> tuple[list[Measured], Run]:

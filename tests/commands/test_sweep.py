@@ -266,7 +266,7 @@ def test_a_full_disk_stops_the_sweep_with_its_cause(
     monkeypatch.setattr(stage, "write_part", full)
     result = opf("sweep", folder, "--episodes", short_episodes, "--out", tmp_path / "out", code=2)
     assert "No space left" in result.stderr
-    assert not list((tmp_path / "out").iterdir())
+    assert [file.name for file in (tmp_path / "out").iterdir()] == [".opf.lock"]
 
 
 def test_discovery(data, tmp_path):

@@ -253,7 +253,7 @@ class TestMisleadingCases:
     def test_a_constant_reward_keeps_the_bellman_residual(self):
         metrics = scores_of(PARAMS | {"r": PARAMS["r"] * np.float32(0)}).metrics
         assert np.isnan(metrics["reward_error"].value)
-        expected = 0.99 * metrics["value_only_error"].value
+        expected = DISCOUNT * metrics["value_only_error"].value
         assert metrics["bellman_residual"].value == pytest.approx(expected, rel=1e-5)
 
     def test_a_constant_head_is_left_out(self):
