@@ -56,7 +56,7 @@ def _without_padding(
     if (steps == lengths).all():
         return padded
     if not steps.any():
-        raise InputError(f"{file}: its observations hold nothing but padding.")
+        raise InputError(f"{file}: its frames are all black, as padding is.")
     numbers = [number for number, own in zip(padded.numbers, steps, strict=True) if own]
     source = replace(source, flags=(*source.flags, padding_flag(lengths, steps)))
     return _read(file, source, numbers, selection, steps[steps > 0])

@@ -72,7 +72,8 @@ def real_steps(recording: Recording) -> np.ndarray:
     episodes = recording.flat
     lengths = episodes.lengths()
     if episodes.obs is not None:
-        return _steps_by_vectors(episodes.obs, lengths)
+        steps = _steps_by_vectors(episodes.obs, lengths)
+        return steps if steps.any() else lengths  # Constant observations can be placeholders.
     if not hasattr(episodes.pixels, "shape"):
         return lengths
     return np.array([_steps_before_black(episodes.pixels, *own) for own in enumerate(lengths)])

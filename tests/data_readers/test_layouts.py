@@ -113,6 +113,13 @@ def test_unused_episodes_and_rows(read, clean):
     assert_clean(read(buffer), clean, ["unused_rows"])
 
 
+def test_other_arrays_are_not_taken_for_marks(read, clean):
+    others = {"num_steps": COUNT * STEPS, "mask": clean["action"] > 0.9, "timeout": 1000}
+    assert read(clean | others).flat.lengths().tolist() == [STEPS] * COUNT
+    assert read(flat(transitions(clean)) | {"timeout": 1000}).flat.shape == (COUNT, STEPS)
+    assert read(clean | {"obs": 0 * clean["obs"]}).flat.lengths().tolist() == [STEPS] * COUNT
+
+
 def test_black_frames_are_padding(read, clean):
     frames = np.random.default_rng(0).integers(256, size=(COUNT, STEPS + 1, 4, 4, 3), dtype="u1")
     recording = read(padded({"pixels": frames, "action": clean["action"]}))

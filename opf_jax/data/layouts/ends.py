@@ -31,7 +31,9 @@ def marked_ends(arrays: Arrays, columns: Columns) -> Marks:
         return np.asarray(arrays[name]).ravel()
 
     done, other = np.zeros((2, total), bool)
-    for name in arrays:
+    for name in (*ENDS, *EPISODE_NUMBERS, *STARTS, "step_type"):
+        if name not in arrays or not arrays[name].shape:  # A single number marks no row.
+            continue
         if name in ENDS:
             values = marker(name)
             done |= (values != 0) & (values == values)  # TD-MPC2 has NaN in first rows.
@@ -39,7 +41,7 @@ def marked_ends(arrays: Arrays, columns: Columns) -> Marks:
             other[:-1] |= marker(name)[1:] != marker(name)[:-1]
         elif name in STARTS:
             other[:-1] |= marker(name)[1:] != 0
-        elif name == "step_type":
+        else:
             other |= marker(name) == _LAST_STEP
             other[:-1] |= marker(name)[1:] == _FIRST_STEP
     return Marks(done, other)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, Columns, entries_of
+from opf_jax.data.layouts.padded import done_flags
 
 _SAMPLE = 64  # The direction of time is judged from so many rows and columns.
 
@@ -99,4 +100,6 @@ def time_axis_of(arrays: Arrays, columns: Columns) -> int:
 
     along_first = change(np.s_[:-1, :], np.s_[1:, :])
     along_second = change(np.s_[:, :-1], np.s_[:, 1:])
-    return 0 if along_first < along_second else 1
+    # Episodes along the first axis can resemble each other, so that layout needs clear disproof.
+    may_be_episodes = not has_following and not done_flags(arrays, columns)[:, :-1].any()
+    return 0 if along_first < along_second * (0.5 if may_be_episodes else 1) else 1

@@ -34,13 +34,13 @@ def _extra_observations(columns: Columns) -> int:
 def _per_row(array: np.ndarray) -> np.ndarray:
     """Read marks [E, T] or [E, T, 1] as booleans [E, T]."""
     marks = np.asarray(array) != 0
-    return marks.reshape(*marks.shape[:2], -1).any(2) if marks.ndim > 1 else marks[:, None]
+    return marks.reshape(*marks.shape[:2], -1).any(2)
 
 
 def _named_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray:
     count, steps = columns.first_action.shape[:2]
     length = np.asarray(arrays[name])
-    length = np.full(count, length) if length.ndim == 0 else length.ravel()
+    length = length.ravel()
     is_numeric = length.dtype.kind in "iuf"
     if is_numeric and name != "length" and length.max() == steps + 1:
         length = np.maximum(length - 1, 0)  # They count observations, not steps.
@@ -54,6 +54,8 @@ def _named_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray:
 def _masked_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray | None:
     """Count the real steps by a mask, if it has one run of them at the start of each episode."""
     count, steps = columns.first_action.shape[:2]
+    if arrays[name].size > count * (steps + 1) or len(arrays[name].shape) < 2:
+        return None  # It masks something else, such as actions or pixels.
     is_real = _per_row(arrays[name])
     if is_real.shape not in ((count, steps), (count, steps + 1)):
         return None
@@ -72,7 +74,8 @@ def _masked_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray |
 def stated_lengths(arrays: Arrays, columns: Columns) -> np.ndarray | None:
     """Read each episode's steps from an array of lengths or a mask, if the file has one."""
     for name in LENGTHS:
-        if name in arrays:
+        # A single number under another name may as well count all the steps of the file.
+        if name in arrays and (name == "length" or arrays[name].shape):
             return _named_lengths(name, arrays, columns)
     for name in MASKS:
         if name in arrays and (lengths := _masked_lengths(name, arrays, columns)) is not None:
@@ -85,7 +88,7 @@ def done_flags(arrays: Arrays, columns: Columns) -> np.ndarray:
     count, steps = columns.first_action.shape[:2]
     done = np.zeros((count, steps), bool)
     for name in ENDS:
-        if name in arrays:
+        if name in arrays and len(arrays[name].shape) > 1:
             marks = _per_row(arrays[name])
             if marks.shape in ((count, steps), (count, steps + 1)):
                 done |= marks[:, -steps:]
