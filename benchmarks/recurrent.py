@@ -174,7 +174,7 @@ def script(
 
 def recurrent(bench: Bench) -> Measurements:
     """Time one checkpoint from its weights to its intervals, without controls."""
-    episodes = ragged_episodes(*bench.pick((122, 22_231, 1000), (12, 300, 40)))
+    episodes = ragged_episodes(*bench.pick((122, 22_231, 1000), (12, 300, 60)))
     resamples = bench.pick(1000, 50)
     torch.manual_seed(0)
     net = RSSM(bench.pick(256, 24)).to(bench.torch_device)
