@@ -26,7 +26,7 @@ def test_training_inside_jit_compiles_once_and_ends_in_a_report(
     pytest.importorskip("gymnax")
     from examples import train_in_jit
 
-    with jax.log_compiles():
+    with jax.log_compiles(), jax.numpy_rank_promotion("allow"):  # flashbax promotes ranks.
         results = train_in_jit.main([str(tmp_path), "--logs", "3", "--updates", "100"])
     compiled = [line for line in caplog.messages if line.startswith("Compiling")]
     assert sum("train" in line.split()[1] for line in compiled) == 1
