@@ -5,30 +5,33 @@ Datasets are drawn from the pool with replacement, and scored as a user's would 
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
-from tqdm import trange
+from tqdm import tqdm
 
 import opf_jax as opf
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.names import natural
 from opf_jax.files.writing import write_text
 from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
+from opf_jax.kernel.anchors import anchor_starts
 from opf_jax.kernel.choices import Protocol
 from opf_jax.kernel.latents import REPLAY, as_episodes
-from opf_jax.kernel.plan import anchor_starts
 from opf_jax.kernel.running import ask
 from opf_jax.kernel.subject import Work
 from opf_jax.results.to_json import as_text
 
 HORIZON = 5
 TWINS = 4
+_WIDTH_TRIALS = 50
+Arrays = dict[str, np.ndarray]
 
 
-def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> dict[str, np.ndarray]:
+def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> Arrays:
     """A model's arrays [E, anchors, ...], so that no network runs again."""
     model, params = opf.load_model(path)
     anchors = place_anchors(pool, anchor_starts(pool, HORIZON, stride), horizon=HORIZON)
@@ -40,23 +43,20 @@ def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> dict[str, np.nd
     }
 
 
-def _posed(arrays: dict[str, np.ndarray], rows: np.ndarray) -> opf.Episodes:
+def _posed(arrays: Arrays, rows: np.ndarray) -> opf.Episodes:
     return as_episodes({name: x[rows].reshape(-1, *x.shape[2:]) for name, x in arrays.items()})
 
 
-def _plan(arrays: dict[str, np.ndarray], rows: np.ndarray, **options: Any) -> opf.Plan:
+def _plan(arrays: Arrays, rows: np.ndarray, **options: Any) -> opf.Plan:
     groups = np.arange(len(rows)).repeat(arrays["target"].shape[1])
     return opf.make_plan(_posed(arrays, rows), horizon=1, controls=False, groups=groups, **options)
 
 
-def _score(
-    arrays: dict[str, np.ndarray], rows: np.ndarray, plan: opf.Plan
-) -> tuple[Any, np.ndarray]:
-    scores = jax.device_get(opf.evaluate(REPLAY, None, _posed(arrays, rows), plan))
-    return scores.metrics["full_f"], scores.resampled["full_f"]
+def _scores(arrays: Arrays, rows: np.ndarray, plan: opf.Plan) -> opf.Scores:
+    return jax.device_get(opf.evaluate(REPLAY, None, _posed(arrays, rows), plan))
 
 
-def _twins(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> list[dict[str, np.ndarray]]:
+def _twins(arrays: Arrays, rng: np.random.Generator) -> list[Arrays]:
     """Models that are all but equally good: this one, with each episode's errors scaled at random.
 
     Trained checkpoints differ so clearly that any shortlist holds the best. These test the level.
@@ -71,46 +71,102 @@ def _twins(arrays: dict[str, np.ndarray], rng: np.random.Generator) -> list[dict
     return twins
 
 
+class _Trials(NamedTuple):
+    """One model's true metrics, and its scores on every dataset."""
+
+    truth: dict[str, float]
+    scores: list[opf.Scores]
+
+    def holds(self, metric: str = "full_f") -> float:
+        _, low, high = np.transpose([own.metrics[metric] for own in self.scores])
+        return float(np.mean((low <= self.truth[metric]) & (self.truth[metric] <= high)))
+
+
+class _Field(NamedTuple):
+    """Several models' `full_f` on one dataset."""
+
+    values: np.ndarray
+    resampled: np.ndarray
+    units: int | None
+    all_episodes: np.ndarray | None
+
+    @classmethod
+    def of(cls, scores: tuple[opf.Scores, ...]) -> "_Field":
+        pooled = [own.all_episodes["full_f"] for own in scores if own.all_episodes]
+        return cls(
+            values=np.array([own.metrics["full_f"].value for own in scores]),
+            resampled=np.array([own.resampled["full_f"] for own in scores]),
+            units=scores[0].units,
+            all_episodes=np.array(pooled) if pooled else None,
+        )
+
+
+def _across(models: list[_Trials]) -> dict[str, float]:
+    """Say how often the shortlist holds the best model, and a paired interval the true gap."""
+    truth = np.array([own.truth["full_f"] for own in models])
+    members, gaps_held = [], []
+    for field in map(_Field.of, zip(*(own.scores for own in models), strict=True)):
+        members.append(opf.shortlist(field.values, field.resampled, field.units))
+        _, low, high = jax.device_get(opf.paired_difference(*field))
+        best = field.values.argmin()
+        true_gaps = truth - truth[best]
+        gaps_held.append(np.delete((low <= true_gaps) & (true_gaps <= high), best))
+    shares = np.mean(members, 0)
+    return {
+        "shortlist_holds_the_best": float(shares[truth.argmin()]),
+        "mean_shortlist": round(float(shares.sum()), 2),
+        "gaps_held": round(float(np.mean(gaps_held)), 3),
+    }
+
+
+def _widening(arrays: Arrays, trials: _Trials, datasets: np.ndarray, plan: opf.Plan) -> float:
+    """Hold the median log width against that of resampling the evaluation half alone."""
+
+    def width(scores: list[opf.Scores]) -> float:
+        _, low, high = np.transpose([own.metrics["full_f"] for own in scores])
+        return float(np.median(np.log(high / low)))
+
+    plain = [
+        _scores(arrays, rows, replace(plan, pooling=None)) for rows in datasets[:_WIDTH_TRIALS]
+    ]
+    return round(width(trials.scores[:_WIDTH_TRIALS]) / width(plain), 2)
+
+
 def calibrate(
     pool: opf.Episodes, paths: list[Path], trials: int, size: int, stride: int
 ) -> dict[str, Any]:
-    """Coverage by protocol: of each model's interval, and of the true best by the shortlist."""
+    """Measure the coverage of intervals, shortlists and paired gaps under both protocols."""
     rng, everything = np.random.default_rng(0), np.arange(pool.shape[0])
     models = [pool_latents(path, pool, stride) for path in paths]
     models += _twins(models[-1], rng)
     whole = _plan(models[0], everything, protocol="paper", resamples=0)
-    truth = np.array([_score(arrays, everything, whole)[0].value for arrays in models])
-    fields = {"checkpoints": slice(len(paths)), "twins": slice(len(paths), None)}
-    report: dict[str, Any] = {
-        "pool": pool.shape[0],
-        "episodes": size,
-        "stride": stride,
-        "trials": trials,
-    }
+    truths = [opf.scalars(_scores(arrays, everything, whole), "") for arrays in models]
+    datasets = rng.choice(everything, (trials, size))
+    report: dict[str, Any] = {"pool": len(everything), "episodes": size, "stride": stride}
     for protocol in get_args(Protocol):
         plan = _plan(models[0], everything[:size], protocol=protocol)
-        units = size - size // 2 if protocol == "episode" else None
-        covered, listed = [], {name: list[np.ndarray]() for name in fields}
-        for _ in trange(trials, desc=protocol, disable=None):
-            rows = rng.choice(everything, size)
-            estimates, draws = map(
-                np.array, zip(*(_score(x, rows, plan) for x in models), strict=True)
-            )
-            covered.append((estimates[:, 1] <= truth) & (truth <= estimates[:, 2]))
-            for name, field in fields.items():
-                listed[name].append(
-                    np.asarray(opf.shortlist(estimates[field, 0], draws[field], units))
-                )
+        # The paper's intervals miss by so much that fewer trials show it.
+        drawn = datasets if protocol == "episode" else datasets[: max(2, trials // 4)]
+        found = [
+            _Trials(truth, [_scores(arrays, rows, plan) for rows in drawn])
+            for arrays, truth in zip(tqdm(models, protocol, disable=None), truths, strict=True)
+        ]
+        named = dict(zip((path.name for path in paths), found, strict=False))
         report[protocol] = {
-            "interval": dict(
-                zip((p.name for p in paths), np.mean(covered, 0).tolist(), strict=False)
-            )
+            "trials": len(drawn),
+            "interval": {name: own.holds() for name, own in named.items()},
+            "other_metrics": {
+                metric: [own.holds(metric) for own in named.values()]
+                for metric in found[0].scores[0].resampled
+                if metric != "full_f"
+            },
+            "checkpoints": _across(found[: len(paths)]),
+            "twins": _across(found[len(paths) :]),
         }
-        for name, field in fields.items():
-            shares = np.mean(listed[name], 0)
-            report[protocol][f"shortlist_of_{name}"] = {
-                "holds_the_best": float(shares[truth[field].argmin()]),
-                "mean_size": round(float(shares.sum()), 2),
+        if protocol == "episode":
+            report[protocol]["widening"] = {
+                name: _widening(arrays, own, datasets, plan)
+                for arrays, (name, own) in zip(models, named.items(), strict=False)
             }
     return report
 
@@ -123,7 +179,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--checkpoints", nargs="+", type=Path, default=list((SAMPLE / "models").iterdir())
     )
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=400)
     parser.add_argument("--episodes", type=int, default=32, help="in each dataset")
     parser.add_argument("--stride", type=int, default=1)
     parser.add_argument("--out", type=Path)

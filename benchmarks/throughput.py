@@ -21,9 +21,9 @@ from opf_jax.architectures.tdmpc2.agent import make_agent
 from opf_jax.architectures.tdmpc2.planner import MPPI
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.digests import file_digest
-from opf_jax.jobs.options import Options
 from opf_jax.kernel.agent import Seen, Spec
 from opf_jax.kernel.calls import Calls
+from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import map_chunks, matmul, take
@@ -32,7 +32,7 @@ from opf_jax.kernel.params import Params
 from opf_jax.kernel.rollout import rollout
 from opf_jax.kernel.streaming import encode_batch, frames_per_batch
 
-ANCHORS, HORIZON, CHUNK = 1488, 5, Options().chunk
+ANCHORS, HORIZON, CHUNK = 1488, 5, USUAL_CHUNK
 
 
 @jax.jit

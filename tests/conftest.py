@@ -1,13 +1,14 @@
 import importlib.util
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-# The tests' arrays are so small that optimising a program takes longer than running it.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share any GPU.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
@@ -15,9 +16,30 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def _compile_quickly():
+    """The tests' arrays are so small that optimising a program takes longer than running it.
+
+    XLA aborts on a flag that its version lacks, so each one is tried first.
+    """
+    code = "import jax; print(jax.default_backend())"
+    wanted = {
+        "cpu": ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"],
+        "gpu": ["--xla_gpu_autotune_level=0"],
+    }
+    backend = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+    for flag in wanted.get(backend, []):
+        changed = {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flag}"}
+        trial = subprocess.run(
+            [sys.executable, "-c", code], env=os.environ | changed, capture_output=True
+        )
+        if not trial.returncode:
+            os.environ.update(changed)
+
+
 def pytest_configure(config):
     """Workers and subprocesses share one compilation cache, and leave the user's alone."""
     if not hasattr(config, "workerinput"):
+        _compile_quickly()
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name

@@ -11,7 +11,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cluster import Cluster
 from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints
-from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import Functional
 from opf_jax.results.to_json import Json
@@ -44,8 +44,10 @@ def compare(
     seed: int = 0,
     resamples: int = 1000,
     controls: bool = True,
+    control_anchors: AnchorCount = CONTROL_ANCHORS,
+    curve: bool = True,
     discount: float | None = None,
-    chunk: int = 512,
+    chunk: int | None = None,
     precision: Precision = "float32",
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,

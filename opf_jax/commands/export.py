@@ -21,9 +21,9 @@ from opf_jax.jobs.options import Options
 from opf_jax.jobs.outputs import input_files, refuse_inputs
 from opf_jax.jobs.unused import unused, unused_by_models
 from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
+from opf_jax.kernel.anchors import anchor_starts
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.plan import anchor_starts
 from opf_jax.kernel.rollout import check_horizon
 from opf_jax.kernel.running import ask
 from opf_jax.results.to_json import Json, export_json
@@ -42,7 +42,7 @@ def export(
     stride: int = 1,
     seed: int = 0,
     discount: float | None = None,
-    chunk: int = 512,
+    chunk: int | None = None,
     precision: Precision = "float32",
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,
@@ -68,7 +68,7 @@ def export(
     with blamed_on(entry.location):
         check_horizon(loaded.model.action_rows, horizon)
         inputs = kernel_inputs(loaded, loaded.episodes_of(recording), anchors.frames, options)
-        arrays = jax.device_get(ask(LATENTS, *inputs, anchors, work_for(options)))
+        arrays = jax.device_get(ask(LATENTS, *inputs, anchors, work_for(options, inputs)))
     observables = recording.observables
     latents = Latents(
         arrays=arrays,

@@ -47,7 +47,7 @@ def regret(
     discount: float | None = None,
     seed: int = 0,
     resamples: int = 1000,
-    chunk: int = 512,
+    chunk: int | None = None,
     precision: Precision = "float32",
     **architecture_options: Any,
 ) -> Json:

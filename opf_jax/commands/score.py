@@ -19,7 +19,7 @@ from opf_jax.jobs.models import Models, built_in_loader
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.scoring import Scoring
 from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
-from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import Functional
 from opf_jax.results.records import Scored
@@ -86,9 +86,11 @@ def score(
     seed: int = 0,
     resamples: int = 1000,
     controls: bool = True,
+    control_anchors: AnchorCount = CONTROL_ANCHORS,
+    curve: bool = True,
     probe: ProbeKind | None = None,
     discount: float | None = None,
-    chunk: int = 512,
+    chunk: int | None = None,
     precision: Precision = "float32",
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,

@@ -17,7 +17,7 @@ from opf_jax.jobs.options import Options
 from opf_jax.jobs.returns import ReturnsTable
 from opf_jax.jobs.sweep import SweepRequest, swept
 from opf_jax.jobs.unused import those_set, unused
-from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import Functional
 from opf_jax.results.to_json import Json
@@ -59,8 +59,10 @@ def sweep(
     seed: int = 0,
     resamples: int = 1000,
     controls: bool = True,
+    control_anchors: AnchorCount = CONTROL_ANCHORS,
+    curve: bool = True,
     discount: float | None = None,
-    chunk: int = 512,
+    chunk: int | None = None,
     precision: Precision = "float32",
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,

@@ -88,7 +88,7 @@ class Costing(Stage[Costed]):
             seed=options.seed,
         )
         inputs = kernel_inputs(checkpoint, episodes, candidates.frames, options, device.device)
-        return np.asarray(ask(COSTS, *inputs, candidates, work_for(options)))
+        return np.asarray(ask(COSTS, *inputs, candidates, work_for(options, inputs)))
 
     def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Costed:
         checkpoint = entry.load(self.recording)

@@ -8,10 +8,12 @@ from tqdm import tqdm
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.data.recording import Recording, is_frames, named_leaves
 from opf_jax.jobs.options import Options
+from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.model import AnyModel, TorchWorldModel
 from opf_jax.kernel.params import put_params
+from opf_jax.kernel.sizing import chunk_for
 from opf_jax.kernel.states import inputs_of
 from opf_jax.kernel.streaming import encode_ahead
 from opf_jax.kernel.subject import Work
@@ -23,8 +25,8 @@ class KernelInputs(NamedTuple):
     episodes: Episodes
 
 
-def work_for(options: Options) -> Work:
-    return Work(options.chunk, options.precision)
+def work_for(options: Options, inputs: KernelInputs) -> Work:
+    return Work(options.chunk or chunk_for(*inputs), options.precision)
 
 
 def kernel_inputs(
@@ -43,7 +45,7 @@ def kernel_inputs(
         params,
         episodes,
         frames,
-        work_for(options),
+        Work(options.chunk or USUAL_CHUNK, options.precision),
         frame_size=checkpoint.frame_size,
         progress=partial(tqdm, desc="encoding", disable=None, leave=False),
     )

@@ -112,7 +112,8 @@ class LatentsScoring(ScoreStage):
         return replace(plan, controlled=None)
 
     def _unused_flags(self, latents: Latents) -> list[Flag]:
-        idle = self.options.changed("task", "precision", *READING_OPTIONS, *architecture_options())
+        idle = self.options.changed("task", "precision", "control_anchors", "curve")
+        idle += self.options.changed(*READING_OPTIONS, *architecture_options())
         if self.options.horizon != latents.horizon:
             idle += self.options.changed("horizon")
         return unused(idle, "a latents file holds finished predictions")

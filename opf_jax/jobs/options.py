@@ -7,7 +7,14 @@ from typing import Any, get_args
 from opf_jax.architectures.registry import architecture_options
 from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError, check_at_least, check_choice
-from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
+from opf_jax.kernel.choices import (
+    CONTROL_ANCHORS,
+    AnchorCount,
+    Precision,
+    ProbeKind,
+    Protocol,
+    check_control_anchors,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +31,11 @@ class Options:
     seed: int = 0
     resamples: int = 1000
     controls: bool = True
+    control_anchors: AnchorCount = CONTROL_ANCHORS
+    curve: bool = True
     probe: ProbeKind | None = None
     discount: float | None = None
-    chunk: int = 512
+    chunk: int | None = None
     precision: Precision = "float32"
     max_episodes: int | None = None
     obs_keys: Sequence[str] | None = None
@@ -38,6 +47,7 @@ class Options:
     def __post_init__(self) -> None:
         check_at_least(0, resamples=self.resamples)
         check_at_least(1, horizon=self.horizon, stride=self.stride, chunk=self.chunk)
+        check_control_anchors(self.control_anchors)
         check_choice("protocol", self.protocol, get_args(Protocol))
         check_choice("probe", self.probe, (None, *get_args(ProbeKind)))
         check_choice("precision", self.precision, get_args(Precision))
@@ -92,6 +102,8 @@ class Options:
             "seed": self.seed,
             "resamples": self.resamples,
             "controls": self.controls,
+            "control_anchors": self.control_anchors,
+            "curve": self.curve,
             "probe": self.probe,
             "chunk": self.chunk,
             "precision": self.precision,

@@ -10,7 +10,7 @@ from opf_jax.jobs.options import Options
 from opf_jax.results.records import Scored
 
 READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment", "resets")
-_SWITCHES = {"controls": "--no-controls", "planner": "--no-planner", "shadows": "--no-shadows"}
+_SWITCHES = {name: f"--no-{name}" for name in ("controls", "curve", "planner", "shadows")}
 
 
 def spelled(keywords: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ class AllAnchors(NamedTuple):
 
 
 def place_anchors(
-    episodes: Episodes, starts: FrameIndex, *, horizon: int, chunk: int = 512, seed: int = 0
+    episodes: Episodes, starts: FrameIndex, *, horizon: int, chunk: int | None = None, seed: int = 0
 ) -> AllAnchors:
     """Number the frames at both ends of the anchors with these `starts`."""
     slots = Slots(episodes)

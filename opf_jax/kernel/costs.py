@@ -34,7 +34,7 @@ def place_candidates(
     sequences: Any,
     *,
     discount: float,
-    chunk: int = 512,
+    chunk: int | None = None,
     seed: int = 0,
 ) -> Candidates:
     """Number the frames that are needed for `sequences` [B, Q, H, ...] from `starts` [B].

@@ -1,5 +1,6 @@
 """From sums over each unit to metrics: on the data, on every resample and within each episode."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 from opf_jax.kernel.functionals import Layout
 from opf_jax.kernel.metrics import Metrics, variance_from_means
 from opf_jax.kernel.model import HEADS
-from opf_jax.kernel.numerics.chunks import as_table, stack
+from opf_jax.kernel.numerics.chunks import add_by_group, as_table, stack, take
 from opf_jax.kernel.numerics.safe import ratio, root
-from opf_jax.kernel.passes.controls import Controls
+from opf_jax.kernel.passes.controls import Curves
 from opf_jax.kernel.passes.score import TruthSums, UnitErrors
 from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.scores import Named
@@ -20,6 +21,7 @@ from opf_jax.kernel.statistics.bootstrap import resample
 MODEL = ""
 PERSISTENCE = "persistence."
 SHUFFLED_ACTIONS = "shuffled_actions."
+SUBSET = "subset."  # This is the model itself, on just the anchors of the controls.
 
 
 class LoggedSums(NamedTuple):
@@ -67,11 +69,56 @@ def sample_metrics(
     return resample(of_one_resample, sums, counts)
 
 
-def curve_metrics(metrics: Metrics, controls: Controls) -> Named:
+def of_all_episodes(layout: Layout, sums: UnitSums) -> UnitSums:
+    """Turn the sums of both halves into those along the directions of all the episodes."""
+    columns = layout.with_pooled_geometry()
+    truth, errors = sums.truth, sums.predictions.errors
+    return sums._replace(
+        truth=truth._replace(
+            centred=truth.centred[..., columns], centred_squares=truth.centred_squares[..., columns]
+        ),
+        predictions=sums.predictions._replace(
+            errors=errors._replace(functionals=errors.functionals[..., columns])
+        ),
+    )
+
+
+def refit_factors(
+    metrics: Metrics, layout: Layout, totals: UnitErrors, refitted: jax.Array, variance: jax.Array
+) -> jax.Array:
+    """Say by what factor [refits, kinds · M] each refit of the directions moves each metric.
+
+    `totals` [kinds, ...] and `refitted` [kinds, refits] are sums over the evaluation half.
+    """
+    is_direction = layout.mask("geometry") > 0
+
+    def of_one_refit(own: UnitErrors, squared_geometry: jax.Array) -> jax.Array:
+        sums = jnp.where(is_direction, squared_geometry * variance, own.errors.functionals)
+        errors = own.errors._replace(functionals=sums)
+        return metrics(jax.tree.map(lambda field: ratio(field, own.anchors), errors), variance)
+
+    values = jax.vmap(jax.vmap(of_one_refit), in_axes=(None, 1))(totals, refitted)
+    logarithms = jnp.log(jax.lax.stop_gradient(values.reshape(len(values), -1)))
+    deviations = logarithms - logarithms[:1]  # A metric without directions gets exactly 0.
+    deviations -= deviations.mean(0, keepdims=True)
+    unbiased = deviations * math.sqrt(len(values) / (len(values) - 1))
+    return jnp.exp(jnp.where(jnp.isfinite(unbiased), unbiased, 0))
+
+
+def with_refits(samples: jax.Array, factors: jax.Array) -> jax.Array:
+    """Let the resamples among `samples` [1+R, M] take the refits' `factors` in turn."""
+    factors = jnp.pad(
+        factors, [(0, 0), (0, samples.shape[1] - factors.shape[1])], constant_values=1
+    )
+    number = jnp.arange(len(samples))
+    return samples * jnp.where(number[:, None] > 0, factors[number % len(factors)], 1)
+
+
+def curve_metrics(metrics: Metrics, curves: Curves) -> Named:
     """Compute the model's metrics [S], and those of persistence, after each step."""
-    both = stack([controls.curves.model, controls.curves.persistence])
+    both = stack([curves.model, curves.persistence])
     at_one_step = jax.vmap(metrics, in_axes=(0, None))
-    values = jax.vmap(at_one_step, in_axes=(1, 0))(both, controls.step_variances)
+    values = jax.vmap(at_one_step, in_axes=(1, 0))(both, curves.variances)
     return Named(metrics.names_under([MODEL, PERSISTENCE]), values.reshape(len(values), -1))
 
 
@@ -89,8 +136,9 @@ def episode_metrics(
     variance: jax.Array,
 ) -> ByEpisode:
     """Compute the model's metrics within each evaluated episode, with σ² [K] from all of them."""
-    table, split = as_table((model, truth.centred_squares))
-    own, centred_squares = split(jax.ops.segment_sum(table, plan.unit_episode, len(plan.episodes)))
+    table, split = as_table(take((model, truth.centred_squares), slice(plan.num_units)))
+    nothing = jnp.zeros((len(plan.episodes), table.shape[1]), jnp.float32)
+    own, centred_squares = split(add_by_group(nothing, table, plan.unit_episode))
 
     def of_one_episode(sums: UnitErrors) -> jax.Array:
         return metrics(

@@ -1,6 +1,7 @@
 """`evaluate`: a model, its parameters, episodes and a plan give scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.rollout import check_horizon
 from opf_jax.kernel.running import ask
 from opf_jax.kernel.scores import Scores
+from opf_jax.kernel.sizing import chunk_for
 from opf_jax.kernel.subject import Work
 
 
@@ -58,6 +60,8 @@ def evaluate(
     check_leading_axes("observables", observables, (len(plan.length), plan.steps + 1))
     check_horizon(model.action_rows, plan.horizon)
     check_names(functionals)
+    if not plan.chunk_is_given:
+        plan = replace(plan, chunk=chunk_for(model, params, episodes))
     weights = {functional.name: functional.weight for functional in functionals}
     evaluation = Evaluation(plan, discount, observables, weights)
     work = Work(plan.chunk, plan.precision, tuple(functionals))

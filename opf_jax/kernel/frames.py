@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.numerics.chunks import take
 
@@ -111,13 +112,13 @@ class Slots:
         self.size += int(new.sum())
         return self._slot[frames]
 
-    def frame_set(self, chunk: int, seed: int) -> FrameSet:
+    def frame_set(self, chunk: int | None, seed: int) -> FrameSet:
         episode, time = np.nonzero(self._slot >= 0)
         order = np.argsort(self._slot[episode, time])
         return FrameSet(
             places=FrameIndex(episode[order].astype(np.int32), time[order].astype(np.int32)),
             steps=self._steps,
-            lanes=Lanes.pack(self._steps + 1, most_lanes=chunk),
+            lanes=Lanes.pack(self._steps + 1, most_lanes=chunk or USUAL_CHUNK),
             buckets=_buckets(self._steps),
             seed=np.uint32(seed % 2**32),
         )

@@ -12,9 +12,11 @@ from opf_jax.kernel.model import HEADS, Functional
 from opf_jax.kernel.numerics.moments import CONSTANT_BELOW, Moments
 from opf_jax.kernel.numerics.pca import Basis
 from opf_jax.kernel.numerics.probes import Probe
+from opf_jax.kernel.passes.refits import Refits
 from opf_jax.kernel.subject import Reading
 
 GOOD_R2 = 0.7
+POOLED_GEOMETRY = "geometry of all episodes"  # This group serves only the intervals.
 BUILT_IN = (*HEADS, "geometry", "probes")
 
 
@@ -45,6 +47,12 @@ class Layout:
         for group in self.columns.keys() & set(groups):
             mask[self.columns[group]] = 1
         return mask
+
+    def with_pooled_geometry(self) -> np.ndarray:
+        """Give the columns [K] that put the directions of all episodes in the usual ones' place."""
+        columns = np.arange(self.size)
+        columns[self.columns["geometry"]] = columns[self.columns[POOLED_GEOMETRY]]
+        return columns
 
     def usable(self, truth: Moments) -> jax.Array:
         """Say which functionals [K] vary on the true latents. r and V also need σ > 1e-4."""
@@ -87,14 +95,19 @@ class Point(NamedTuple):
 class Readout:
     """The fitted directions and probe, which complete a model's reading of a state to a point."""
 
-    def __init__(self, basis: Basis, probe: Probe | None, example: Reading) -> None:
+    def __init__(
+        self, basis: Basis, refits: Refits | None, probe: Probe | None, example: Reading
+    ) -> None:
         self.basis = basis
+        self.refits = refits
         self.probe = probe
         shapes = jax.eval_shape(self._groups, example)
         self.layout = Layout({name: group.size for name, group in shapes.items()})
 
     def _groups(self, reading: Reading) -> dict[str, jax.Array]:
         groups = reading.outputs | {"geometry": self.basis(reading.latent)}
+        if self.refits is not None:
+            groups[POOLED_GEOMETRY] = self.refits.of_all_episodes(reading.latent)
         if self.probe is not None:
             groups["probes"] = self.probe(reading.latent)
         return groups

@@ -11,13 +11,19 @@ from opf_jax.kernel.estimates import (
     MODEL,
     PERSISTENCE,
     SHUFFLED_ACTIONS,
+    SUBSET,
     LoggedSums,
+    Samples,
     UnitSums,
     curve_metrics,
     episode_metrics,
+    of_all_episodes,
+    refit_factors,
     sample_metrics,
+    with_refits,
 )
 from opf_jax.kernel.frames import FrameSet
+from opf_jax.kernel.functionals import POOLED_GEOMETRY
 from opf_jax.kernel.metrics import Metrics
 from opf_jax.kernel.model import flatten
 from opf_jax.kernel.numerics.chunks import PyTree, take
@@ -59,16 +65,11 @@ class Evaluation(NamedTuple):
         return self.plan.frames
 
 
-def _controls_cover_the_score(plan: Plan) -> bool:
-    """Say whether the controls roll out every evaluation anchor, which then need no other pass."""
-    return plan.controlled is not None and len(plan.controlled.start) == len(plan.evaluated.start)
-
-
 def _predictions(
     truth: Truth, episodes: Episodes, controls: Controls | None
 ) -> dict[str, ErrorSums]:
     """Sum the errors of every kind of prediction, by the prefix of its metrics."""
-    if controls is not None and _controls_cover_the_score(truth.plan):
+    if controls is not None and truth.plan.controls_cover_the_score:
         predictions = {MODEL: controls.model}
     else:
         predictions = {MODEL: sum_model_errors(truth, episodes)}
@@ -76,6 +77,8 @@ def _predictions(
         predictions[PERSISTENCE] = sum_persistence_errors(truth)
     if controls is not None:
         predictions[SHUFFLED_ACTIONS] = controls.shuffled_actions
+    if controls is not None and not truth.plan.controls_cover_the_score:
+        predictions[SUBSET] = controls.model
     return predictions
 
 
@@ -85,7 +88,7 @@ def _unit_sums(truth: Truth, predictions: list[ErrorSums], controls: Controls | 
     if controls is not None and controls.logged_reward is not None:
         logged = LoggedSums(controls.model.by_unit.anchors, controls.logged_reward)
     return UnitSums(
-        truth=sum_truth(truth, jnp.stack([own.distance for own in predictions])),
+        truth=sum_truth(truth, jnp.stack([own.overall.distance for own in predictions])),
         predictions=jax.tree.map(lambda *kinds: jnp.stack(kinds, axis=1), *by_unit),
         logged=logged,
     )
@@ -124,13 +127,43 @@ def _sample(episodes: Episodes, plan: Plan) -> Sample:
     return Sample(fingerprint, root(spread.variance[0]), plan.filled)
 
 
-def _with_intervals(samples: jax.Array, plan: Plan) -> tuple[Estimate, jax.Array]:
-    """Give the estimates [M] and the resamples [R, M], from all the samples [1+R, M]."""
+class _Bootstrap(NamedTuple):
+    """The samples on the evaluation half, and on all the episodes if the intervals use those."""
+
+    evaluated: Samples
+    pooled: Samples | None
+
+
+def _bootstrap(
+    truth: Truth, metrics: Metrics, sums: UnitSums, predictions: list[ErrorSums]
+) -> _Bootstrap:
+    plan, layout = truth.plan, truth.readout.layout
+    usable = layout.usable(truth.at_end.functionals)
+    of_evaluated = take(sums, slice(plan.num_units))
+    evaluated = sample_metrics(metrics, usable, of_evaluated, plan.counts)
+    if plan.pooling is None:
+        return _Bootstrap(evaluated, None)
+    of_all = jax.lax.stop_gradient(of_all_episodes(layout, sums))
+    usable = usable[layout.with_pooled_geometry()]
+    pooled = sample_metrics(metrics, usable, of_all, plan.pooling.counts)
+    totals = jax.tree.map(lambda field: field.sum(0), of_evaluated.predictions)
+    refitted = jnp.stack([own.overall.refitted for own in predictions])
+    factors = refit_factors(metrics, layout, totals, refitted, truth.variance(truth.at_end))
+    return _Bootstrap(
+        evaluated._replace(metrics=with_refits(evaluated.metrics, factors)),
+        pooled._replace(metrics=with_refits(pooled.metrics, factors)),
+    )
+
+
+def _with_intervals(bootstrap: _Bootstrap, plan: Plan) -> tuple[Estimate, jax.Array]:
+    """Give the estimates [M] and the resamples [R, M]."""
+    samples = bootstrap.evaluated.metrics
+    pooled = None if bootstrap.pooled is None else bootstrap.pooled.metrics.T
     if plan.filled is None:
-        return interval(samples.T, plan.protocol, plan.num_units), samples[1:]
+        return interval(samples.T, plan.protocol, plan.num_units, pooled), samples[1:]
     is_trusted = (plan.filled.episodes >= MIN_EPISODES) & (plan.filled.units > 1)
-    units = jnp.where(is_trusted, plan.filled.units, 0)
-    return interval(samples.T, plan.protocol, units), jnp.where(is_trusted, samples[1:], jnp.nan)
+    estimates = interval(samples.T, plan.protocol, plan.filled.units * is_trusted, pooled)
+    return estimates, jnp.where(is_trusted, samples[1:], jnp.nan)
 
 
 def design_of(plan: Plan) -> Design:
@@ -139,7 +172,8 @@ def design_of(plan: Plan) -> Design:
         horizon=plan.horizon,
         probe=plan.probe,
         fit_anchors=len(plan.fit),
-        evaluated_anchors=len(plan.evaluated.start),
+        evaluated_anchors=plan.num_evaluated,
+        control_anchors=0 if plan.controlled is None else plan.num_controlled,
         usable_episodes=plan.num_usable_episodes,
         num_units=plan.num_units,
     )
@@ -182,35 +216,44 @@ def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
     layout = readout.layout
     r2 = None if observables is None else truth.probe_r2(observables)
     metrics = Metrics(layout, layout.sets(r2, evaluation.own_weights))
-    samples = sample_metrics(metrics, layout.usable(truth.at_end.functionals), sums, plan.counts)
+    bootstrap = _bootstrap(truth, metrics, sums, list(predictions.values()))
     names = metrics.names_under(list(predictions))
     if sums.logged is not None:
         names += ("logged_reward_error",)
-    estimates, resampled = _with_intervals(samples.metrics, plan)
+    estimates, resampled = _with_intervals(bootstrap, plan)
     effective_rank = Estimate(readout.basis.effective_rank, jnp.nan, jnp.nan)
-    squared = dict(zip(predictions, samples.functionals.swapaxes(0, 1), strict=True))
+
+    def probe_errors(samples: Samples | None) -> dict[str, jax.Array]:
+        if samples is None or readout.probe is None:
+            return {}
+        squared = samples.functionals[..., layout.columns["probes"]]
+        return dict(zip(predictions, squared.swapaxes(0, 1), strict=True))
 
     probes = None
     if readout.probe is not None and r2 is not None:
-        of_probes = {prefix: own[:, layout.columns["probes"]] for prefix, own in squared.items()}
-        probes = ProbeScores(r2, readout.probe.strength, readout.probe.converged, of_probes)
+        squared = probe_errors(bootstrap.evaluated)
+        probes = ProbeScores(r2, readout.probe.strength, readout.probe.converged, squared)
     model = predictions[MODEL].by_unit
     variance = truth.variance(truth.at_end)
     by_episode = episode_metrics(metrics, layout, plan, model, sums.truth, variance)
-    functional_errors = root(squared[MODEL][0])
+    functional_errors = root(bootstrap.evaluated.functionals[0, 0])
+    groups = {name: own for name, own in layout.columns.items() if name != POOLED_GEOMETRY}
+    curves = None if controls is None else controls.curves
     scores = Scores(
         metrics=Named(
             (*names, "effective_rank"), jax.tree.map(jnp.append, estimates, effective_rank)
         ),
         resampled=Named(names, resampled),
         status=_status(truth, episodes, model, setting.finite_weights),
-        functionals={name: functional_errors[own] for name, own in layout.columns.items()},
-        curve={} if controls is None else curve_metrics(metrics, controls),
+        functionals={name: functional_errors[own] for name, own in groups.items()},
+        curve={} if curves is None else curve_metrics(metrics, curves),
         episodes=plan.episodes,
         episode_errors=by_episode.errors,
         episode_shares=by_episode.shares,
         alignment={} if controls is None else controls.alignment,
         probes=probes,
+        all_episodes={} if bootstrap.pooled is None else Named(names, bootstrap.pooled.metrics),
+        pooled_probe_errors=probe_errors(bootstrap.pooled),
         design=design_of(plan),
     )
     return _without_stored_nan(_hidden_unless_ok(scores))._replace(sample=_sample(episodes, plan))
@@ -218,7 +261,7 @@ def _measure(setting: Setting, evaluation: Evaluation) -> Scores:
 
 def _trials(episodes: Episodes, evaluation: Evaluation, action_rows: int) -> list[Trials]:
     plan = evaluation.plan
-    trials = [] if _controls_cover_the_score(plan) else [score_trials(episodes, plan)]
+    trials = [] if plan.controls_cover_the_score else [score_trials(episodes, plan)]
     if plan.controlled is not None:
         trials += control_trials(episodes, plan, action_rows)
     return trials

@@ -154,6 +154,7 @@ class Design:
     probe: str | None
     fit_anchors: int
     evaluated_anchors: int
+    control_anchors: int
     usable_episodes: int
     num_units: int
 
@@ -185,7 +186,8 @@ class Scores(_Unpackable):
         resampled: Each metric's values [R] in the plan's resamples, for paired comparisons.
         status: Whether there is a score, and if not, why.
         functionals: The error e of each functional, by group. A constant one has NaN.
-        curve: Each metric [S] after 1 … S calls of the predictor. It is empty without controls.
+        curve: Each metric [S] after 1 … S calls of the predictor. It is on the controls' anchors,
+            and is empty without them.
         episodes: The numbers [G] of the episodes that were evaluated on. From
             `evaluate_rollouts`, each may stand for several, and the unused places hold -1.
         episode_errors: Each metric [G] within each of those, with σ from all of them.
@@ -193,6 +195,8 @@ class Scores(_Unpackable):
         alignment: One-step errors [3] with the recorded "action" or "reward" taken from the row
             before, the right row and the row after. It is empty without controls.
         probes: The probes' own results, if the plan has a probe.
+        all_episodes: Each metric [1+R′] on both halves together and on their resamples, which
+            `paired_difference` takes. It is empty unless episodes are resampled.
     """
 
     _fields: ClassVar = (
@@ -218,8 +222,10 @@ class Scores(_Unpackable):
     episode_shares: Mapping[str, jax.Array]
     alignment: dict[str, jax.Array]
     probes: ProbeScores | None
+    all_episodes: Mapping[str, jax.Array] = field(default_factory=dict, repr=False)
     design: Design | None = field(default=None, repr=False)
     sample: Sample | None = field(default=None, repr=False)
+    pooled_probe_errors: dict[str, jax.Array] = field(default_factory=dict, repr=False)
 
     @property
     def units(self) -> int | None:
@@ -240,6 +246,7 @@ def actual_design(scores: Scores) -> Design:
         scores.design,
         fit_anchors=filled.fit,
         evaluated_anchors=filled.evaluated,
+        control_anchors=min(scores.design.control_anchors, filled.evaluated),
         usable_episodes=filled.episodes,
         num_units=filled.units,
     )
@@ -249,5 +256,7 @@ jax.tree_util.register_dataclass(
     Status, data_fields=[entry.name for entry in fields(Status)], meta_fields=[]
 )
 jax.tree_util.register_dataclass(
-    Scores, data_fields=[*Scores._fields, "sample"], meta_fields=["design"]
+    Scores,
+    data_fields=[*Scores._fields, "all_episodes", "sample", "pooled_probe_errors"],
+    meta_fields=["design"],
 )

@@ -12,8 +12,7 @@ from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.memory import StateReader, observed_states, stepwise_states
 from opf_jax.kernel.model import AnyModel
 from opf_jax.kernel.numerics.chunks import PyTree, map_chunks, take
-
-HELD_STATE_BYTES = 64 << 20
+from opf_jax.kernel.sizing import held_state_bytes
 
 
 def inputs_of(model: AnyModel, episodes: Episodes) -> PyTree:
@@ -45,7 +44,7 @@ def state_reader(calls: Calls, episodes: Episodes, frames: FrameSet, chunk: int)
     """Make a function from a slot to a JAX model's state there.
 
     Each frame is encoded once and held. Only if a Markov model's states would outgrow both the
-    data and `HELD_STATE_BYTES` is a frame encoded each time it is read, to keep memory flat.
+    data and `held_state_bytes` is a frame encoded each time it is read, to keep memory flat.
     """
     model = calls.model
 
@@ -57,7 +56,7 @@ def state_reader(calls: Calls, episodes: Episodes, frames: FrameSet, chunk: int)
     if model.observe is not None:
         return observed_states(calls, encode, episodes, frames, chunk)
     held_bytes = _num_bytes(jax.eval_shape(encode, frames.at(0))) * len(frames.places.time)
-    if held_bytes > max(HELD_STATE_BYTES, _num_bytes(inputs_of(model, episodes))):
+    if held_bytes > max(held_state_bytes(), _num_bytes(inputs_of(model, episodes))):
         return lambda slot: encode(frames.at(slot))
     states = map_chunks(jax.vmap(encode), frames.places, chunk)
     return lambda slot: take(states, slot)

@@ -74,12 +74,12 @@ class Trials:
     rewards: bool = False
 
 
-def rows_after(frames: FrameIndex, count: int, length: Any, shift: int = 0) -> FrameIndex:
-    """Index the `count` actions or rewards that follow each frame, `shift` rows late.
+def rows_after(frames: FrameIndex, count: int, length: Any) -> FrameIndex:
+    """Index the `count` actions or rewards that follow each frame.
 
-    A shifted row that would leave its episode, of `length` [E] steps, repeats the nearest one.
+    A row that would leave its episode, of `length` [E] steps, repeats the nearest one.
     """
-    rows = frames.spans(shift + np.arange(count))
+    rows = frames.spans(np.arange(count))
     return FrameIndex(rows.episode, rows.time.clip(0, length[rows.episode] - 1))
 
 

@@ -19,6 +19,7 @@ FORMS = ["a_hub", "a_run_tf5", "a_object.ckpt", "a_tf5_object.ckpt", "a_lightnin
 
 
 @partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
 def outputs(config, variables, g):
     call = partial(opf.LeWM(config).apply, variables)
     blocks, n = g["actions"].reshape(-1, config.frameskip, g["actions"].shape[1]), config.history

@@ -27,6 +27,7 @@ MODELS = [
 
 
 @partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("highest")
 def outputs(config, params, obs, actions):
     model, call = tdmpc2.world_model(config), partial(tdmpc2.apply, config)
     start = model.encode(params, obs)

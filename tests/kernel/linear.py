@@ -44,6 +44,7 @@ class Reference:
         fit = np.isin(unit, order[: len(order) // 2])
         self.e, self.t = anchors[~fit].T
         self.unit = np.unique(unit[~fit], return_inverse=True)[1]
+        self.fit_anchors = anchors[fit]
         targets = self.z[anchors[fit, 0], anchors[fit, 1] + HORIZON]
         self.centre = targets.mean(0)
         _, self.singular, directions = np.linalg.svd(targets - self.centre, full_matrices=False)
@@ -59,23 +60,31 @@ class Reference:
             z = (z - p["offset"]) @ p["A"] + action @ p["B"] + p["offset"]
         return z
 
-    def metrics(self, predicted, true):
+    def metrics(self, predicted, true, basis=None, weights=None):
+        basis = self.basis if basis is None else basis
+
+        def mean(values):
+            return np.average(values, axis=0, weights=weights)
+
+        def variance(values):
+            return mean((values - mean(values)) ** 2)
+
         def phi(z):
             heads = [np.tanh(z @ self.p["r"]), z @ self.p["v"] + self.p["v0"]]
-            return np.column_stack([*heads, (z - self.centre) @ self.basis])
+            return np.column_stack([*heads, (z - self.centre) @ basis])
 
         gap = phi(predicted) - phi(true)
-        e2 = (gap**2).mean(0) / phi(true).var(0)
+        e2 = mean(gap**2) / variance(phi(true))
         squares = {
             "full_f": e2.mean(),
             "geometry": e2[2:].mean(),
             "value_slice": e2[:2].mean(),
             "reward_slice": e2[0],
-            "reward_error": (gap[:, 0] ** 2).mean(),
-            "value_only_error": (gap[:, 1] ** 2).mean(),
-            "bellman_residual": ((gap[:, 0] + DISCOUNT * gap[:, 1]) ** 2).mean(),
-            "kernel_divergence": (((predicted - true) / true.std(0)) ** 2).sum(1).mean(),
+            "reward_error": mean(gap[:, 0] ** 2),
+            "value_only_error": mean(gap[:, 1] ** 2),
+            "bellman_residual": mean((gap[:, 0] + DISCOUNT * gap[:, 1]) ** 2),
+            "kernel_divergence": (mean((predicted - true) ** 2) / variance(true)).sum(),
         }
         return {k: np.sqrt(x) for k, x in squares.items()} | {
-            "latent_mse": ((predicted - true) ** 2).mean()
+            "latent_mse": mean((predicted - true) ** 2).mean()
         }

@@ -29,6 +29,17 @@ def scores_of(params=PARAMS, episodes=EPISODES, model=MODEL, functionals=(), **o
     )
 
 
+def positions_of(plan, slots):
+    """Find the evaluation anchors that start at these slots."""
+    plan = jax.device_get(plan)
+    starts = plan.evaluated.start.tolist()
+    return np.array([starts.index(slot) for slot in jax.device_get(slots)[: plan.num_controlled]])
+
+
+def donors_of(plan):
+    return positions_of(plan, plan.controlled.donor)
+
+
 def assert_metrics(scores, expected, prefix="", rtol=1e-4):
     for name, value in expected.items():
         assert scores.metrics[prefix + name].value == pytest.approx(value, rel=rtol), name
@@ -37,8 +48,7 @@ def assert_metrics(scores, expected, prefix="", rtol=1e-4):
 @pytest.mark.parametrize("protocol", ["episode", "paper"])
 def test_metrics_and_controls_match_float64(protocol):
     scores, truth = scores_of(protocol=protocol), Reference(EPISODES, PARAMS, protocol)
-    anchors = jax.device_get(plan_for(protocol=protocol).controlled)
-    other = np.searchsorted(anchors.start, anchors.donor)
+    other = donors_of(plan_for(protocol=protocol))
     assert (other != np.arange(len(other))).all()
     assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
     assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
@@ -62,40 +72,95 @@ def test_metrics_and_controls_match_float64(protocol):
     assert pooled == pytest.approx(scores.metrics["full_f"].value, rel=1e-5)
 
 
-@pytest.mark.parametrize("protocol", ["episode", "paper"])
-def test_intervals_match_a_loop_over_the_resamples(protocol):
-    scores, truth = scores_of(protocol=protocol), Reference(EPISODES, PARAMS, protocol)
-    counts, predicted = jax.device_get(plan_for(protocol=protocol).counts), truth.predicted()
+def test_the_papers_intervals_match_a_loop_over_the_resamples():
+    scores, truth = scores_of(protocol="paper"), Reference(EPISODES, PARAMS, "paper")
+    counts, predicted = jax.device_get(plan_for(protocol="paper").counts), truth.predicted()
     assert (counts.sum(1) == counts.shape[1]).all()
-    picks = [np.repeat(np.arange(len(truth.unit)), row[truth.unit]) for row in counts]
-    draws = [truth.metrics(predicted[rows], truth.true()[rows]) for rows in picks]
+    draws = [truth.metrics(predicted, truth.true(), weights=row[truth.unit]) for row in counts]
     for name in draws[0]:
-        own, (value, *ci) = np.array([draw[name] for draw in draws]), scores.metrics[name]
-        m = counts.shape[1]
-        reach = stats.t.ppf(0.975, m - 1) * np.sqrt(m / (m - 1)) * np.log(own).std(ddof=1)
-        expected = (
-            np.percentile(own, [2.5, 97.5])
-            if protocol == "paper"
-            else value * np.exp([-reach, reach])
-        )
+        own, (_, *ci) = np.array([draw[name] for draw in draws]), scores.metrics[name]
         rtol = 5e-2 if name == "kernel_divergence" else 1e-4  # its σ enter to first order
         np.testing.assert_allclose(scores.resampled[name], own, rtol=rtol)
-        np.testing.assert_allclose(ci, expected, rtol=rtol)
+        np.testing.assert_allclose(ci, np.percentile(own, [2.5, 97.5]), rtol=rtol)
+    assert not scores.all_episodes
 
 
-def test_the_controls_can_run_on_anchors_of_their_own():
-    whole = jax.device_get(plan_for())
-    kept = slice(None, None, 3)
-    plan = replace(whole, controlled=jax.tree.map(lambda x: x[kept], whole.controlled))
-    scores = jax.device_get(opf.evaluate(MODEL, PARAMS, EPISODES, plan, discount=DISCOUNT))
+def test_the_episode_intervals_follow_their_rule_in_float64():
+    scores, truth = scores_of(), Reference(EPISODES, PARAMS, "episode")
+    plan = jax.device_get(plan_for())
+    predicted, true = truth.predicted(), truth.true()
+
+    def directions(latents, weights=None):  # All 20 directions are among the leading 32.
+        return np.linalg.eigh(np.cov(latents.T, aweights=weights))[1][:, -16:]
+
+    everything = truth.z[plan.frames.at(plan.pooling.end)]
+    assert len(everything) == 12 * (41 - HORIZON)
+    fit, fit_unit = everything[len(true) :], plan.pooling.unit[len(true) :] - 6
+    refits = [
+        truth.metrics(predicted, true, directions(fit, row[fit_unit]))
+        for row in plan.pooling.refit_counts
+    ]
+    draws = [truth.metrics(predicted, true, weights=row[truth.unit]) for row in plan.counts]
+    values = truth.metrics(predicted, true)
+
+    anchors = plan.rolled_out
+    assert np.bincount(anchors.unit, anchors.weight) == pytest.approx([41 - HORIZON] * 12)
+    truth.e, truth.t = plan.frames.at(anchors.start)
+    assert set(truth.e[len(true) :]) == set(truth.fit_anchors[:, 0])
+    both = (truth.predicted(), truth.true(), directions(everything))
+    pooled_values, *pooled_draws = (
+        truth.metrics(*both, weights=row[anchors.unit] * anchors.weight)
+        for row in [np.ones(12), *plan.pooling.counts]
+    )
+
+    def ends(name, value, resamples, units):
+        variance = sum(np.log([own[name] for own in x]).var(ddof=1) for x in (resamples, refits))
+        reach = stats.t.ppf(0.975, units - 1) * np.sqrt(units / (units - 1) * variance)
+        return value[name] * np.exp([-reach, reach])
+
+    for name in values:
+        both_ends = [*ends(name, values, draws, 6), *ends(name, pooled_values, pooled_draws, 11)]
+        # The σ of kernel_divergence enter to first order, and refits meet resamples by chance.
+        rtol = {"kernel_divergence": 5e-2, "full_f": 1e-2, "geometry": 1e-2}.get(name, 1e-4)
+        np.testing.assert_allclose(scores.metrics[name][1:], [min(both_ends), max(both_ends)], rtol)
+        rtol = 1e-2 if name == "kernel_divergence" else 1e-4
+        assert scores.all_episodes[name][0] == pytest.approx(pooled_values[name], rel=rtol)
+    refitted = np.log([own["geometry"] for own in refits])
+    moved = np.log(scores.resampled["geometry"] / [own["geometry"] for own in draws])
+    assert moved[:16].std() == pytest.approx(refitted.std(ddof=1), rel=1e-2)
+
+
+def test_a_hard_episode_in_the_fit_half_widens_the_interval_alone():
+    truth = Reference(EPISODES, PARAMS, "episode")
+    action = EPISODES.action.copy()
+    action[truth.fit_anchors[0, 0]] *= -1
+    usual, hard = (scores_of(episodes=own) for own in (EPISODES, EPISODES._replace(action=action)))
+    for name in ("full_f", "latent_mse", "reward_error"):
+        assert hard.metrics[name].value == pytest.approx(usual.metrics[name].value)
+        assert hard.metrics[name].high > 2 * usual.metrics[name].high
+
+
+def test_the_controls_run_on_a_subset_beside_the_models_own_error():
+    scores, plan = scores_of(control_anchors=60), plan_for(control_anchors=60)
     truth = Reference(EPISODES, PARAMS, "episode")
     assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
     assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
-    other = np.searchsorted(whole.controlled.start, whole.controlled.donor)
-    shuffled = truth.metrics(truth.predicted(donors=other)[kept], truth.true()[kept])
-    assert_metrics(scores, {"latent_mse": shuffled["latent_mse"]}, "shuffled_actions.")
+    kept = positions_of(plan, plan.controlled.start)
+    assert np.bincount(truth.unit[kept]).tolist() == [10] * 6
+    shuffled = truth.predicted(donors=donors_of(plan_for()))
+    for prefix, predicted in (("shuffled_actions.", shuffled), ("subset.", truth.predicted())):
+        expected = truth.metrics(predicted[kept], truth.true()[kept])
+        assert_metrics(scores, {"latent_mse": expected["latent_mse"]}, prefix)
     own = truth.metrics(truth.predicted()[kept], truth.true()[kept])
     assert scores.curve["full_f"][-1] == pytest.approx(own["full_f"], rel=1e-4)
+    assert "subset.full_f" not in scores_of().metrics
+
+
+def test_neither_the_curve_nor_the_chunk_changes_a_score():
+    usual, plain = scores_of(), scores_of(curve=False, chunk=16_384)
+    assert not plain.curve
+    for name, estimate in usual.metrics.items():
+        np.testing.assert_allclose(plain.metrics[name], estimate, rtol=1e-3, err_msg=name)
 
 
 def test_the_units_follow_the_protocol():
@@ -176,7 +241,7 @@ def test_states_that_are_not_held_give_the_same_scores(monkeypatch):
         step=lambda p, s, a: (MODEL.step(p, s[0], a), s[1]),
         features=lambda p, s: s[0],
     )
-    monkeypatch.setattr(states, "HELD_STATE_BYTES", 0)
+    monkeypatch.setattr(states, "held_state_bytes", lambda: 0)
     found = scores_of(model=wide, controls=False).metrics["full_f"]
     np.testing.assert_allclose(found, scores_of().metrics["geometry"], rtol=1e-4)
 

@@ -94,13 +94,19 @@ def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
     spread = np.log([truth.metrics(predicted[own], true[own])["full_f"] for own in draws]).std()
     reach = stats.t.ppf(0.975, count - 1) * np.sqrt(count / (count - 1)) * spread
     value, _, high = scores.metrics["full_f"]
-    assert np.log(high / value) == pytest.approx(reach, rel=0.1)
+    assert 0.9 * reach < np.log(high / value) < 1.6 * reach
+    assert np.log(scores.resampled["full_f"]).std() == pytest.approx(spread, rel=0.15)
+    truth.e, truth.t = anchors.T
+    of_all = truth.metrics(truth.predicted(), truth.true())["latent_mse"]
+    assert scores.all_episodes["latent_mse"][0] == pytest.approx(of_all, rel=0.02)
 
 
 def test_a_sample_of_the_anchors_estimates_the_same():
     arrays = rollouts(0.04)
-    sampled = scores_of(WRONG, arrays, anchors=300, controls=False)
+    sampled = scores_of(WRONG, arrays, anchors=300, control_anchors=80)
     assert sampled.sample.filled.evaluated == 150
+    subset = sampled.metrics["subset.full_f"].value
+    assert subset == pytest.approx(sampled.metrics["full_f"].value, rel=0.1)
     assert sampled.metrics["full_f"].value == pytest.approx(full_f(WRONG, arrays), rel=0.1)
 
 

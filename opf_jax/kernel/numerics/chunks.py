@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 PyTree = Any
+_PRODUCT_UP_TO = 256  # With more groups, a product costs more than a scatter.
 
 
 def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -83,15 +84,31 @@ class Terms(NamedTuple):
     overall: PyTree = None
 
 
-def sum_by_group(
-    terms_of: Callable[[jax.Array], Terms],
-    group: jax.Array,
-    num_groups: int,
-    limit: int,
-    filled: jax.Array | None = None,
-) -> Terms:
-    """Sum the terms of all N items or the first `filled`, each of which has a `group` [N]."""
-    chunks = chunks_of(len(group), limit, filled)
+def add_by_group(totals: jax.Array, table: jax.Array, group: jax.Array) -> jax.Array:
+    """Add the rows [N, C] to the `totals` [G, C] of their `group` [N].
+
+    A product adds them in a fixed order, which a scatter does not on a GPU.
+    """
+    if len(totals) > _PRODUCT_UP_TO:
+        return totals.at[group].add(table)
+    return totals + matmul(jax.nn.one_hot(group, len(totals), dtype=table.dtype, axis=0), table)
+
+
+class Items(NamedTuple):
+    """N items, each with a `group` [N] and a `weight` [N] in it. Padding has the weight 0.
+
+    Only the first `num_overall` items enter the sums over all items.
+    """
+
+    group: jax.Array
+    weight: jax.Array
+    num_groups: int
+    num_overall: int
+
+
+def sum_by_group(terms_of: Callable[[jax.Array], Terms], items: Items, limit: int) -> Terms:
+    """Sum the terms of the items, which `terms_of` takes by their numbers."""
+    chunks = chunks_of(len(items.group), limit)
     batched = jax.jit(jax.vmap(terms_of))  # With jit, the shapes and the loop share one trace.
     shapes = batched.eval_shape(chunks.numbers[0])
 
@@ -99,16 +116,18 @@ def sum_by_group(
         return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape[1:]), leaf.dtype), tree)
 
     def add(sums: Terms, chunk: Chunks) -> tuple[Terms, None]:
-        def add_real(total: jax.Array, values: jax.Array) -> jax.Array:
-            real = chunk.real.reshape(-1, *[1] * total.ndim)
-            return total + values.sum(0, where=real)
+        weight = jnp.where(chunk.real, items.weight[chunk.numbers], 0)
+        is_overall = (weight > 0) & (chunk.numbers < items.num_overall)
+
+        def add_overall(total: jax.Array, values: jax.Array) -> jax.Array:
+            return total + values.sum(0, where=is_overall.reshape(-1, *[1] * total.ndim))
 
         terms = batched(chunk.numbers)
         table, _ = as_table(terms.by_group)
-        own_group = jnp.where(chunk.real, group[chunk.numbers], num_groups)
-        by_group = sums.by_group.at[own_group].add(table, mode="drop")
-        return Terms(by_group, jax.tree.map(add_real, sums.overall, terms.overall)), None
+        weighted = jnp.where(weight[:, None] > 0, table, 0) * weight[:, None]
+        by_group = add_by_group(sums.by_group, weighted, items.group[chunk.numbers])
+        return Terms(by_group, jax.tree.map(add_overall, sums.overall, terms.overall)), None
 
-    empty_table, split = as_table(zeros(shapes.by_group, num_groups))
+    empty_table, split = as_table(zeros(shapes.by_group, items.num_groups))
     sums, _ = jax.lax.scan(add, Terms(empty_table, zeros(shapes.overall)), chunks)
     return Terms(split(sums.by_group), sums.overall)

@@ -10,11 +10,20 @@ from opf_jax.kernel.numerics.chunks import map_chunks, matmul
 from opf_jax.kernel.numerics.moments import Moments, Reader, covariance, moments
 
 DIRECTIONS = 16
+_LEADING = 32  # The directions are refitted inside so many leading ones.
 NOISE_FLOOR = 3e-3  # A direction is kept if its singular value exceeds this share of the first.
 _RESOLVED = 3e-2  # Directions above this share of the first are exact enough to be projected out.
 _SMALLEST_SCALE = 1e-6  # Below this share of the first direction, float32 holds nothing.
 _ROUNDING_MARGIN = 4  # A direction must be so many times as wide as the largest rounding error.
 _ROUNDING_SAMPLE = 64
+
+
+class Leading(NamedTuple):
+    """The leading directions, widest first. Those that are not `kept` are noise."""
+
+    variances: jax.Array  # [L]
+    directions: jax.Array  # [D, L]
+    kept: jax.Array  # [L]
 
 
 class Basis(NamedTuple):
@@ -24,6 +33,7 @@ class Basis(NamedTuple):
     projection: jax.Array  # [D, P]
     kept: jax.Array  # [P]
     effective_rank: jax.Array  # []
+    leading: Leading
 
     def __call__(self, latent: jax.Array) -> jax.Array:
         return matmul(latent - self.centre, self.projection)
@@ -48,11 +58,11 @@ def eigh(gram: jax.Array) -> Eigen:
 
 class _Components(NamedTuple):
     variances: jax.Array  # These are the variances along all directions, largest first.
-    directions: jax.Array  # [D, P]
+    directions: jax.Array  # [D, L]
 
 
 class _Decomposition(NamedTuple):
-    """Some latents' moments, and their components after any directions [D, P] are projected out."""
+    """Some latents' moments, and their components after any directions [D, L] are projected out."""
 
     moments: Moments
     without: Callable[[jax.Array | None], _Components]
@@ -76,7 +86,7 @@ def _from_covariance(read: Reader, items: jax.Array, chunk: int, filled: Any) ->
 
             matrix = covariance(read_rest, items, chunk, filled).matrix
         eigen = eigh(matrix)
-        return _Components(eigen.values, eigen.vectors[:, :DIRECTIONS])
+        return _Components(eigen.values, eigen.vectors[:, :_LEADING])
 
     return _Decomposition(summary.moments, without)
 
@@ -91,8 +101,8 @@ def _from_inner_products(read: Reader, items: jax.Array, chunk: int, filled: Any
     def without(removed: jax.Array | None) -> _Components:
         rows = centred if removed is None else _project_out(centred, removed)
         eigen = eigh(matmul(rows, rows.T) / count)
-        inverse_norms = _inverse_root(eigen.values[:DIRECTIONS] * count)
-        directions = matmul(rows.T, eigen.vectors[:, :DIRECTIONS]) * inverse_norms[None]
+        inverse_norms = _inverse_root(eigen.values[:_LEADING] * count)
+        directions = matmul(rows.T, eigen.vectors[:, :_LEADING]) * inverse_norms[None]
         return _Components(eigen.values, directions)
 
     return _Decomposition(summary, without)
@@ -102,13 +112,7 @@ def _inverse_root(values: jax.Array) -> jax.Array:
     return jnp.where(values > 0, jax.lax.rsqrt(jnp.where(values > 0, values, 1)), 0)
 
 
-class _Leading(NamedTuple):
-    variances: jax.Array  # [P]
-    directions: jax.Array  # [D, P]
-    kept: jax.Array  # [P]
-
-
-def _at_a_finer_scale(decomposition: _Decomposition, coarse: _Leading) -> _Leading:
+def _at_a_finer_scale(decomposition: _Decomposition, coarse: Leading) -> Leading:
     """Look again beneath the widest directions, which hide all others if a dimension is huge.
 
     A narrow direction is real if the dimensions that it combines are themselves that narrow. If
@@ -125,7 +129,7 @@ def _at_a_finer_scale(decomposition: _Decomposition, coarse: _Leading) -> _Leadi
     uncancelled = matmul(scales, jnp.abs(directions))
     floor = jnp.maximum(NOISE_FLOOR**2 * fine.variances[0], _SMALLEST_SCALE**2 * variances[0])
     is_real = variances > jnp.maximum(floor, (NOISE_FLOOR * uncancelled) ** 2)
-    return _Leading(variances, directions, coarse.kept | is_real)
+    return Leading(variances, directions, coarse.kept | is_real)
 
 
 def _rounding_variance(read: Reader, items: jax.Array, summary: Moments) -> jax.Array:
@@ -153,10 +157,12 @@ def fit_basis(read: Reader, items: jax.Array, chunk: int, filled: Any = None) ->
     decompose = _from_inner_products if len(items) < width else _from_covariance
     decomposition = decompose(read, items, chunk, filled)
     components = decomposition.without(None)
-    variances = components.variances[:DIRECTIONS]
-    coarse = _Leading(variances, components.directions, variances > NOISE_FLOOR**2 * variances[0])
+    variances = components.variances[:_LEADING]
+    coarse = Leading(variances, components.directions, variances > NOISE_FLOOR**2 * variances[0])
     leading = jax.lax.cond(
-        coarse.kept.all(), lambda: coarse, lambda: _at_a_finer_scale(decomposition, coarse)
+        coarse.kept[:DIRECTIONS].all(),
+        lambda: coarse,
+        lambda: _at_a_finer_scale(decomposition, coarse),
     )
     summary = decomposition.moments
     rounding = matmul(_rounding_variance(read, items, summary), leading.directions**2)
@@ -165,7 +171,8 @@ def fit_basis(read: Reader, items: jax.Array, chunk: int, filled: Any = None) ->
     whitened = leading.directions * _inverse_root(leading.variances)[None]
     return Basis(
         centre=summary.mean,
-        projection=jnp.where(kept[None], whitened, 0),
-        kept=kept,
+        projection=jnp.where(kept[None], whitened, 0)[:, :DIRECTIONS],
+        kept=kept[:DIRECTIONS],
         effective_rank=_effective_rank(components.variances),
+        leading=leading._replace(kept=kept),
     )

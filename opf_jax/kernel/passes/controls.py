@@ -1,18 +1,19 @@
 """The controls: baselines and checks that say what a model's score is worth.
 
-Persistence needs no network, and runs on every evaluation anchor. The others run the model again,
+Persistence needs no network, and runs on every anchor. The others run the model again,
 on anchors of their own, and so they come with the model's own error on those anchors.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.functionals import Point
 from opf_jax.kernel.metrics import SquaredErrors
-from opf_jax.kernel.numerics.chunks import Terms, take
+from opf_jax.kernel.numerics.chunks import PyTree, Terms, stack, take
 from opf_jax.kernel.passes.score import (
     ErrorSums,
     error_terms,
@@ -22,7 +23,7 @@ from opf_jax.kernel.passes.score import (
 )
 from opf_jax.kernel.passes.truth import Spread, Truth
 from opf_jax.kernel.plan import ControlAnchors, Plan
-from opf_jax.kernel.subject import Trials, rows_after
+from opf_jax.kernel.subject import Reading, Trials, rows_after
 
 SHIFTS = (-1, 0, 1)  # The alignment check takes the row before, the right row and the row after.
 
@@ -32,15 +33,15 @@ class ControlTrials(NamedTuple):
 
     own: Trials
     shuffled: Trials
-    action_before: Trials
-    action_after: Trials
+    shifted: Trials  # These are single steps from each anchor, one for each of `SHIFTS`.
 
 
 class Curves(NamedTuple):
-    """The mean errors [S, ...] after each call of the predictor."""
+    """The mean errors [S, ...] after each call of the predictor, and the functionals' σ² [S, K]."""
 
     model: SquaredErrors
     persistence: SquaredErrors
+    variances: Any = None
 
 
 class Controls(NamedTuple):
@@ -49,8 +50,7 @@ class Controls(NamedTuple):
     model: ErrorSums
     shuffled_actions: ErrorSums
     logged_reward: jax.Array | None  # [U], the sums of the squared errors against logged rewards
-    curves: Curves
-    step_variances: jax.Array  # [S, K], the functionals' σ² after each call of the predictor
+    curves: Curves | None
     alignment: dict[str, jax.Array]  # These are mean one-step errors, one for each of `SHIFTS`.
 
 
@@ -58,24 +58,24 @@ def control_trials(episodes: Episodes, plan: Plan, action_rows: int) -> ControlT
     """Describe the rollouts from the controls' anchors."""
     assert plan.controlled is not None
     start, donor = plan.controlled.start, plan.controlled.donor
-
-    def one_shifted_step(name: str, shift: int) -> Trials:
-        actions = recorded_actions(episodes, plan, start, action_rows, shift)
-        return Trials(name=name, start=start, actions=actions, outputs=False)
-
+    repeated = start.repeat(len(SHIFTS))
+    xp = jnp if isinstance(start, jax.Array) else np  # A Torch model's trials are on the host.
+    shifts = xp.tile(xp.array(SHIFTS), len(start))
     own_actions = recorded_actions(episodes, plan, start, plan.horizon)
     donors_actions = recorded_actions(episodes, plan, donor, plan.horizon)
+    shifted_actions = recorded_actions(episodes, plan, repeated, action_rows, shifts)
     return ControlTrials(
-        own=Trials(name="own", start=start, actions=own_actions, every_step=True, rewards=True),
+        own=Trials(
+            name="own", start=start, actions=own_actions, every_step=plan.curve, rewards=True
+        ),
         shuffled=Trials(name="shuffled", start=start, actions=donors_actions),
-        action_before=one_shifted_step("action before", -1),
-        action_after=one_shifted_step("action after", 1),
+        shifted=Trials(name="shifted", start=repeated, actions=shifted_actions, outputs=False),
     )
 
 
 def sum_persistence_errors(truth: Truth) -> ErrorSums:
     """Sum the errors of predicting that nothing changes."""
-    return sum_errors(truth, lambda number: truth.point(truth.plan.evaluated.start[number]))
+    return sum_errors(truth, lambda number: truth.point(truth.plan.rolled_out.start[number]))
 
 
 class _ControlPass:
@@ -88,13 +88,15 @@ class _ControlPass:
         rows = truth.subject.action_rows
         self._trials = control_trials(episodes, truth.plan, rows)
         self._targets = anchors.path[:, rows - 1 :: rows]  # [N, S]
-        self.step_spreads: Spread = jax.lax.map(truth.spread, self._targets.T)
+        self.step_spreads: Spread | None = None
+        if truth.plan.curve:
+            evaluated = self._targets[: truth.plan.num_controlled]
+            self.step_spreads = jax.lax.map(truth.spread, evaluated.T)
 
-    def _logged_rewards(self, number: jax.Array, rows: int, shift: int = 0) -> jax.Array:
+    def _logged_rewards(self, number: jax.Array, rows: int, shift: Any = 0) -> jax.Array:
         plan = self._truth.plan
-        frame = plan.frames.at(self._anchors.start[number])
-        logged = self._episodes.reward[rows_after(frame, rows, plan.length, shift)]
-        return logged.astype(jnp.float32)
+        frame = plan.frames.at(self._anchors.start[number]).later(shift)
+        return self._episodes.reward[rows_after(frame, rows, plan.length)].astype(jnp.float32)
 
     def _logged_reward_error(self, number: jax.Array, rewards: jax.Array) -> jax.Array:
         logged = self._logged_rewards(number, self._truth.plan.horizon)
@@ -103,65 +105,65 @@ class _ControlPass:
 
     def _reward_alignment(self, number: jax.Array, first_reward: jax.Array) -> jax.Array:
         rows = self._truth.subject.action_rows
-        nearby = jnp.stack([self._logged_rewards(number, rows, shift).sum() for shift in SHIFTS])
-        return (first_reward - nearby) ** 2
+        nearby = jax.vmap(partial(self._logged_rewards, number, rows))(jnp.array(SHIFTS))
+        return (first_reward - nearby.sum(1)) ** 2
 
-    def _action_alignment(self, number: jax.Array, predicted: Point, true: Point) -> jax.Array:
-        before = self._truth.subject.predict(self._trials.action_before, number).last
-        after = self._truth.subject.predict(self._trials.action_after, number).last
-        latents = jnp.stack([before.latent, predicted.latent, after.latent])
-        return ((latents - true.latent[None]) ** 2).mean(1)
+    def _action_alignment(self, number: jax.Array) -> jax.Array:
+        subject = self._truth.subject
+        numbers = number * len(SHIFTS) + jnp.arange(len(SHIFTS))
+        latents = jax.vmap(partial(subject.predict, self._trials.shifted))(numbers).last.latent
+        return ((latents - subject.latent(self._targets[number, 0])[None]) ** 2).mean(1)
+
+    def _curves(self, number: jax.Array, every_step: Reading) -> Curves:
+        truth = self._truth
+        assert self.step_spreads is not None
+        predicted = jax.vmap(truth.readout)(every_step)
+        true = jax.vmap(truth.point)(self._targets[number])
+        start = truth.point(self._anchors.start[number])
+        return Curves(
+            model=jax.vmap(truth.errors)(predicted, true, self.step_spreads),
+            persistence=jax.vmap(truth.errors, (None, 0, 0))(start, true, self.step_spreads),
+        )
 
     def __call__(self, number: jax.Array) -> Terms:
         truth = self._truth
         own = truth.subject.predict(self._trials.own, number)
-        assert own.every_step is not None
-        predicted = jax.vmap(truth.readout)(own.every_step)
-        true = jax.vmap(truth.point)(self._targets[number])
-        start = truth.point(self._anchors.start[number])
-        shuffled = truth.readout(truth.subject.predict(self._trials.shuffled, number).last)
-
-        true_end = take(true, -1)
-        model_terms = error_terms(truth, take(predicted, -1), true_end)
-        shuffled_terms = error_terms(truth, shuffled, true_end)
-        curves = Curves(
-            model=jax.vmap(truth.errors)(predicted, true, self.step_spreads),
-            persistence=jax.vmap(truth.errors, (None, 0, 0))(start, true, self.step_spreads),
-        )
-        alignment = {"action": self._action_alignment(number, take(predicted, 0), take(true, 0))}
+        shuffled = truth.subject.predict(self._trials.shuffled, number)
+        both = jax.vmap(truth.readout)(stack([own.last, shuffled.last]))
+        true = truth.point(self._targets[number, -1])
+        errors = jax.vmap(partial(error_terms, truth, true=true))(both)
+        curves = None if own.every_step is None else self._curves(number, own.every_step)
+        alignment = {"action": self._action_alignment(number)}
         logged_reward = None
         if own.rewards is not None and self._episodes.reward is not None:
             logged_reward = self._logged_reward_error(number, own.while_alive(own.rewards))
             alignment["reward"] = self._reward_alignment(number, own.rewards[0])
         return Terms(
-            by_group={
-                "model": model_terms.by_unit,
-                "shuffled": shuffled_terms.by_unit,
-                "logged_reward": logged_reward,
-            },
-            overall={
-                "model": model_terms.distance,
-                "shuffled": shuffled_terms.distance,
-                "curves": curves,
-                "alignment": alignment,
-            },
+            by_group={"errors": errors.by_unit, "logged_reward": logged_reward},
+            overall={"errors": errors.overall, "curves": curves, "alignment": alignment},
         )
 
 
 def run_controls(truth: Truth, episodes: Episodes, anchors: ControlAnchors) -> Controls:
     """Run the model on the controls' anchors, under their own actions and under others."""
     terms = _ControlPass(truth, episodes, anchors)
-    by_unit, overall = sum_by_unit(terms, anchors.unit, truth.plan)
-    count = by_unit["model"].anchors.sum()
+    by_unit, overall = sum_by_unit(terms, anchors, truth.plan)
+    count = anchors.weight[: truth.plan.num_controlled].sum()
 
-    def mean(sums: jax.Array) -> jax.Array:
-        return sums / count
+    def mean(sums: PyTree) -> PyTree:
+        return jax.tree.map(lambda total: total / count, sums)
 
+    def errors(kind: int) -> ErrorSums:
+        return ErrorSums(take(by_unit["errors"], np.s_[:, kind]), take(overall["errors"], kind))
+
+    curves = None
+    if terms.step_spreads is not None:
+        variances = jax.vmap(truth.variance)(terms.step_spreads)
+        curves = mean(overall["curves"])._replace(variances=variances)
     return Controls(
-        model=ErrorSums(by_unit["model"], overall["model"]),
-        shuffled_actions=ErrorSums(by_unit["shuffled"], overall["shuffled"]),
+        model=errors(0),
+        shuffled_actions=errors(1),
         logged_reward=by_unit["logged_reward"],
-        curves=jax.tree.map(mean, overall["curves"]),
-        step_variances=jax.vmap(truth.variance)(terms.step_spreads),
-        alignment=jax.tree.map(mean, overall["alignment"]),
+        curves=curves,
+        alignment=mean(overall["alignment"]),
     )

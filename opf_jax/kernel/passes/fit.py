@@ -15,6 +15,7 @@ from opf_jax.kernel.numerics.moments import Reader
 from opf_jax.kernel.numerics.pca import fit_basis
 from opf_jax.kernel.numerics.probes import Examples, Probe
 from opf_jax.kernel.numerics.ridge import fit_ridge
+from opf_jax.kernel.passes.refits import refit_directions
 from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.subject import Subject
 
@@ -55,4 +56,5 @@ def fit_readout(subject: Subject, plan: Plan, observables: Observables | None) -
 
     probe = None if observables is None else _fit_probe(latent, plan, observables)
     basis = fit_basis(latent, plan.fit, plan.chunk, plan.filled and plan.filled.fit)
-    return Readout(basis, probe, example=jax.eval_shape(subject.reading, plan.fit[0]))
+    refits = None if plan.pooling is None else refit_directions(latent, basis, plan, plan.pooling)
+    return Readout(basis, refits, probe, example=jax.eval_shape(subject.reading, plan.fit[0]))

@@ -40,7 +40,7 @@ class Truth:
         return Point(self.subject.latent(slot), self._functionals[slot])
 
     def spread(self, slots: jax.Array) -> Spread:
-        """Describe the true points at one slot [N] for each evaluation anchor."""
+        """Describe the true points at one slot [N] for each of some evaluation anchors."""
         chunk, filled = self.plan.chunk, self.plan.filled_anchors
         return Spread(
             functionals=moments(lambda slot: self._functionals[slot], slots, chunk, filled),

@@ -3,7 +3,7 @@
 The random numbers are drawn on the host from the seed, and so are constants of the program.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.plan import Filled
 from opf_jax.kernel.rollouts.timeline import Timeline
-from opf_jax.kernel.statistics.bootstrap import MAX_TRACED_UNITS
+from opf_jax.kernel.statistics.bootstrap import MAX_TRACED_UNITS, POOLED_RESAMPLES, REFITS
 
 _COINS = 1021  # The split's coin tosses repeat after so many pairs of episodes.
 
@@ -23,8 +23,11 @@ class Chosen(NamedTuple):
     fit: FrameIndex  # [N]
     evaluated: FrameIndex  # [N]
     unit: jax.Array  # [N]
+    fit_unit: jax.Array  # [N], counted from U
     episodes: jax.Array  # [U], the number of each unit's first episode, or -1 for an empty unit
     counts: jax.Array  # [R, U]
+    pooled_counts: jax.Array  # [R′, 2U]
+    refit_counts: jax.Array  # [refits, U]
     filled: Filled
 
 
@@ -46,14 +49,27 @@ def _spread_sample(
     return jnp.searchsorted(running, ranks + 1).astype(jnp.int32), jnp.minimum(total, size)
 
 
-def _draw_counts(
-    rng: np.random.Generator, units: jax.Array, most: int, resamples: int
-) -> jax.Array:
-    """Count how often each of the first `units` of `most` units is drawn in each resample."""
-    draws = _below(rng.random((resamples, most)), units)
+def subsample(filled: jax.Array, size: int, rng: np.random.Generator, count: int) -> jax.Array:
+    """Spread `size` positions over the first `filled` of `count`. The real ones come first."""
+    return _spread_sample(jnp.arange(count) < filled, size, rng)[0]
+
+
+def _draw_counts(rng: np.random.Generator, is_used: jax.Array, resamples: int) -> jax.Array:
+    """Count how often each of the units [U] that are used is drawn in each resample."""
+    most, units = len(is_used), is_used.sum(dtype=jnp.int32)
+    ranks = _below(rng.random((resamples, most)), units)
+    draws = jnp.flatnonzero(is_used, size=most)[ranks]
     is_drawn = (jnp.arange(most) < units).astype(jnp.uint8)[None]
     counts = jnp.zeros((resamples, most), jnp.uint8)
     return counts.at[jnp.arange(resamples)[:, None], draws].add(is_drawn)
+
+
+def _deal(episode: jax.Array, most_units: int, has_anchors: jax.Array) -> tuple[Any, jax.Array]:
+    """Give the unit [N] of each anchor's `episode` [N], and say which units [U] are used."""
+    dealt = episode // 2 % most_units
+    is_used = jnp.zeros(most_units, bool).at[dealt].set(has_anchors)
+    unit = (jnp.cumsum(is_used, dtype=jnp.int32) - 1)[dealt].clip(0)
+    return unit, jnp.arange(most_units) < is_used.sum()
 
 
 def choose_anchors(
@@ -61,7 +77,7 @@ def choose_anchors(
 ) -> Chosen:
     """Give one episode of each successive pair to either half, and sample each half's anchors.
 
-    The evaluated episodes are dealt out to a fixed number of units, so beyond that number a unit
+    Each half's episodes are dealt out to a fixed number of units, so beyond that number a unit
     is several whole episodes.
     """
     rng = np.random.default_rng(seed)
@@ -77,16 +93,20 @@ def choose_anchors(
     evaluated, num_evaluated = _spread_sample(is_anchor & is_evaluated, size, rng)
     most_units = min(MAX_TRACED_UNITS, size)
     own_episode = episode[evaluated]
-    dealt = own_episode // 2 % most_units
-    is_used = jnp.zeros(most_units, bool).at[dealt].set(num_evaluated > 0)
-    unit = (jnp.cumsum(is_used, dtype=jnp.int32) - 1)[dealt].clip(0)
+    unit, is_used = _deal(own_episode, most_units, num_evaluated > 0)
+    fit_unit, fit_is_used = _deal(episode[fit], most_units, num_fit > 0)
     num_units = is_used.sum(dtype=jnp.int32)
     first_episode = jax.ops.segment_min(own_episode, unit, most_units)
     return Chosen(
         fit=FrameIndex(*divmod(fit, time.shape[1])),
         evaluated=FrameIndex(*divmod(evaluated, time.shape[1])),
         unit=unit,
-        episodes=jnp.where(jnp.arange(most_units) < num_units, first_episode, -1),
-        counts=_draw_counts(rng, num_units, most_units, resamples),
+        fit_unit=most_units + fit_unit,
+        episodes=jnp.where(is_used, first_episode, -1),
+        counts=_draw_counts(rng, is_used, resamples),
+        pooled_counts=_draw_counts(
+            rng, jnp.concatenate([is_used, fit_is_used]), min(resamples, POOLED_RESAMPLES)
+        ),
+        refit_counts=_draw_counts(rng, fit_is_used, REFITS),
         filled=Filled(num_fit, num_evaluated, num_units, episodes=episode[-1] + 1),
     )

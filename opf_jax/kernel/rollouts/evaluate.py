@@ -8,7 +8,8 @@ import jax
 
 from opf_jax.errors import InputError, check_choice
 from opf_jax.kernel.calls import Calls
-from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, check_control_anchors
+from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.functionals import check_names
 from opf_jax.kernel.measure import SCORES, Evaluation
 from opf_jax.kernel.meshes import on_any_mesh
@@ -23,6 +24,7 @@ from opf_jax.kernel.rollouts.states import states_at
 from opf_jax.kernel.rollouts.timeline import Autoreset, Buffer, Timeline
 from opf_jax.kernel.running import Setting, placed
 from opf_jax.kernel.scores import Scores
+from opf_jax.kernel.sizing import chunk_for
 from opf_jax.kernel.subject import JaxSubject
 
 MAX_ANCHORS = 65_536
@@ -79,6 +81,7 @@ def _check_request(request: Request) -> None:
     check_choice("autoreset", request.autoreset, get_args(Autoreset))
     check_choice("time_axis", request.time_axis, (0, 1))
     check_choice("precision", request.precision, get_args(Precision))
+    check_control_anchors(request.control_anchors)
     limits = {
         "horizon": (1, None),
         "anchors": (MIN_ANCHORS, MAX_ANCHORS),
@@ -116,7 +119,8 @@ def evaluate_rollouts(
     seed: int = 0,
     resamples: int = 1000,
     controls: bool = True,
-    chunk: int = 512,
+    control_anchors: AnchorCount = CONTROL_ANCHORS,
+    chunk: int | None = None,
     precision: Precision = "float32",
 ) -> Scores:
     """Score a model on the arrays [time, environment, ...] of auto-resetting environments.
@@ -148,6 +152,8 @@ def evaluate_rollouts(
         )
     if (cursor is None) != (full is None):
         raise InputError("A ring buffer needs both cursor and full.")
+    if chunk is None:
+        chunk = chunk_for(model, params, Episodes(obs, action, pixels=pixels))
     request = Request(
         horizon=horizon,
         anchors=anchors,
@@ -156,6 +162,7 @@ def evaluate_rollouts(
         seed=seed,
         resamples=resamples,
         controls=controls,
+        control_anchors=control_anchors,
         chunk=chunk,
         precision=precision,
     )

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import stdtrit
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.choices import Protocol
@@ -17,6 +16,8 @@ TAIL = 0.025
 MAX_COUNTS = 4_000_000_000
 MAX_RESAMPLES = 1_000_000
 MAX_TRACED_UNITS = 64
+POOLED_RESAMPLES = 1000  # The resamples of all episodes give only an SD, which needs no more.
+REFITS = 16
 _BLOCK = 1 << 20  # So many counts are drawn, or widened to float32, at a time.
 
 
@@ -94,14 +95,28 @@ def percentile_interval(samples: jax.Array, tail: float = TAIL) -> Estimate:
 
 def small_sample_factor(units: int, tail: float = TAIL) -> float:
     """Say how many bootstrap SDs away a tail lies for m units: t(1 - tail, m-1) · sqrt(m/(m-1))."""
+    from scipy.special import stdtrit  # It is slow to import, and a kept program has no need of it.
+
     return float(stdtrit(units - 1, 1 - tail)) * math.sqrt(units / (units - 1))
+
+
+def pooled_units(units: Any) -> Any:
+    """Count the units of both halves, of which the fit half may have one fewer than these."""
+    return 2 * units - 1
+
+
+def envelope(estimate: Estimate, other: Estimate) -> Estimate:
+    """Widen an estimate's interval, if it has one, so that it holds the other's too."""
+    low = jnp.where(other.low < estimate.low, other.low, estimate.low)
+    high = jnp.where(other.high > estimate.high, other.high, estimate.high)
+    return Estimate(estimate.value, low, high)
 
 
 def _factor_of(units: int | jax.Array) -> float | jax.Array:
     if isinstance(units, int):
         return small_sample_factor(units)
-    factors = [math.nan, math.nan, *map(small_sample_factor, range(2, MAX_TRACED_UNITS + 1))]
-    return jnp.array(factors, jnp.float32)[units]
+    factors = [math.nan, math.nan, *map(small_sample_factor, range(2, 2 * MAX_TRACED_UNITS))]
+    return jnp.array(factors, jnp.float32)[jnp.maximum(units, 0)]
 
 
 def log_t_interval(samples: jax.Array, units: int | jax.Array) -> Estimate:
@@ -118,11 +133,19 @@ def log_t_interval(samples: jax.Array, units: int | jax.Array) -> Estimate:
     return Estimate(value, value / reach, value * reach)
 
 
-def interval(samples: jax.Array, protocol: Protocol, units: int | jax.Array) -> Estimate:
+def interval(
+    samples: jax.Array,
+    protocol: Protocol,
+    units: int | jax.Array,
+    all_episodes: jax.Array | None = None,
+) -> Estimate:
     """Give the protocol's estimate of a positive quantity from its `samples` [..., 1+R].
 
-    The ends of the interval have no gradient.
+    The interval also holds that of the samples on `all_episodes` [..., 1+R′], which may have hard
+    episodes that the evaluation half lacks. Its ends have no gradient.
     """
-    fixed = jax.lax.stop_gradient(samples)
+    fixed, pooled = jax.lax.stop_gradient((samples, all_episodes))
     ends = percentile_interval(fixed) if protocol == "paper" else log_t_interval(fixed, units)
+    if pooled is not None:
+        ends = envelope(ends, log_t_interval(pooled, pooled_units(units)))
     return ends._replace(value=samples[..., 0])

@@ -2,18 +2,20 @@
 
 import warnings
 from functools import partial
+from statistics import NormalDist
 from types import EllipsisType
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtri
 
 from opf_jax.kernel.statistics.bootstrap import (
     TAIL,
     Estimate,
+    envelope,
     percentile_interval,
+    pooled_units,
     small_sample_factor,
 )
 
@@ -34,7 +36,10 @@ def _stated(units: int | EllipsisType | None) -> int | None:
 
 
 def paired_difference(
-    values: Vectors, resampled: Vectors, units: int | EllipsisType | None = ...
+    values: Vectors,
+    resampled: Vectors,
+    units: int | EllipsisType | None = ...,
+    all_episodes: Vectors | None = None,
 ) -> Estimate:
     """Estimate how far each model's error lies above that of the best.
 
@@ -43,8 +48,10 @@ def paired_difference(
         resampled: The errors in the resamples [C, R], which the models must share.
         units: `Scores.units`, which is the number of episodes that were resampled, or None under
             the "paper" protocol. It must be static under `jit`.
+        all_episodes: Each model's `Scores.all_episodes` of this error [C, 1+R′]. With it, the
+            intervals follow the same rule as those of the scores.
     """
-    return _paired_difference(values, resampled, _stated(units))
+    return _paired_difference(values, resampled, _stated(units), all_episodes)
 
 
 def shortlist(
@@ -60,16 +67,25 @@ def shortlist(
     return _shortlist(values, resampled, _stated(units))
 
 
+def _t_interval(samples: jax.Array, units: int) -> Estimate:
+    value, draws = samples[:, 0], samples[:, 1:]
+    reach = small_sample_factor(units) * jnp.nanstd(draws, axis=1, ddof=1)
+    return Estimate(value, value - reach, value + reach)
+
+
 @partial(jax.jit, static_argnames="units")
-def _paired_difference(values: jax.Array, resampled: jax.Array, units: int | None) -> Estimate:
+def _paired_difference(
+    values: jax.Array, resampled: jax.Array, units: int | None, all_episodes: jax.Array | None
+) -> Estimate:
     samples = jnp.concatenate([values[:, None], resampled], axis=1)
     best = jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))
     gaps = samples - samples[best][None]
     if units is None or resampled.shape[1] < 2:
         return percentile_interval(gaps)
-    gap, draws = gaps[:, 0], gaps[:, 1:]
-    reach = small_sample_factor(units) * jnp.nanstd(draws, axis=1, ddof=1)
-    return Estimate(gap, gap - reach, gap + reach)
+    if all_episodes is None:
+        return _t_interval(gaps, units)
+    pooled_gaps = all_episodes - all_episodes[best][None]
+    return envelope(_t_interval(gaps, units), _t_interval(pooled_gaps, pooled_units(units)))
 
 
 class _Elimination(NamedTuple):
@@ -81,7 +97,7 @@ class _Elimination(NamedTuple):
 def _shortlist(values: jax.Array, resampled: jax.Array, units: int | None) -> jax.Array:
     loss = jnp.log(jnp.maximum(values, 1e-30))
     noise = jnp.nan_to_num(jnp.log(jnp.maximum(resampled, 1e-30)) - loss[:, None])
-    widening = 1.0 if units is None else small_sample_factor(units) / float(ndtri(1 - TAIL))
+    widening = 1.0 if units is None else small_sample_factor(units) / NormalDist().inv_cdf(1 - TAIL)
 
     def test_the_worst(state: _Elimination) -> _Elimination:
         members = state.members
