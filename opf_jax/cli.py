@@ -178,13 +178,13 @@ def regret(**keywords: Any) -> None:
 
 
 @main.command()
-@click.argument("table")
+@click.argument("table", metavar="TABLE|SWEEP...", nargs=-1, required=True)
 @option("--against", metavar="COLUMN", required=True, help="Correlate every column with this one.")
 @option("--given", metavar="COLUMN", help="Also correlate after removing what this one explains.")
 @option("--group", metavar="COLUMN", help="Also correlate within its groups, such as tasks.")
 @options.JSON
 def stats(**keywords: Any) -> None:
-    """Compute rank statistics across models, from a table or a sweep's folder."""
+    """Compute rank statistics across models, from a table or from one sweep for each task."""
     _run("stats", **keywords)
 
 

@@ -24,7 +24,7 @@ def publish(folder: Path, result: SweepResult) -> Json:
     """Write a sweep's data files, figures and page, and give its `results.json`."""
     results = sweep_json(result)
     results["flags"] += flags_json(kept_by_report(folder, results))
-    write_sweep(folder, StoredSweep(results, result.samples))
+    write_sweep(folder, StoredSweep(results, result.samples, result.all_episodes))
     write_report(folder, results)
     return results
 
@@ -63,6 +63,11 @@ def report(
         raise InputError("Give a sweep's folder, or Scores by name, as in {'step_100': scores}.")
     if metric is not None:
         check_ranking_metric(metric, checkpoints)
+        if metric != run.metric and any(own.screened for own in checkpoints):
+            raise InputError(
+                f"This sweep was screened by {run.metric}, so the best by {metric} may have no "
+                f"full score. Run the sweep again with --metric {metric}."
+            )
         run = replace(run, metric=metric)
     if isinstance(returns, Mapping):
         checkpoints, run = with_returns(checkpoints, run, returns)

@@ -143,3 +143,12 @@ def write_npz(path: StrPath, arrays: Mapping[str, Any]) -> None:
     """Write the arrays that are not None, uncompressed so that they can be mapped."""
     with atomic(path) as scratch, scratch.open("wb") as stream:
         np.savez(stream, **{name: x for name, x in arrays.items() if x is not None})
+
+
+def with_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Name some arrays so that `under_prefix` finds them among others in one file."""
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}

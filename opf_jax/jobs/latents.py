@@ -82,10 +82,9 @@ class LatentsScoring(ScoreStage):
         self.options = options
         with blamed_on(typical):
             self._plan = self._make_plan(latents)
-        design = design_of(self._plan)
-        self.units = design.units
+        self.design = design_of(self._plan)
         self.observable_names = latents.observable_names
-        self.flags = design_flags(design, len(self._plan.episodes))
+        self.flags = design_flags(self.design, len(self._plan.episodes))
         if latents.episode is None:
             message = (
                 "The file has no `episode`, so the protocol is `paper`, whose intervals are far "

@@ -12,6 +12,7 @@ from opf_jax.data.checks import for_scoring
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag
+from opf_jax.files.arrays import under_prefix, with_prefix
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.blame import blamed_on
 from opf_jax.jobs.devices import SharedDevice
@@ -24,7 +25,7 @@ from opf_jax.kernel.evaluate import evaluate
 from opf_jax.kernel.measure import design_of
 from opf_jax.kernel.model import TorchWorldModel
 from opf_jax.kernel.plan import Plan, make_plan
-from opf_jax.kernel.scores import Scores
+from opf_jax.kernel.scores import Design, Scores
 from opf_jax.kernel.streaming import is_on_disk
 from opf_jax.results.flags import Described, design_flags, resample_flags
 from opf_jax.results.from_json import read_scored
@@ -35,6 +36,8 @@ from opf_jax.version import __version__
 
 _PROBE_R2 = "probes/r2"
 _PROBE_ERRORS = "probes/squared/"
+_POOLED_PROBE_ERRORS = "probes/pooled/"
+_ALL_EPISODES = "all_episodes/"
 
 
 class ScoreStage(Stage[Scored]):
@@ -43,13 +46,13 @@ class ScoreStage(Stage[Scored]):
     Attributes:
         flags: The caveats on the data.
         settings: The options and the description of the data.
-        units: The number of episodes that are resampled, or None under the "paper" protocol.
+        design: The sizes of the split.
     """
 
     label = "scoring"
     flags: list[Flag]
     settings: Json
-    units: int | None
+    design: Design
     observable_names: list[str]
 
     def complete(self, entry: Entry, scored: Scored) -> Scored:
@@ -61,24 +64,23 @@ class ScoreStage(Stage[Scored]):
         )
 
     def to_part(self, result: Scored) -> Part:
-        arrays = dict(result.samples)
+        arrays = {**result.samples, **with_prefix(_ALL_EPISODES, result.all_episodes)}
         if result.probe_samples is not None:
             arrays[_PROBE_R2] = result.probe_samples.r2
-            for prefix, squared in result.probe_samples.squared_errors.items():
-                arrays[_PROBE_ERRORS + prefix] = squared
+            arrays |= with_prefix(_PROBE_ERRORS, result.probe_samples.squared_errors)
+            arrays |= with_prefix(_POOLED_PROBE_ERRORS, result.probe_samples.pooled_errors)
         return Part(scored_json(result), arrays)
 
     def from_part(self, part: Part) -> Scored:
         samples = {name: own for name, own in part.arrays.items() if name in part.result["metrics"]}
-        if _PROBE_R2 not in part.arrays:
-            return read_scored(part.result, samples)
-        squared = {
-            name.removeprefix(_PROBE_ERRORS): own
-            for name, own in part.arrays.items()
-            if name.startswith(_PROBE_ERRORS)
-        }
-        probes = ProbeSamples(r2=part.arrays[_PROBE_R2], squared_errors=squared)
-        return read_scored(part.result, samples, probes)
+        probes = None
+        if _PROBE_R2 in part.arrays:
+            probes = ProbeSamples(
+                r2=part.arrays[_PROBE_R2],
+                squared_errors=under_prefix(_PROBE_ERRORS, part.arrays),
+                pooled_errors=under_prefix(_POOLED_PROBE_ERRORS, part.arrays),
+            )
+        return read_scored(part.result, samples, under_prefix(_ALL_EPISODES, part.arrays), probes)
 
 
 class Scoring(ScoreStage):
@@ -97,7 +99,6 @@ class Scoring(ScoreStage):
         with blamed_on(self.recording.name):
             self.plan = make_plan(self.recording.episodes, **options.plan_keywords())
         self.design = design_of(self.plan)
-        self.units = self.design.units
         self.observable_names = self.recording.observable_names
         self.flags = [*self.recording.flags, *design_flags(self.design, len(self.plan.episodes))]
         self.flags += resample_flags(options.resamples)

@@ -228,7 +228,9 @@ def _concluded(
     groups = None if request.groups is None else _members(checkpoints, request.groups)
     restricted_to = None
     if request.options.probe:
-        checkpoints, restricted_to = restrict(checkpoints, scoring.observable_names, scoring.units)
+        checkpoints, restricted_to = restrict(
+            checkpoints, scoring.observable_names, scoring.design.units
+        )
     flags = [*scoring.flags, *request.flags, *_unused_flags(request, checkpoints)]
     settings = scoring.settings | settings_of(request.returns)
     settings["plan_episodes"] = request.plan_episodes
@@ -239,7 +241,7 @@ def _concluded(
         reversals = find_reversals(checkpoints, stages.costing.resampling.num_units)
     run = Run(
         metric=request.metric,
-        units=scoring.units,
+        units=scoring.design.units,
         reversals=reversals,
         groups=groups,
         restricted_to=restricted_to,

@@ -12,9 +12,10 @@ import matplotlib
 from opf_jax.errors import Flag, listed
 from opf_jax.files.writing import atomic
 from opf_jax.render.axes import STYLE
+from opf_jax.render.spelling import transliterate
+from opf_jax.results.folder import PAGE
 
 Drawings = Mapping[str, Callable[[], Any]]
-PAGE = "report.html"
 _SIGNATURE = "drawn by opf-jax"
 _SIGNED = {"png": {"Software": _SIGNATURE}, "pdf": {"Creator": _SIGNATURE}}
 
@@ -46,23 +47,26 @@ def kept_flags(folder: Path, drawings: Drawings) -> list[Flag]:
     return [Flag("kept_files", message)]
 
 
-def _rendered(figure: Any, kind: str) -> bytes:
+def _rendered(figure: Any, kind: str, metadata: Mapping[str, Any]) -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format=kind, dpi=130, metadata=_SIGNED[kind])
+    figure.savefig(stream, format=kind, dpi=130, metadata=metadata)
     return stream.getvalue()
 
 
 def save_figures(folder: Path, drawings: Drawings) -> dict[str, str]:
-    """Write each figure that has something to show, and return its PNG in base 64."""
+    """Write each figure that has something to show, and return its SVG in base 64."""
     foreign = _foreign(folder, drawings)
     images = {}
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, draw in drawings.items():
             figure = draw()
-            contents = {kind: figure and _rendered(figure, kind) for kind in _SIGNED}
             if figure is not None:
-                images[name] = base64.b64encode(contents["png"]).decode()
+                images[name] = base64.b64encode(_rendered(figure, "svg", {"Date": None})).decode()
+                transliterate(figure)
+            contents = {
+                kind: figure and _rendered(figure, kind, own) for kind, own in _SIGNED.items()
+            }
             for kind, content in contents.items():
                 file = folder / f"{name}.{kind}"
                 if file in foreign:

@@ -9,10 +9,14 @@ import jinja2
 
 from opf_jax.errors import Flag
 from opf_jax.files.writing import write_text
-from opf_jax.render import figures, tables
+from opf_jax.render import figures
 from opf_jax.render.caveats import caveats
-from opf_jax.render.figure_files import PAGE, Drawings, kept_flags, save_figures
+from opf_jax.render.figure_files import Drawings, kept_flags, save_figures
+from opf_jax.render.headings import VERDICT_PARTS
+from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables.table import ranked
 from opf_jax.render.text import printable
+from opf_jax.results.folder import PAGE
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.to_json import Json
 
@@ -45,7 +49,7 @@ def _of_episodes(checkpoint: Json, metric: str) -> dict[Any, Any]:
 
 def _drawings(results: Json) -> Drawings:
     checkpoints = results["checkpoints"]
-    best_first = tables.ranked(results)
+    best_first = ranked(results)
     metric = results["metric"]
     if METRICS[metric].compares_architectures:
         headline = "shared_f"
@@ -84,7 +88,11 @@ def write_report(folder: Path, results: Json) -> None:
     environment.filters["printable"] = printable
     page = environment.get_template("report.html").render(
         results=results,
-        tables=tables,
+        ranked=ranked(results),
+        verdict_parts=VERDICT_PARTS,
+        scores=scores,
+        correlations=correlations,
+        regret=regret,
         metrics=METRICS,
         caveats=caveats(results["checkpoints"], results["flags"]),
         images=save_figures(folder, _drawings(results)),

@@ -1,28 +1,44 @@
 """Each command's result as text for a terminal."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
-from opf_jax.render import tables
 from opf_jax.render.caveats import caveats
-from opf_jax.render.tables import Table
-from opf_jax.render.text import printable, shown
+from opf_jax.render.headings import VERDICT_PARTS
+from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables.table import MEANING, Table
+from opf_jax.render.text import printable, shown, with_interval
+from opf_jax.results.metrics import METRICS
 from opf_jax.results.to_json import Json
+from opf_jax.results.verdict import sample_sentences
 
 MOST_LINES = 20
 _WIDTH = 100
 _PAPER = "The paper protocol treats anchors as independent, so its intervals are far too narrow."
+_BRACKETS = "Brackets hold 95% intervals. For every error, lower is better."
 
 
-def _grid(table: Table, most: int | None = None) -> str:
+def _legend(notes: Mapping[str, str]) -> str:
+    """Explain some terms, in two aligned columns."""
+    indent = max(map(len, notes), default=0) + 2
+    return "\n".join(_wrapped([note], f"  {term:{indent}}") for term, note in notes.items())
+
+
+def _grid(table: Table, most: int | None = None, explained: set[str] | None = None) -> str:
+    """Lay out a table above its explanations, of which those already `explained` are left out."""
     if not table.lines:
         return ""
-    kept = table.lines[:most]
-    text = tabulate(kept, table.header, disable_numparse=True)
+    kept = [dict(zip(table.header, line, strict=True)) for line in table.lines[:most]]
+    meanings = {line[table.header[0]]: line.pop(MEANING) for line in kept if MEANING in line}
+    text = tabulate(kept, "keys", disable_numparse=True)
     more = len(table.lines) - len(kept)
-    return f"{text}\n… and {more} more in the files" if more else text
+    explained = set() if explained is None else explained
+    notes = {term: own for term, own in (meanings | table.notes).items() if term not in explained}
+    explained |= notes.keys()
+    legend = _legend({term: note for term, note in notes.items() if note})
+    return _join(f"{text}\n… and {more} more in the files" if more else text, legend)
 
 
 def _wrapped(sentences: Sequence[str], bullet: str = "") -> str:
@@ -63,56 +79,74 @@ def failures(result: Json) -> str:
     return "\n".join([*lines, count])
 
 
-def _protocol_note(settings: Json) -> list[str]:
-    return [_PAPER] if settings["protocol"] == "paper" else []
+def _headline(result: Json) -> list[str]:
+    """Say what one checkpoint's `full_f` means, if it has one."""
+    error = result["metrics"]["full_f"]
+    if error["value"] is None:
+        return [f"{result['name']} has no score."]
+    horizon = result["settings"]["horizon"]
+    ahead = f" {horizon} step{'s' * (horizon != 1)} ahead" if horizon else ""
+    sentences = [
+        f"{result['name']} predicts{ahead} with an error (full_f) of {with_interval(error)}, over "
+        f"{result['anchors']['evaluated']:,} starting points.",
+        "0 is a perfect prediction, and 1 is no better than guessing the average. Compare it only "
+        "with scores on the same episodes; `opf sweep` does that for several checkpoints.",
+    ]
+    if result["settings"]["protocol"] == "paper":
+        return [*sentences, _PAPER]
+    return sentences + (sample_sentences(result["total_episodes"]) if error["ci"] else [])
 
 
 def _score(result: Json) -> str:
-    settings = result["settings"]
-    horizon = f"horizon {settings['horizon']}, " if settings["horizon"] else ""
-    title = (
-        f"{result['name']}: {horizon}{result['anchors']['evaluated']:,} evaluated anchors, "
-        f"{settings['protocol']} protocol"
-    )
-    scale = "An operator error of 0 is a perfect rollout, and predicting the mean scores 1."
-    if settings["controls"]:
-        scale += " Persistence predicts no change; shuffled uses another anchor's actions."
     return _join(
-        _wrapped([title]),
-        _grid(tables.score_table(result)),
-        _grid(tables.probe_table(result)),
-        _wrapped([scale, *_protocol_note(settings)]),
+        _wrapped(_headline(result)),
+        _grid(scores.score_table(result)),
+        _grid(scores.probe_table(result)),
     )
 
 
 def _sweep(results: Json) -> str:
-    notes = []
-    if results["shortlist"]:
-        notes.append("* on the shortlist: the data cannot tell it from the best.")
-    if "regret" in results:
-        notes.append(results["regret"]["note"])
+    verdict = results["verdict"]
+    parts = [
+        f"{heading}\n{_wrapped(verdict[key], '  ')}"
+        for key, heading in VERDICT_PARTS.items()
+        if verdict[key]
+    ]
     comparison = results.get("comparison")
+    has_seeds = comparison and any(len(own["members"]) > 1 for own in comparison["groups"])
+    judged = [
+        results["metric"],
+        "regret",
+        *(own.name for own in METRICS.values() if own.is_customary),
+    ]
+    explained: set[str] = set()
     return _join(
-        _wrapped(results["verdict"]["sentences"]),
-        _grid(tables.ranking_table(results), MOST_LINES),
-        _wrapped([*notes, *_protocol_note(results["settings"])]),
-        _grid(tables.group_table(comparison)) if comparison else "",
-        _grid(tables.ratio_table(comparison), MOST_LINES) if comparison else "",
-        _grid(tables.correlation_table(results)),
+        *parts,
+        _grid(scores.ranking_table(results), MOST_LINES, explained),
+        _wrapped([_BRACKETS, *([results["regret"]["note"]] if "regret" in results else [])], "  "),
+        _grid(scores.group_table(results["comparison"]), None, explained) if has_seeds else "",
+        _grid(scores.ratio_table(comparison), MOST_LINES, explained) if comparison else "",
+        _grid(correlations.tracking_table(results, only=judged), None, explained),
     )
 
 
 def _stats(result: Json) -> str:
-    title = f"Rank correlation with {result['against']}"
-    return _join(_wrapped([title]), _grid(tables.correlation_table(result, wide=True)))
+    table = correlations.stats_table(result)
+    between = _grid(correlations.between_table(result))
+    return _join(
+        _wrapped(result["sentences"]),
+        _wrapped([f"Rank correlation with {result['against']}"]),
+        _grid(table),
+        between and f"Rank correlation between the columns\n\n{between}",
+    )
 
 
 def _regret(result: Json) -> str:
     models = result["models"]
-    reversals = tables.reversal_sentences(result) if len(models) > 1 else []
+    reversals = regret.reversal_sentences(result) if len(models) > 1 else []
     return _join(
-        _grid(tables.regret_table(models)),
-        _grid(tables.horizon_table(models)),
+        _grid(regret.regret_table(models)),
+        _grid(regret.horizon_table(models)),
         _wrapped([*reversals, result["note"]]),
     )
 

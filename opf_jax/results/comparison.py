@@ -15,27 +15,35 @@ from opf_jax.results.conclusions import Comparison, Group, Ratio, Samples, SeedS
 from opf_jax.results.records import Curve, Measured, Scored, as_estimate, as_float, has_interval
 
 _ALL_PAIRS_UP_TO = 12  # With more groups than this, each is compared with the best alone.
-_SHOWN = ("shared_f", "persistence.shared_f", "restricted_f")
+_SHOWN = ("shared_f", "persistence.shared_f", "restricted_f", "full_f")
 _interval = jax.jit(interval, static_argnames=("protocol", "units"))
 
 
-def _estimates(samples: np.ndarray, units: int | None) -> list[Estimate]:
+def _estimates(samples: np.ndarray, units: int | None, pooled: np.ndarray | None) -> list[Estimate]:
     """Give the protocol's estimate for each of some positive samples [N, 1+R]."""
     protocol = "paper" if units is None else "episode"
-    found = jax.device_get(_interval(samples, protocol=protocol, units=units))
+    found = jax.device_get(_interval(samples, protocol=protocol, units=units, all_episodes=pooled))
     return list(map(as_estimate, found.value, found.low, found.high))
 
 
 def _restricted_to(scored: Scored, good: np.ndarray, units: int | None) -> Scored:
     """Recompute one model's `restricted_f` on the `good` observables [O]."""
     assert scored.probe_samples is not None
-    samples = {}
-    for prefix, squared in scored.probe_samples.squared_errors.items():
-        kept = squared[:, good]
-        with np.errstate(invalid="ignore"):
-            mean = np.nansum(kept, axis=1) / np.isfinite(kept).sum(axis=1)
-        samples[f"{prefix}restricted_f"] = np.sqrt(mean).astype(np.float32)
-    estimates = _estimates(np.stack(list(samples.values())), units)
+
+    def restricted(squared_errors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        found = {}
+        for prefix, squared in squared_errors.items():
+            kept = squared[:, good]
+            with np.errstate(invalid="ignore"):
+                mean = np.nansum(kept, axis=1) / np.isfinite(kept).sum(axis=1)
+            found[f"{prefix}restricted_f"] = np.sqrt(mean).astype(np.float32)
+        return found
+
+    samples = restricted(scored.probe_samples.squared_errors)
+    pooled = restricted(scored.probe_samples.pooled_errors)
+    stacked = np.stack([pooled[name] for name in samples]) if pooled else None
+    estimates = _estimates(np.stack(list(samples.values())), units, stacked)
+    own_pooled = {"restricted_f": pooled["restricted_f"]} if pooled else {}
     curve = scored.curve
     if curve is not None:  # Its restricted_f was on the model's own good probes.
         others = {name: own for name, own in curve.values.items() if name not in samples}
@@ -44,6 +52,7 @@ def _restricted_to(scored: Scored, good: np.ndarray, units: int | None) -> Score
         scored,
         metrics={**scored.metrics, **dict(zip(samples, estimates, strict=True))},
         samples={**scored.samples, **samples},
+        all_episodes={**scored.all_episodes, **own_pooled},
         curve=curve,
     )
 
@@ -80,16 +89,18 @@ def _spread(values: np.ndarray) -> SeedSpread:
 def _disjoint(better: Sequence[Estimate], worse: Sequence[Estimate]) -> bool | None:
     if not all(map(has_interval, (*better, *worse))):
         return None
-    return max(own.high for own in better) < min(own.low for own in worse)
+    lower, higher = sorted([better, worse], key=lambda group: group[0].value)
+    return max(own.high for own in lower) < min(own.low for own in higher)
 
 
 def compare_groups(
     checkpoints: Sequence[Measured],
     samples: Samples,
+    all_episodes: Samples,
     groups: Mapping[str, Sequence[int]],
     units: int | None,
 ) -> Comparison:
-    """Give each group's mean ± SD, and for pairs of groups the paired ratio of their `shared_f`."""
+    """Give each group's mean ± SD, and for pairs of groups the paired ratios of their errors."""
     shared = samples.get("shared_f", np.full((len(checkpoints), 1), np.nan))
     scored = {
         name: [index for index in own if shared[index, 0] > 0] for name, own in groups.items()
@@ -99,27 +110,39 @@ def compare_groups(
     def names_in(group: str) -> list[str]:
         return [checkpoints[index].name for index in scored[group]]
 
-    def estimates_in(group: str) -> list[Estimate]:
-        return [checkpoints[index].estimate("shared_f") for index in scored[group]]
+    def estimates_in(group: str, metric: str) -> list[Estimate]:
+        return [checkpoints[index].estimate(metric) for index in scored[group]]
 
     def describe(group: str) -> Group:
         shown = [metric for metric in _SHOWN if metric in samples]
         spreads = {metric: _spread(samples[metric][scored[group], 0]) for metric in shown}
         return Group(name=group, members=names_in(group), metrics=spreads)
 
-    def ratio(better: str, worse: str) -> Ratio:
-        of_each_seed = shared[scored[better]] / shared[scored[worse]].mean(0)
-        pooled, *seeds = _estimates(np.vstack([of_each_seed.mean(0), of_each_seed]), units)
+    def ratio(better: str, worse: str, metric: str) -> Ratio:
+        def ratios(table: np.ndarray) -> np.ndarray:
+            """Give the mean ratio over the seeds, and then that of each seed."""
+            with np.errstate(invalid="ignore", divide="ignore"):
+                of_each_seed = table[scored[better]] / table[scored[worse]].mean(0)
+            return np.vstack([of_each_seed.mean(0), of_each_seed])
+
+        found = ratios(samples[metric])
+        on_all = ratios(all_episodes[metric]) if metric in all_episodes else None
+        pooled, *seeds = _estimates(found, units, on_all)
         return Ratio(
             better=better,
             worse=worse,
             ratio=pooled,
-            sd=_spread(of_each_seed[:, 0]).sd,
+            sd=_spread(found[1:, 0]).sd,
             members=dict(zip(names_in(better), seeds, strict=True)),
-            disjoint=_disjoint(estimates_in(better), estimates_in(worse)),
+            disjoint=_disjoint(estimates_in(better, metric), estimates_in(worse, metric)),
         )
 
     pairs = list(itertools.combinations(order, 2))
     if len(order) > _ALL_PAIRS_UP_TO:
         pairs = [(order[0], other) for other in order[1:]]
-    return Comparison([describe(group) for group in order], [ratio(*pair) for pair in pairs])
+    has_restricted = "restricted_f" in samples and not np.isnan(samples["restricted_f"]).all()
+    return Comparison(
+        groups=[describe(group) for group in order],
+        ratios=[ratio(*pair, "shared_f") for pair in pairs],
+        restricted_ratios=[ratio(*pair, "restricted_f") for pair in pairs if has_restricted],
+    )

@@ -1,6 +1,5 @@
 """From what was measured of each checkpoint to all that can be said across them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +10,19 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.results.comparison import compare_groups
 from opf_jax.results.conclusions import Reversals, Samples, SweepResult
-from opf_jax.results.correlations import judged_metrics, partial_correlations, track_returns
+from opf_jax.results.correlations import (
+    between_metrics,
+    judged_metrics,
+    partial_correlations,
+    track_returns,
+)
+from opf_jax.results.diagnosis import diagnose
 from opf_jax.results.flags import resample_flags
+from opf_jax.results.links import Series, rho_ceiling
 from opf_jax.results.metrics import METRICS
-from opf_jax.results.ranking import rank, stack_samples
+from opf_jax.results.ranking import rank, stack_all_episodes, stack_samples
 from opf_jax.results.records import Measured
-from opf_jax.results.verdict import diagnose, make_verdict
+from opf_jax.results.verdict import Evidence, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
 DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files")
@@ -73,6 +79,17 @@ def _given_reward_error(samples: Samples, returns: np.ndarray) -> dict[str, floa
     return partial_correlations(others, returns, given=samples["reward_error"][:, 0])
 
 
+def _judged(checkpoints: Sequence[Measured], samples: Samples) -> Samples:
+    """Keep the metrics to judge. Those that only a screening's leaders have are a biased few."""
+    judged = judged_metrics(samples)
+    screened = [own for own in checkpoints if own.screened]
+    return {
+        name: table
+        for name, table in judged.items()
+        if not screened or any(name in own.metrics for own in screened)
+    }
+
+
 def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
     samples = stack_samples(checkpoints)
@@ -80,24 +97,35 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     flags = [*_run_flags(checkpoints, run), *resample_flags(resamples)]
     can_conclude = not {flag.code for flag in flags} & {"few_resamples", "different_episodes"}
     trusted = samples if can_conclude else {name: own[:, :1] for name, own in samples.items()}
-    ranking = rank(samples, run.metric, len(checkpoints), run.units)
+    all_episodes = stack_all_episodes(checkpoints)
+    ranking = rank(checkpoints, samples, all_episodes, run.metric, run.units)
     if not can_conclude:
         ranking = replace(ranking, shortlist=None)
-    returns = np.array(
-        [own.known_return.mean if own.known_return else math.nan for own in checkpoints]
-    )
-    judged = judged_metrics(trusted)
-    tracking = track_returns(judged, returns, can_find=can_conclude)
+    returns, return_errors = np.array([own.return_and_error() for own in checkpoints]).T
+    judged = _judged(checkpoints, trusted)
+    series = Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
     comparison = None
     if run.groups is not None:
-        comparison = compare_groups(checkpoints, trusted, run.groups, run.units)
+        pooled = all_episodes if can_conclude else {}
+        comparison = compare_groups(checkpoints, trusted, pooled, run.groups, run.units)
+    evidence = Evidence(
+        checkpoints=checkpoints,
+        ranking=ranking,
+        tracking=track_returns(judged, returns, series, can_find=can_conclude),
+        comparison=comparison,
+        units=run.units,
+        rho_ceiling=rho_ceiling(returns, return_errors),
+    )
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,
+        all_episodes=all_episodes,
         ranking=ranking,
         diagnoses=[diagnose(checkpoints, ranking, index) for index in range(len(checkpoints))],
-        verdict=make_verdict(checkpoints, ranking, tracking, comparison),
-        tracking=tracking,
+        verdict=make_verdict(evidence),
+        tracking=evidence.tracking,
+        rho_ceiling=evidence.rho_ceiling,
+        between_metrics=between_metrics(judged if len(checkpoints) > 2 else {}),
         given_reward_error=_given_reward_error(judged, returns),
         restricted_to=run.restricted_to,
         comparison=comparison,

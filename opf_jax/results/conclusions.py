@@ -8,9 +8,11 @@ import numpy as np
 
 from opf_jax.errors import Flag
 from opf_jax.kernel.statistics.bootstrap import Estimate
+from opf_jax.results.links import Link
 from opf_jax.results.records import Measured
 
 Samples = Mapping[str, np.ndarray]  # It holds each metric's values [C, 1+R].
+Matrix = Mapping[str, Mapping[str, float]]
 Finding = Literal["tracks", "misleads", "inconclusive"]
 
 
@@ -32,8 +34,13 @@ class Ranking:
 
 @dataclass(frozen=True, kw_only=True)
 class Correlation:
-    """Spearman's ρ of one metric with another quantity, over `count` checkpoints."""
+    """Spearman's ρ of one metric with another quantity, over `count` checkpoints.
 
+    The interval of `rho` resamples the episodes. `link` has that for the choice of checkpoints,
+    unless they are of several tasks.
+    """
+
+    link: Link | None
     rho: Estimate
     p_negative: float
     leave_one_out: Sequence[float]
@@ -48,7 +55,7 @@ class Tracking:
     """
 
     correlation: Correlation
-    p_permutation: float
+    link: Link
     lost_by_top_1: float
     lost_by_top_3: float
     finding: Finding
@@ -73,7 +80,7 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class Ratio:
-    """The paired ratio of the better group's `shared_f` to the worse group's mean.
+    """The paired ratio of the better group's error to the worse group's mean.
 
     `members` has each seed's own ratio. `disjoint` says whether the groups' intervals are.
     """
@@ -88,8 +95,11 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The groups in the order of their `shared_f`, and their ratios on that and `restricted_f`."""
+
     groups: Sequence[Group]
     ratios: Sequence[Ratio]
+    restricted_ratios: Sequence[Ratio]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,10 +119,14 @@ class Reversals:
     widest: Sequence[Reversal]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """Sentences on which checkpoints to keep, how sure that is, and what would settle it."""
+
     conclusive: bool
-    sentences: Sequence[str]
+    keep: Sequence[str]
+    certainty: Sequence[str]
+    next_steps: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,18 +134,24 @@ class SweepResult:
     """The whole result of a sweep.
 
     Attributes:
+        all_episodes: The samples on both halves, of the metrics whose intervals use them.
         diagnoses: A few words for each checkpoint on why it trails the best.
         tracking: How each metric tracks the return. It is empty if no returns are known.
+        rho_ceiling: The strongest correlation that the noise in the returns would let one see.
+        between_metrics: Spearman's ρ of every two metrics.
         given_reward_error: Each metric's partial correlation with return, given `reward_error`.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
     checkpoints: Sequence[Measured]
     samples: Samples
+    all_episodes: Samples
     ranking: Ranking
     diagnoses: Sequence[str]
     verdict: Verdict
     tracking: Mapping[str, Tracking]
+    rho_ceiling: float
+    between_metrics: Matrix
     given_reward_error: Mapping[str, float] | None
     restricted_to: Sequence[str] | None
     comparison: Comparison | None
@@ -152,11 +172,15 @@ class RegretResult:
 
 @dataclass(frozen=True, kw_only=True)
 class StatsResult:
-    """The whole result of `opf stats`."""
+    """The whole result of `opf stats`. `within_groups` has the links within each task, pooled."""
 
     against: str
     given: str | None
     group: str | None
     correlations: Mapping[str, Correlation]
     partial: Mapping[str, float]
+    within_groups: Mapping[str, Link]
+    between_metrics: Matrix
+    rho_ceiling: float
+    sentences: Sequence[str]
     flags: tuple[Flag, ...]

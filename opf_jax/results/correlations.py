@@ -1,6 +1,8 @@
 """Rank correlations across checkpoints, and how well each metric tracks known returns."""
 
+import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,16 +11,15 @@ import numpy as np
 from opf_jax.kernel.statistics.ranks import (
     RankInterval,
     centred_ranks,
+    cosine,
     leave_one_out,
     partial_spearman,
     spearman_interval,
 )
-from opf_jax.kernel.statistics.selection import LEVEL
-from opf_jax.results.conclusions import Correlation, Finding, Samples, Tracking
+from opf_jax.results.conclusions import Correlation, Finding, Matrix, Samples, Tracking
+from opf_jax.results.links import Link, Series, link
 from opf_jax.results.metrics import METRICS
-from opf_jax.results.records import as_estimate, as_float, as_floats, has_interval
-
-_PERMUTATIONS = 9999
+from opf_jax.results.records import as_estimate, as_float, as_floats
 
 
 def exact_order(values: np.ndarray) -> np.ndarray:
@@ -36,16 +37,20 @@ def _correlate(samples: jax.Array, against: jax.Array) -> tuple[RankInterval, ja
     return jax.lax.map(of_one_metric, samples)
 
 
-def correlations(samples: Samples, against: np.ndarray) -> dict[str, Correlation]:
+def correlations(samples: Samples, against: np.ndarray, series: Series) -> dict[str, Correlation]:
     """Correlate each metric with `against` [C]."""
     width = max(table.shape[1] for table in samples.values())
+    tables = [
+        own if own.shape[1] > 1 else exact_order(own[:, 0])[:, None] for own in samples.values()
+    ]
     padded = [
         np.pad(table, [(0, 0), (0, width - table.shape[1])], constant_values=np.nan)
-        for table in samples.values()
+        for table in tables
     ]
     rho, left_out = jax.device_get(_correlate(np.stack(padded), exact_order(against)))
     return {
         name: Correlation(
+            link=None if series.group.any() else link(table[:, 0], against, series),
             rho=as_estimate(rho.value[index], rho.low[index], rho.high[index]),
             p_negative=as_float(rho.p_negative[index]),
             leave_one_out=as_floats(left_out[index]),
@@ -62,18 +67,20 @@ def partial_correlations(
     if not samples:
         return {}
     of_each_metric = jax.vmap(partial_spearman, in_axes=(0, None, None, None))
-    values = np.stack([table[:, 0] for table in samples.values()])
+    values = np.stack([exact_order(table[:, 0]) for table in samples.values()])
+    given = None if given is None else exact_order(given)
     found = of_each_metric(values, exact_order(against), given, group)
     return dict(zip(samples, as_floats(found), strict=True))
 
 
-def _permutation_p(values: np.ndarray, returns: np.ndarray) -> float:
-    """Find how often shuffled returns correlate as strongly. This is the doubt from few models."""
-    known = ~np.isnan(values) & ~np.isnan(returns)
-    value_ranks, return_ranks = centred_ranks(np, values[known], returns[known])
-    shuffled = np.random.default_rng(0).permuted(np.tile(return_ranks, (_PERMUTATIONS, 1)), axis=1)
-    as_strong = np.abs(shuffled @ value_ranks) >= abs(return_ranks @ value_ranks) - 1e-9
-    return as_float((1 + as_strong.sum()) / (1 + _PERMUTATIONS))
+def between_metrics(samples: Samples) -> Matrix:
+    """Correlate every two metrics, over the checkpoints that have both."""
+    matrix = {name: dict.fromkeys(samples, 1.0) for name in samples}
+    for first, second in itertools.combinations(samples, 2):
+        ranks = centred_ranks(np, samples[first][:, 0], samples[second][:, 0])
+        with np.errstate(invalid="ignore"):
+            matrix[first][second] = matrix[second][first] = as_float(np.float32(cosine(np, *ranks)))
+    return matrix
 
 
 def _return_lost(errors: np.ndarray, returns: np.ndarray, top: int) -> float:
@@ -83,12 +90,10 @@ def _return_lost(errors: np.ndarray, returns: np.ndarray, top: int) -> float:
     return as_float(np.nanmax(returns) - returns[picks].max()) if len(picks) else math.nan
 
 
-def _finding(name: str, correlation: Correlation, p_permutation: float) -> Finding:
-    rho = correlation.rho
-    could_be_zero = has_interval(rho) and rho.low <= 0 <= rho.high
-    if could_be_zero or not p_permutation < LEVEL:
+def _finding(name: str, found: Link) -> Finding:
+    if found.doubt:
         return "inconclusive"
-    rises_with_return = rho.value > 0
+    rises_with_return = found.rho.value > 0
     return "tracks" if rises_with_return == METRICS[name].higher_is_better else "misleads"
 
 
@@ -105,21 +110,25 @@ def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
     }
 
 
-def track_returns(samples: Samples, returns: np.ndarray, can_find: bool) -> dict[str, Tracking]:
+def track_returns(
+    samples: Samples, returns: np.ndarray, series: Series, can_find: bool
+) -> dict[str, Tracking]:
     """Judge how well each of these metrics tracks the returns [C], if a finding can be made."""
     if not samples or np.isnan(returns).all():
         return {}
     tracking = {}
-    for name, correlation in correlations(samples, returns).items():
+    for name, correlation in correlations(samples, returns, series).items():
         values = samples[name][:, 0]
         errors = -values if METRICS[name].higher_is_better else values
-        has_rho = not math.isnan(correlation.rho.value)
-        p_permutation = _permutation_p(errors, returns) if has_rho else math.nan
+        found = correlation.link
+        assert found is not None
+        if not can_find and not found.doubt:
+            found = replace(found, doubt="untrusted", follows_neighbours=None)
         tracking[name] = Tracking(
             correlation=correlation,
-            p_permutation=p_permutation,
+            link=found,
             lost_by_top_1=_return_lost(errors, returns, 1),
             lost_by_top_3=_return_lost(errors, returns, 3),
-            finding=_finding(name, correlation, p_permutation) if can_find else "inconclusive",
+            finding=_finding(name, found),
         )
     return tracking

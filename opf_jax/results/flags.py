@@ -100,7 +100,8 @@ def _functional_flags(scores: Scores) -> Iterator[Flag]:
 
 def _control_flags(metrics: Mapping[str, Estimate]) -> Iterator[Flag]:
     shuffled = metrics.get("shuffled_actions.full_f")
-    if shuffled is not None and shuffled.value < IGNORED_ACTIONS * metrics["full_f"].value:
+    own = metrics.get("subset.full_f", metrics["full_f"])
+    if shuffled is not None and shuffled.value < IGNORED_ACTIONS * own.value:
         message = "The error barely changes under another anchor's actions: the model ignores them."
         yield Flag("ignores_actions", message)
     logged = metrics.get("logged_reward_error")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.files.arrays import Npz, reading, write_npz
+from opf_jax.files.arrays import Npz, reading, under_prefix, with_prefix, write_npz
 from opf_jax.files.paths import existing_file
 from opf_jax.files.writing import write_text
 from opf_jax.results.conclusions import Samples
@@ -21,12 +21,16 @@ from opf_jax.results.to_json import FORMAT, Json, as_text
 RESULTS = "results.json"
 TABLE = "results.csv"
 RESAMPLES = "resamples.npz"
-_PLAIN_COLUMNS = ("rank", "shortlist", "return", "parameters")
+PLAYED = "played.npz"
+PAGE = "report.html"
+_ALL_EPISODES = "all_episodes/"
+_PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")
 
 
 class StoredSweep(NamedTuple):
     results: Json
     samples: Samples
+    all_episodes: Samples
 
 
 def _inert(text: str) -> str:
@@ -56,7 +60,8 @@ def _as_csv(checkpoints: Sequence[Json]) -> str:
 
 
 def write_sweep(folder: Path, sweep: StoredSweep) -> None:
-    write_npz(folder / RESAMPLES, {"format": FORMAT, **sweep.samples})
+    arrays = {**sweep.samples, **with_prefix(_ALL_EPISODES, sweep.all_episodes)}
+    write_npz(folder / RESAMPLES, {"format": FORMAT, **arrays})
     write_text(folder / RESULTS, as_text(sweep.results))
     write_text(folder / TABLE, _as_csv(sweep.results["checkpoints"]))
 
@@ -71,7 +76,7 @@ def read_sweep(path: Path) -> StoredSweep:
     if results.get("format") != FORMAT:
         raise InputError(f"{file}: its format is not {FORMAT}, which this reads; upgrade opf-jax.")
     stored = Npz(file.with_name(RESAMPLES))
-    samples = {name: stored[name] for name in stored if name != "format"}
+    samples = {name: stored[name] for name in stored if name != "format" and "/" not in name}
     for name, table in samples.items():
         values = np.array([value_of(own, name) for own in results["checkpoints"]], np.float32)
         finite = np.where(np.isfinite(table[:, 0]), table[:, 0], np.nan)
@@ -79,4 +84,4 @@ def read_sweep(path: Path) -> StoredSweep:
             raise InputError(
                 f"{stored.path}: it is not from the run that wrote {file.name}; sweep again."
             )
-    return StoredSweep(results, samples)
+    return StoredSweep(results, samples, under_prefix(_ALL_EPISODES, stored))

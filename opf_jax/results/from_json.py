@@ -48,14 +48,19 @@ def _probe_fits(probes: Json | None) -> dict[str, ProbeFit] | None:
     }
 
 
-def read_scored(result: Json, samples: Arrays, probe_samples: ProbeSamples | None = None) -> Scored:
+def read_scored(
+    result: Json, samples: Arrays, all_episodes: Arrays, probe_samples: ProbeSamples | None = None
+) -> Scored:
     return Scored(
         metrics=_estimates(result["metrics"]),
         samples=samples,
+        all_episodes=all_episodes,
         functionals=result["functionals"],
         directions=result["directions"],
         fit_anchors=result["anchors"]["fit"],
         evaluated_anchors=result["anchors"]["evaluated"],
+        control_anchors=result["anchors"].get("controls"),
+        total_episodes=result.get("total_episodes"),
         episode_numbers=result["episodes"]["number"],
         episode_errors=_series(result["episodes"], without="number"),
         curve=_curve(result.get("curve")),

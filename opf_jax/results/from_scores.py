@@ -38,6 +38,7 @@ def _scored(scores: Scores) -> Scored:
     return replace(
         scored,
         samples=scored.samples if has_interval else {},
+        all_episodes=scored.all_episodes if has_interval else {},
         flags=(*scored.flags, *data_flags(scores)),
         settings=_settings(scores),
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from opf_jax.kernel.statistics.selection import paired_difference, shortlist
+from opf_jax.kernel.statistics.selection import gaps_to, shortlist
 from opf_jax.results.conclusions import Ranking, Samples
 from opf_jax.results.metrics import in_order
 from opf_jax.results.records import Measured, as_estimate
@@ -24,17 +24,46 @@ def stack_samples(checkpoints: Sequence[Measured]) -> dict[str, np.ndarray]:
     return stacked
 
 
-def rank(samples: Samples, metric: str, count: int, units: int | None) -> Ranking:
-    """Rank `count` checkpoints by a metric, which perhaps none of them has."""
-    table = samples.get(metric, np.full((count, 1), np.nan))
+def stack_all_episodes(checkpoints: Sequence[Measured]) -> dict[str, np.ndarray]:
+    """Stack the samples [C, 1+R′] on all the episodes, of the metrics that have them."""
+    samples = [own.scored.all_episodes if own.scored else {} for own in checkpoints]
+    examples = {name: row for own in samples for name, row in own.items()}
+    return {
+        name: np.stack([own.get(name, np.full_like(example, np.nan)) for own in samples])
+        for name, example in examples.items()
+    }
+
+
+def members_of(table: np.ndarray, units: int | None, pooled: np.ndarray | None) -> set[int]:
+    """Give the positions of the shortlist, from a metric's samples [C, 1+R]."""
+    return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, pooled)).tolist())
+
+
+def rank(
+    checkpoints: Sequence[Measured],
+    samples: Samples,
+    all_episodes: Samples,
+    metric: str,
+    units: int | None,
+) -> Ranking:
+    """Rank the checkpoints by a metric, which perhaps none of them has.
+
+    Those that were only screened come after those that were scored in full.
+    """
+    table = samples.get(metric, np.full((len(checkpoints), 1), np.nan))
+    pooled = all_episodes.get(metric)
     values, resampled = table[:, 0], table[:, 1:]
+    is_screened = np.array([own.screened is not None for own in checkpoints])
+    order = np.lexsort((values, is_screened, np.isnan(values))).tolist()
     members = None
     if not np.isnan(values).all() and resampled.shape[1] > 1:
-        members = frozenset(np.flatnonzero(shortlist(values, resampled, units)).tolist())
-    gaps = jax.device_get(paired_difference(values, resampled, units))
+        kept = {index for index, own in enumerate(checkpoints) if own.screened == "kept"}
+        in_full = np.where(is_screened[:, None], np.float32(np.nan), table)
+        members = frozenset(members_of(in_full, units, pooled) | kept)
+    gaps = jax.device_get(gaps_to(order[0], values, resampled, units, pooled))
     return Ranking(
         metric=metric,
-        order=np.argsort(values, kind="stable").tolist(),
+        order=order,
         shortlist=members,
         gaps=list(map(as_estimate, gaps.value, gaps.low, gaps.high)),
     )

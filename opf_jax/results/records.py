@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from opf_jax.errors import Flag
 from opf_jax.kernel.statistics.bootstrap import Estimate
 
+Screened = Literal["kept", "dropped"]
 MISSING = Estimate(math.nan, math.nan, math.nan)
 
 
@@ -57,6 +58,7 @@ class ProbeSamples:
 
     r2: np.ndarray
     squared_errors: Mapping[str, np.ndarray]  # [1+R, O], by the prefix of the metrics
+    pooled_errors: Mapping[str, np.ndarray]  # [1+R′, O], the same on all the episodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +68,11 @@ class Scored:
     Attributes:
         metrics: Each metric's estimate.
         samples: Each metric's values [1+R]. A metric without resamples is absent.
+        all_episodes: Each of the model's own metrics [1+R′] on both halves, if intervals use them.
         functionals: The error of each member of `full_f` that is not constant.
         directions: The number of principal directions among those members.
+        control_anchors: The number of evaluated anchors that the controls ran the model on again.
+        total_episodes: The number of episodes in both halves.
         episode_numbers: The labels of the episodes that were evaluated on.
         episode_errors: The headline metrics within each of those.
         settings: All that a rerun needs.
@@ -75,10 +80,13 @@ class Scored:
 
     metrics: Mapping[str, Estimate]
     samples: Mapping[str, np.ndarray]
+    all_episodes: Mapping[str, np.ndarray]
     functionals: Mapping[str, float]
     directions: int
     fit_anchors: int
     evaluated_anchors: int
+    control_anchors: int | None
+    total_episodes: int | None
     episode_numbers: Sequence[Any]
     episode_errors: Mapping[str, Sequence[float]]
     curve: Curve | None = None
@@ -129,6 +137,7 @@ class Measured:
     """All that a run found out about one checkpoint. One part may fail while others succeed.
 
     `copies` names the checkpoints that are the same model, and so have no row of their own.
+    `screened` is set if it was scored only on thinned anchors, and says whether those kept it.
     """
 
     name: str
@@ -139,6 +148,7 @@ class Measured:
     known_return: Return | None = None
     failed: Failed | None = None
     copies: tuple[str, ...] = ()
+    screened: Screened | None = None
 
     @property
     def _parts(self) -> list[Scored | Costed]:
@@ -158,6 +168,11 @@ class Measured:
         for part in self._parts:
             flags += part.flags
         return tuple(dict.fromkeys(flags))
+
+    def return_and_error(self) -> tuple[float, float]:
+        """Give the mean return and its standard error, with NaN for what is not known."""
+        known = self.known_return or Return(math.nan)
+        return known.mean, math.nan if known.standard_error is None else known.standard_error
 
     def estimate(self, metric: str) -> Estimate:
         for part in self._parts:

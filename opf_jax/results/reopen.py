@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
-
 from opf_jax.files.names import step_in_name
 from opf_jax.results.conclude import DERIVED_FLAGS, Run
 from opf_jax.results.folder import StoredSweep
 from opf_jax.results.from_json import read_costed, read_flags, read_reversals, read_scored
 from opf_jax.results.metrics import REGRET_METRICS
-from opf_jax.results.records import Failed, Measured, Return
+from opf_jax.results.records import Failed, Measured, Return, Screened
 from opf_jax.results.to_json import Json
 
 
@@ -22,13 +20,24 @@ def _known_return(stored: Json) -> Return | None:
     return Return(stored["return"], math.nan if error is None else error)
 
 
-def _measured(stored: Json, samples: dict[str, np.ndarray]) -> Measured:
+def _screened(stored: Json) -> Screened | None:
+    if stored.get("scoring") != "screened":
+        return None
+    return "kept" if stored["shortlist"] else "dropped"
+
+
+def _measured(sweep: StoredSweep, index: int) -> Measured:
+    stored = sweep.results["checkpoints"][index]
+    samples = {name: sweep.samples[name][index] for name in stored["metrics"]}
+    all_episodes = {name: table[index] for name, table in sweep.all_episodes.items()}
     flags = [flag for flag in stored["flags"] if flag["code"] != "failed"]
     of_bank = {name: own for name, own in stored["metrics"].items() if name in REGRET_METRICS}
     of_episodes = {name: own for name, own in stored["metrics"].items() if name not in of_bank}
     scored = costed = None
     if of_episodes:
-        scored = read_scored(stored | {"metrics": of_episodes, "flags": flags}, samples)
+        scored = read_scored(
+            stored | {"metrics": of_episodes, "flags": flags}, samples, all_episodes
+        )
     if of_bank:
         regret = {
             "metrics": of_bank,
@@ -46,6 +55,7 @@ def _measured(stored: Json, samples: dict[str, np.ndarray]) -> Measured:
         known_return=_known_return(stored),
         failed=Failed(stored["error"], stored.get("traceback")) if stored["error"] else None,
         copies=tuple(stored.get("copies", ())),
+        screened=_screened(stored),
     )
 
 
@@ -67,10 +77,7 @@ def _groups(results: Json) -> dict[str, list[int]] | None:
 
 def reopen(sweep: StoredSweep) -> tuple[list[Measured], Run]:
     results = sweep.results
-    checkpoints = [
-        _measured(stored, {name: sweep.samples[name][index] for name in stored["metrics"]})
-        for index, stored in enumerate(results["checkpoints"])
-    ]
+    checkpoints = [_measured(sweep, index) for index in range(len(results["checkpoints"]))]
     run = Run(
         metric=results["metric"],
         units=_units(results),

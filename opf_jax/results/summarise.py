@@ -7,7 +7,7 @@ import numpy as np
 from opf_jax.kernel.model import HEADS
 from opf_jax.kernel.scores import Scores, actual_design
 from opf_jax.results.flags import Described, score_flags
-from opf_jax.results.metrics import in_order
+from opf_jax.results.metrics import METRICS, in_order
 from opf_jax.results.records import (
     Curve,
     ProbeFit,
@@ -58,7 +58,10 @@ def _probe_samples(scores: Scores) -> ProbeSamples | None:
     if scores.probes is None:
         return None
     squared = {prefix: np.asarray(own) for prefix, own in scores.probes.squared_errors.items()}
-    return ProbeSamples(r2=np.asarray(scores.probes.r2), squared_errors=squared)
+    pooled = {prefix: np.asarray(own) for prefix, own in scores.pooled_probe_errors.items()}
+    return ProbeSamples(
+        r2=np.asarray(scores.probes.r2), squared_errors=squared, pooled_errors=pooled
+    )
 
 
 def summarise(scores: Scores, data: Described) -> Scored:
@@ -72,10 +75,17 @@ def summarise(scores: Scores, data: Described) -> Scored:
             name: np.r_[scores.metrics[name].value, draws]
             for name, draws in scores.resampled.items()
         },
+        all_episodes={
+            name: np.asarray(scores.all_episodes[name])
+            for name in METRICS
+            if name in scores.all_episodes
+        },
         functionals=_functional_errors(scores),
         directions=int(np.isfinite(scores.functionals["geometry"]).sum()),
         fit_anchors=design.fit_anchors,
         evaluated_anchors=design.evaluated_anchors,
+        control_anchors=design.control_anchors,
+        total_episodes=design.usable_episodes,
         episode_numbers=labels,
         episode_errors={
             name: as_floats(scores.episode_errors[name][: len(labels)]) for name in by_episode

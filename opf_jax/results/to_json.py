@@ -12,18 +12,21 @@ from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.conclusions import (
     Comparison,
     Correlation,
+    Ratio,
     RegretResult,
     Reversals,
     StatsResult,
     SweepResult,
     Tracking,
+    Verdict,
 )
+from opf_jax.results.links import Link
 from opf_jax.results.records import Costed, Curve, Measured, Return, Scored, as_float, has_interval
 from opf_jax.results.regret import NamedChoice
 
 FORMAT = 1
 Json = dict[str, Any]
-RELATIVE = "Regret is relative to these candidates only; another bank gives other numbers."
+RELATIVE = "Regret is relative to these candidates only; other plans give other numbers."
 
 
 def as_text(result: Json) -> str:
@@ -69,6 +72,10 @@ def scored_json(scored: Scored) -> Json:
         "anchors": {"fit": scored.fit_anchors, "evaluated": scored.evaluated_anchors},
         "episodes": plain({"number": scored.episode_numbers, **scored.episode_errors}),
     }
+    if scored.total_episodes is not None:
+        result["total_episodes"] = scored.total_episodes
+    if scored.control_anchors is not None:
+        result["anchors"]["controls"] = scored.control_anchors
     if scored.curve is not None:
         result["curve"] = _curve(scored.curve)
     if scored.probes is not None:
@@ -119,19 +126,51 @@ def _checkpoint(checkpoint: Measured) -> Json:
     return result | _failure(checkpoint)
 
 
+def _link(link: Link) -> Json:
+    return {
+        "ci_checkpoints": _estimate(link.rho)["ci"],
+        "independent_n": plain(link.independent),
+        "p_permutation": plain(link.p_permutation),
+        "doubt": link.doubt,
+        "follows_neighbours": link.follows_neighbours,
+    }
+
+
 def _correlation(correlation: Correlation) -> Json:
     return _estimate(correlation.rho) | {
         "p_negative": plain(correlation.p_negative),
         "leave_one_out": plain(correlation.leave_one_out),
         "n": correlation.count,
+        **(_link(correlation.link) if correlation.link else {}),
     }
 
 
 def _tracking(tracking: Tracking) -> Json:
     return _correlation(tracking.correlation) | {
-        "p_permutation": plain(tracking.p_permutation),
+        **_link(tracking.link),
         "return_lost": plain({"top_1": tracking.lost_by_top_1, "top_3": tracking.lost_by_top_3}),
         "finding": tracking.finding,
+    }
+
+
+def _verdict(verdict: Verdict) -> Json:
+    return {
+        "conclusive": verdict.conclusive,
+        "sentences": [*verdict.keep, *verdict.certainty, *verdict.next_steps],
+        "keep": list(verdict.keep),
+        "certainty": list(verdict.certainty),
+        "next_steps": list(verdict.next_steps),
+    }
+
+
+def _ratio(pair: Ratio) -> Json:
+    return {
+        "better": pair.better,
+        "worse": pair.worse,
+        "ratio": _estimate(pair.ratio),
+        "sd": plain(pair.sd),
+        "members": _estimates(pair.members),
+        "disjoint": pair.disjoint,
     }
 
 
@@ -144,18 +183,11 @@ def _comparison(comparison: Comparison) -> Json:
     for group in comparison.groups:
         spreads = {name: {"mean": own.mean, "sd": own.sd} for name, own in group.metrics.items()}
         groups.append(plain({"name": group.name, "members": group.members, **spreads}))
-    ratios = [
-        {
-            "better": pair.better,
-            "worse": pair.worse,
-            "ratio": _estimate(pair.ratio),
-            "sd": plain(pair.sd),
-            "members": _estimates(pair.members),
-            "disjoint": pair.disjoint,
-        }
-        for pair in comparison.ratios
-    ]
-    return {"groups": groups, "ratios": ratios}
+    return {
+        "groups": groups,
+        "ratios": list(map(_ratio, comparison.ratios)),
+        "restricted_ratios": list(map(_ratio, comparison.restricted_ratios)),
+    }
 
 
 def _reversals(reversals: Reversals) -> Json:
@@ -173,6 +205,12 @@ def _reversals(reversals: Reversals) -> Json:
 def _ranked_checkpoints(sweep: SweepResult) -> list[Json]:
     ranking = sweep.ranking
     ranks = {index: rank for rank, index in enumerate(ranking.order, 1)}
+
+    def scoring_of(checkpoint: Measured) -> Json:
+        if not sweep.settings.get("screen"):
+            return {}
+        return {"scoring": "screened" if checkpoint.screened else "full"}
+
     return [
         _checkpoint(checkpoint)
         | {
@@ -181,6 +219,7 @@ def _ranked_checkpoints(sweep: SweepResult) -> list[Json]:
             "difference_to_best": _estimate(ranking.gaps[index]),
             "diagnosis": sweep.diagnoses[index],
         }
+        | scoring_of(checkpoint)
         for index, checkpoint in enumerate(sweep.checkpoints)
     ]
 
@@ -199,15 +238,14 @@ def sweep_json(sweep: SweepResult) -> Json:
         "best": None if math.isnan(best.value(ranking.metric)) else best.name,
         "ranking": [names[index] for index in ranking.order],
         "shortlist": shortlist,
-        "verdict": {
-            "conclusive": sweep.verdict.conclusive,
-            "sentences": list(sweep.verdict.sentences),
-        },
+        "verdict": _verdict(sweep.verdict),
+        "between_metrics": plain(sweep.between_metrics),
     }
     if sweep.restricted_to is not None:
         result["restricted_to"] = list(sweep.restricted_to)
     if sweep.tracking:
         result["spearman"] = {name: _tracking(own) for name, own in sweep.tracking.items()}
+        result["rho_ceiling"] = plain(sweep.rho_ceiling)
     if sweep.given_reward_error is not None:
         result["partial"] = _partial(sweep.given_reward_error)
         result["given"] = "reward_error"
@@ -253,6 +291,13 @@ def stats_json(stats: StatsResult) -> Json:
         "group": stats.group,
         "spearman": {name: _correlation(own) for name, own in stats.correlations.items()},
         "partial": _partial(stats.partial),
+        "within_groups": {
+            name: {"value": plain(own.rho.value), "n": own.count, **_link(own)}
+            for name, own in stats.within_groups.items()
+        },
+        "between_metrics": plain(stats.between_metrics),
+        "rho_ceiling": plain(stats.rho_ceiling),
+        "sentences": list(stats.sentences),
         "flags": flags_json(stats.flags),
     }
 

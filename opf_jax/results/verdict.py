@@ -1,64 +1,158 @@
-"""A sweep's conclusions in plain words, which say "inconclusive" whenever the data do."""
+"""A sweep's verdict in plain words: what to keep, how sure that is, and what would settle it."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from opf_jax.errors import listed
 from opf_jax.results.conclusions import Comparison, Ranking, Ratio, Tracking, Verdict
 from opf_jax.results.flags import skill_flags
+from opf_jax.results.link_sentences import ceiling_sentences, link_sentences
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.records import Measured, has_interval
 
-_REASONS = {
-    "collapsed": "collapsed encoder",
-    "non_finite": "NaN or inf",
-    "worse_than_mean": "no better than the mean",
-    "no_better_than_persistence": "no better than no change",
-    "ignores_actions": "ignores actions",
-}
-_PARTS_OF_FULL_F = {
-    "reward_slice": "reward",
-    "value_slice": "reward and value",
-    "geometry": "latent geometry",
-}
+ENOUGH_EPISODES = 32
+_MOST_GROWTH = 16  # Nobody is advised to record more than so many times their episodes.
 
 
-def _has_skill(checkpoint: Measured, metric: str) -> bool:
-    """Say whether a checkpoint beats the trivial predictors on the F that the metric belongs to."""
-    has_own_f = {"probe", "functionals"} & set(METRICS[metric].needs)
-    return not skill_flags(checkpoint.metrics, metric if has_own_f else "full_f")
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """All that a verdict rests on. `units` counts the resampled episodes, if there are any."""
+
+    checkpoints: Sequence[Measured]
+    ranking: Ranking
+    tracking: Mapping[str, Tracking]
+    comparison: Comparison | None
+    units: int | None
+    rho_ceiling: float
+
+    @property
+    def metric(self) -> str:
+        return self.ranking.metric
+
+    @property
+    def scored(self) -> list[int]:
+        """List the positions of the checkpoints that have a score, best first."""
+        values = [own.value(self.metric) for own in self.checkpoints]
+        return [index for index in self.ranking.order if not math.isnan(values[index])]
+
+    @property
+    def best(self) -> Measured:
+        return self.checkpoints[self.ranking.order[0]]
+
+    @property
+    def episodes(self) -> int:
+        """Count the episodes of both halves. A stored sweep may know only those of one."""
+        total = self.best.scored.total_episodes if self.best.scored else None
+        return total or 2 * (self.units or 0)
+
+    @property
+    def kept(self) -> list[int]:
+        """List the positions of the shortlist, best first. Without one, nothing is ruled out."""
+        members = self.ranking.shortlist
+        return [index for index in self.scored if members is None or index in members]
+
+    @property
+    def has_skill(self) -> bool:
+        """Say whether the best beats the trivial predictors on the F that the metric belongs to."""
+        has_own_f = {"probe", "functionals"} & set(METRICS[self.metric].needs)
+        return not skill_flags(self.best.metrics, self.metric if has_own_f else "full_f")
 
 
-def _choice(checkpoints: Sequence[Measured], ranking: Ranking) -> Verdict:
-    """Say whether the data single out some checkpoints, in one sentence."""
-    metric, members = ranking.metric, ranking.shortlist
-    scored = [index for index in ranking.order if not math.isnan(checkpoints[index].value(metric))]
-    if not scored:
-        return Verdict(False, [f"Inconclusive: no checkpoint has a {metric} score."])
-    best = checkpoints[scored[0]]
-    estimate = best.estimate(metric)
+def _why_inconclusive(evidence: Evidence) -> str | None:
+    count, best = len(evidence.scored), evidence.best.name
+    if count == 1:
+        return f"{best} is the only checkpoint with a score, so there is nothing to choose between"
+    if not evidence.has_skill:
+        return (
+            f"even the best checkpoint, {best}, predicts no better than guessing the average or "
+            "that nothing changes, so the order means nothing"
+        )
+    if evidence.ranking.shortlist is None:
+        return f"{best} has the lowest error, but with no interval to rely on, that may be chance"
+    if len(evidence.kept) == count:
+        everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
+        return f"keep {everyone} for now, because these episodes cannot separate them"
+    return None
+
+
+def _choice(evidence: Evidence) -> str:
+    names = [evidence.checkpoints[index].name for index in evidence.kept]
+    count = len(evidence.scored)
+    dropped = count - len(names)
+    others = "The other one predicts" if dropped == 1 else f"The other {dropped} predict"
+    if len(names) == 1:
+        return f"Keep {names[0]}. {others} clearly worse."
+    return f"Keep {len(names)} of the {count} checkpoints: {listed(names)}. {others} clearly worse."
+
+
+def _best_player(evidence: Evidence) -> list[str]:
+    """Name the checkpoint with the highest known return, which outweighs any prediction error."""
+    returns = {own.name: own.known_return.mean for own in evidence.checkpoints if own.known_return}
+    if len(returns) < 2:
+        return []
+    player, best = max(returns, key=lambda name: returns[name]), evidence.best.name
+    if returns.get(best) == returns[player]:
+        return [f"{best} has the lowest error, and also the highest known return."]
+    against = "has no known return"
+    if best in returns:
+        against = f"earned {returns[best]:.4g}"
+    is_kept = any(evidence.checkpoints[index].name == player for index in evidence.kept)
+    advice = "" if is_kept else " Keep it too, since return is what counts."
+    return [
+        f"{player} has the highest known return, {returns[player]:.4g}, while {best}, with the "
+        f"lowest error, {against}.{advice}"
+    ]
+
+
+def _lowest_error(evidence: Evidence) -> str:
+    estimate = evidence.best.estimate(evidence.metric)
     figures = f"{estimate.value:.3g}"
     if has_interval(estimate):
-        figures += f", 95% interval {estimate.low:.3g} to {estimate.high:.3g}"
-    lead = f"{best.name} has the lowest {metric} ({figures})"
+        figures += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+    scale = ""
+    if METRICS[evidence.metric].is_operator_error:
+        scale = ", where 0 is a perfect prediction and 1 is no better than guessing the average"
+    return f"The error {evidence.metric} of {evidence.best.name} is {figures}{scale}."
 
-    def inconclusive(reason: str) -> Verdict:
-        return Verdict(False, [f"Inconclusive: {lead}, but {reason}."])
 
-    if len(scored) == 1:
-        return inconclusive("it is the only checkpoint with a score")
-    if not _has_skill(best, metric):
-        return inconclusive("even it is no better than a trivial predictor")
-    if members is None:
-        return inconclusive("with no interval to rely on, it may be chance")
-    if len(members) == len(scored):
-        return inconclusive("the data cannot tell the checkpoints apart")
-    others = [checkpoints[index].name for index in scored[1:] if index in members]
-    if not others:
-        return Verdict(True, [f"{lead}, and the data tell it from every other checkpoint."])
-    ruled_out = f"{len(scored) - len(members)} of {len(scored)}"
-    sentence = f"{lead}. The data cannot tell it from {listed(others)}. Ruled out: {ruled_out}."
-    return Verdict(True, [sentence])
+def sample_sentences(episodes: int) -> list[str]:
+    """Say what an interval from so many episodes cannot allow for."""
+    sentences = [
+        f"Kinds of episode rarer than about 1 in {max(2, round(episodes / 3))} may be missing from "
+        f"these {episodes}, and the interval cannot allow for them."
+    ]
+    if episodes < ENOUGH_EPISODES:
+        sentences.append(
+            f"With so few episodes the interval is often too narrow; use at least "
+            f"{ENOUGH_EPISODES}, or {2 * ENOUGH_EPISODES} if some episodes fail."
+        )
+    return sentences
+
+
+def _reliability(evidence: Evidence) -> list[str]:
+    if evidence.ranking.shortlist is None:
+        return []
+    if evidence.units is None:
+        return [
+            "The paper protocol treats the steps of an episode as independent, so its intervals "
+            "are far too narrow and it rules out too many checkpoints."
+        ]
+    sentences = sample_sentences(evidence.episodes)
+    if len(evidence.kept) < len(evidence.scored):
+        odds = "The risk of having dropped the truly lowest error is about 5% or less."
+        sentences.insert(0, odds)
+    return sentences
+
+
+def _screening(evidence: Evidence) -> list[str]:
+    screened = [own.screened for own in evidence.checkpoints if own.screened]
+    if not screened:
+        return []
+    sentence = f"{len(screened)} checkpoints were only screened, on fewer starting points."
+    if "kept" in screened:
+        sentence += f" Of those, {screened.count('kept')} could not be ruled out."
+    return [sentence]
 
 
 def _ratio_sentence(pair: Ratio) -> str:
@@ -67,83 +161,89 @@ def _ratio_sentence(pair: Ratio) -> str:
     if not has_interval(ratio):
         return f"{lead}; without an interval, that is inconclusive."
     doubt = ", which is inconclusive" if ratio.high >= 1 else ""
-    overlap = "are disjoint" if pair.disjoint else "overlap"
-    return (
-        f"{lead} (paired 95% interval {ratio.low:.2f} to {ratio.high:.2f}{doubt}); their own "
-        f"intervals {overlap}."
-    )
+    return f"{lead} (95% interval {ratio.low:.2f} to {ratio.high:.2f}{doubt})."
 
 
-def _tracking_sentence(name: str, tracking: Tracking) -> str:
-    rho = tracking.correlation.rho.value
-    if math.isnan(rho):
-        return f"Whether {name} tracks return is inconclusive: nothing varies to compare."
-    figures = f"Spearman {rho:+.2f} over {tracking.correlation.count} checkpoints"
-    is_known = not math.isnan(tracking.lost_by_top_1)
-    lost = "its top pick has no known return"
-    if tracking.finding == "inconclusive":
-        doubt = f"Whether {name} tracks return is inconclusive: {figures} could be chance"
-        return f"{doubt}." if is_known else f"{doubt}, and {lost}."
-    finding = "tracks return" if tracking.finding == "tracks" else "points the wrong way"
-    if is_known:
-        lost = f"its top pick loses {tracking.lost_by_top_1:.4g} of return"
-    return f"{name} {finding} here: {figures}, and {lost}."
-
-
-def _tracking_sentences(metric: str, tracking: Mapping[str, Tracking]) -> list[str]:
-    """Report on the ranking metric and on regret, and warn of customary metrics that mislead."""
-    if not tracking:
-        return ["No returns are known, so this says nothing yet about which plans best."]
+def _tracking_sentences(evidence: Evidence) -> list[str]:
+    """Report on the ranking metric and on regret, and warn of customary metrics that went wrong."""
+    if not evidence.tracking:
+        return []
     sentences = []
-    for name in sorted(tracking, key=lambda name: name != metric):
-        deserves_warning = METRICS[name].is_customary and tracking[name].finding == "misleads"
-        if name in (metric, "regret") or deserves_warning:
-            sentences.append(_tracking_sentence(name, tracking[name]))
+    for name in sorted(evidence.tracking, key=lambda name: name != evidence.metric):
+        metric, tracking = METRICS[name], evidence.tracking[name]
+        link = tracking.link
+        went_wrong = (link.rho.value > 0) != metric.higher_is_better
+        is_no_fluke = link.doubt in (None, "dependent")
+        if name == evidence.metric or (name == "regret" and link.doubt is None):
+            sentences += link_sentences(name, link, "return", metric.higher_is_better)
+        elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
+            sentences.append(
+                f"Choosing by {name} instead would have picked a checkpoint whose return is "
+                f"{tracking.lost_by_top_1:.4g} below the highest."
+            )
+    return sentences + ceiling_sentences(evidence.rho_ceiling)
+
+
+def _more_episodes(evidence: Evidence) -> list[str]:
+    """Estimate the episodes that would separate the two leaders, if their gap stays as it is."""
+    if evidence.ranking.shortlist is None:
+        return ["Score at least 32 episodes, with the default --resamples, to get intervals."]
+    if len(evidence.kept) < 2 or evidence.units is None:
+        return []
+    runner_up = evidence.kept[1]
+    gap = evidence.ranking.gaps[runner_up]
+    pair = f"{evidence.best.name} from {evidence.checkpoints[runner_up].name}"
+    growth = ((gap.value - gap.low) / gap.value) ** 2 if gap.value > 0 else math.inf
+    if not growth <= _MOST_GROWTH:
+        return [f"Recording more episodes is unlikely to separate {pair}; they are too close."]
+    needed = evidence.episodes * 2 ** max(1, math.ceil(math.log2(max(growth, 1))))
+    return [f"Scoring about {needed} episodes in place of {evidence.episodes} may separate {pair}."]
+
+
+def _next_steps(evidence: Evidence) -> list[str]:
+    if not evidence.has_skill:
+        return ["Check that the episodes are of the model's own task, and read the caveats."]
+    if len(evidence.scored) == 1:
+        return ["Sweep several checkpoints on these episodes."]
+    sentences = _more_episodes(evidence)
+    kept = [evidence.checkpoints[index] for index in evidence.kept]
+    if any(own.screened for own in kept):
+        sentences.append("A larger --leaders scores more of the kept checkpoints in full.")
+    tracking = evidence.tracking.get(evidence.metric)
+    if not all(own.known_return for own in kept):
+        sentences.append(
+            "A low error does not promise a high return. Let what you keep play the task for some "
+            "episodes, and give the returns to `opf report --returns`."
+        )
+    elif len(kept) > 1:
+        sentences.append(
+            "Among those kept, choose by return, and play more episodes where returns are close."
+        )
+    if tracking and tracking.link.doubt in ("too_few", "chance", "dependent"):
+        sentences.append(
+            f"Returns of checkpoints from more training runs would show whether {evidence.metric} "
+            "can stand in for playing."
+        )
     return sentences
 
 
-def make_verdict(
-    checkpoints: Sequence[Measured],
-    ranking: Ranking,
-    tracking: Mapping[str, Tracking],
-    comparison: Comparison | None,
-) -> Verdict:
-    choice = _choice(checkpoints, ranking)
-    sentences = list(choice.sentences)
-    if comparison and comparison.ratios:
-        sentences.append(_ratio_sentence(comparison.ratios[0]))
-    sentences += _tracking_sentences(ranking.metric, tracking)
-    unscored = [own.name for own in checkpoints if math.isnan(own.value(ranking.metric))]
+def make_verdict(evidence: Evidence) -> Verdict:
+    if not evidence.scored:
+        return Verdict(
+            conclusive=False,
+            keep=[f"Inconclusive: no checkpoint has a {evidence.metric} score."],
+            certainty=[],
+            next_steps=["The caveats give the causes."],
+        )
+    reason = _why_inconclusive(evidence)
+    keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *_best_player(evidence)]
+    unscored = [own.name for own in evidence.checkpoints if math.isnan(own.value(evidence.metric))]
     if unscored:
-        sentences.append(f"Without a score, and so ranked last: {listed(unscored)}.")
-    return Verdict(choice.conclusive, sentences)
-
-
-def _worst_part(checkpoint: Measured, best: Measured) -> str:
-    """Name the part of `full_f` on which a checkpoint is furthest behind, if there are several."""
-    ratios = {
-        label: checkpoint.value(name) / best.value(name)
-        for name, label in _PARTS_OF_FULL_F.items()
-        if best.value(name) > 0 and checkpoint.value(name) > 0
-    }
-    if len(ratios) < 2:
-        return ""
-    worst = max(ratios, key=lambda label: ratios[label])
-    return f", most on {worst} ({ratios[worst]:.2f}×)"
-
-
-def diagnose(checkpoints: Sequence[Measured], ranking: Ranking, index: int) -> str:
-    """Say in a few words why one checkpoint trails the best."""
-    checkpoint, best, metric = checkpoints[index], checkpoints[ranking.order[0]], ranking.metric
-    if checkpoint.failed:
-        return "not scored"
-    codes = {flag.code for flag in checkpoint.flags}
-    reasons = [reason for code, reason in _REASONS.items() if code in codes]
-    is_a_leader = checkpoint is best or index in (ranking.shortlist or ())
-    if reasons or is_a_leader or best.value(metric) == 0:
-        return "; ".join(reasons)
-    ratio = checkpoint.value(metric) / best.value(metric)
-    if math.isnan(ratio):
-        return ""
-    detail = _worst_part(checkpoint, best) if metric == "full_f" else ""
-    return f"{ratio:.2f}× the best{detail}"
+        keep.append(f"These have no score, and so are ranked last: {listed(unscored)}.")
+    certainty = [_lowest_error(evidence)]
+    if evidence.comparison and evidence.comparison.ratios:
+        certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
+    certainty += _reliability(evidence) + _screening(evidence) + _tracking_sentences(evidence)
+    return Verdict(
+        conclusive=reason is None, keep=keep, certainty=certainty, next_steps=_next_steps(evidence)
+    )

@@ -4,6 +4,7 @@ Nearly equal eigenvalues swap places from one sample of episodes to the next. So
 fitted again, inside the fit half's leading ones: on resamples of the fit half, and on all episodes.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -69,6 +70,13 @@ def _covariances(read: Reader, pooling: Pooling, weights: jax.Array, chunk: int)
     return means[:, 1:, 1:] - means[:, 1:, :1] * means[:, :1, 1:]
 
 
+def _decompose_all(matrices: jax.Array) -> Eigen:
+    """A CPU takes them in turn: a batch waits for XLA's threads, and two at once can deadlock."""
+    return jax.lax.platform_dependent(
+        matrices, cpu=partial(jax.lax.map, eigh), default=jax.vmap(eigh)
+    )
+
+
 def refit_directions(latent: Reader, basis: Basis, plan: Plan, pooling: Pooling) -> Refits:
     leading = _coordinates(basis)
     is_evaluated = jnp.arange(pooling.num_units) < plan.num_units
@@ -93,7 +101,7 @@ def refit_directions(latent: Reader, basis: Basis, plan: Plan, pooling: Pooling)
         directions = whitened(eigen, (vectors * matmul(of_evaluated, vectors)).sum(0))
         return directions / jnp.sqrt(jnp.maximum(directions.any(0).sum(dtype=jnp.float32), 1))
 
-    eigens = jax.vmap(eigh)(covariances[1:])
+    eigens = _decompose_all(covariances[1:])
     of_all = Eigen(eigens.values[0], eigens.vectors[0])
     projection = matmul(leading, whitened(of_all, of_all.values[:size]))
     return Refits(

@@ -4,7 +4,7 @@ import warnings
 from functools import partial
 from statistics import NormalDist
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,20 +51,27 @@ def paired_difference(
         all_episodes: Each model's `Scores.all_episodes` of this error [C, 1+R′]. With it, the
             intervals follow the same rule as those of the scores.
     """
-    return _paired_difference(values, resampled, _stated(units), all_episodes)
+    return gaps_to(None, values, resampled, _stated(units), all_episodes)
 
 
 def shortlist(
-    values: Vectors, resampled: Vectors, units: int | EllipsisType | None = ...
+    values: Vectors,
+    resampled: Vectors,
+    units: int | EllipsisType | None = ...,
+    all_episodes: Vectors | None = None,
 ) -> jax.Array:
     """Mark the models [C] that the data cannot tell from the best.
 
-    This is the model confidence set at 5%, by the max statistic (Hansen, Lunde and Nason 2011). It
-    works on log errors, and for few episodes it widens the null distribution by the same factor as
-    the interval. A model without a value is never in it. `paired_difference` describes the
-    arguments.
+    This is a model confidence set at 5% (Hansen, Lunde and Nason 2011). It works on log errors,
+    and for few episodes it widens the null distribution by the same factor as the interval. With
+    `all_episodes`, it joins the sets of both samples by the range statistic, which gives shorter
+    lists. Without, it uses the max statistic. A model without a value is never in it.
+    `paired_difference` describes the arguments.
     """
-    return _shortlist(values, resampled, _stated(units))
+    units = _stated(units)
+    if all_episodes is None or units is None:
+        return _by_max_statistic(values, resampled, units)
+    return _of_both_samples(values, resampled, all_episodes, units)
 
 
 def _t_interval(samples: jax.Array, units: int) -> Estimate:
@@ -74,11 +81,13 @@ def _t_interval(samples: jax.Array, units: int) -> Estimate:
 
 
 @partial(jax.jit, static_argnames="units")
-def _paired_difference(
-    values: jax.Array, resampled: jax.Array, units: int | None, all_episodes: jax.Array | None
+def gaps_to(
+    best: Any, values: jax.Array, resampled: jax.Array, units: int | None, all_episodes: Any
 ) -> Estimate:
+    """Estimate each model's gap to the one at the position `best`, or else to the lowest."""
     samples = jnp.concatenate([values[:, None], resampled], axis=1)
-    best = jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))
+    if best is None:
+        best = jnp.argmin(jnp.where(jnp.isnan(values), jnp.inf, values))
     gaps = samples - samples[best][None]
     if units is None or resampled.shape[1] < 2:
         return percentile_interval(gaps)
@@ -88,24 +97,79 @@ def _paired_difference(
     return envelope(_t_interval(gaps, units), _t_interval(pooled_gaps, pooled_units(units)))
 
 
+class _LogErrors(NamedTuple):
+    loss: jax.Array  # [C]
+    noise: jax.Array  # [C, R], how far each resample lies from it
+
+    @classmethod
+    def of(cls, values: jax.Array, resampled: jax.Array) -> "_LogErrors":
+        loss = jnp.log(jnp.maximum(values, 1e-30))
+        return cls(loss, jnp.nan_to_num(jnp.log(jnp.maximum(resampled, 1e-30)) - loss[:, None]))
+
+
+def _widening(units: int | None) -> float:
+    return 1.0 if units is None else small_sample_factor(units) / NormalDist().inv_cdf(1 - TAIL)
+
+
+def _spread(noise: jax.Array) -> jax.Array:
+    return jnp.maximum(jnp.sqrt((noise**2).mean(1)), 1e-5)  # Twins differ by rounding.
+
+
+def _by_range_statistic(values: jax.Array, resampled: jax.Array, units: int) -> jax.Array:
+    """Drop the model that lags furthest behind any other, until that lag could be chance.
+
+    Whichever model it lags most is dropped after it, so one sort gives the order of all the tests.
+    """
+    loss, noise = _LogErrors.of(values, resampled)
+    known = ~jnp.isnan(values)
+    models = jnp.arange(len(values))
+
+    def lag_of(model: jax.Array) -> tuple[jax.Array, jax.Array]:
+        spread = _spread(noise - noise[model][None])
+        lag = jnp.max((loss[model] - loss) / spread, where=known, initial=0)
+        return jnp.where(known[model], lag, jnp.inf), spread
+
+    lags, spreads = jax.lax.map(lag_of, models)
+    order = jnp.argsort(lags)
+
+    def add_model(null: jax.Array, place: jax.Array) -> tuple[jax.Array, jax.Array]:
+        model = order[place]
+        is_ahead = (lags <= lags[model]) & known
+        scaled = jnp.abs(noise - noise[model][None]) / spreads[model][:, None]
+        null = jnp.maximum(null, jnp.where(is_ahead[:, None], scaled, 0).max(0))
+        return null, jnp.mean(_widening(units) * null >= lags[model])
+
+    _, p_values = jax.lax.scan(add_model, jnp.zeros_like(noise[0]), models)
+    stops_here = (p_values >= LEVEL) | (lags[order] <= 1) | ~jnp.isfinite(resampled).any()
+    largest_kept = jnp.max(lags[order], where=stops_here & known[order], initial=0)
+    return lags <= largest_kept
+
+
+@partial(jax.jit, static_argnames="units")
+def _of_both_samples(
+    values: jax.Array, resampled: jax.Array, all_episodes: jax.Array, units: int
+) -> jax.Array:
+    pooled = jnp.where(jnp.isnan(values), jnp.nan, all_episodes[:, 0])
+    on_all = _by_range_statistic(pooled, all_episodes[:, 1:], pooled_units(units))
+    return _by_range_statistic(values, resampled, units) | on_all
+
+
 class _Elimination(NamedTuple):
     members: jax.Array
     last_was_dropped: jax.Array
 
 
 @partial(jax.jit, static_argnames="units")
-def _shortlist(values: jax.Array, resampled: jax.Array, units: int | None) -> jax.Array:
-    loss = jnp.log(jnp.maximum(values, 1e-30))
-    noise = jnp.nan_to_num(jnp.log(jnp.maximum(resampled, 1e-30)) - loss[:, None])
-    widening = 1.0 if units is None else small_sample_factor(units) / NormalDist().inv_cdf(1 - TAIL)
+def _by_max_statistic(values: jax.Array, resampled: jax.Array, units: int | None) -> jax.Array:
+    loss, noise = _LogErrors.of(values, resampled)
 
     def test_the_worst(state: _Elimination) -> _Elimination:
         members = state.members
         relative = noise - noise.mean(0, where=members[:, None], keepdims=True)
-        spread = jnp.maximum(jnp.sqrt((relative**2).mean(1)), 1e-5)  # Twins differ by rounding.
+        spread = _spread(relative)
         statistic = jnp.where(members, (loss - loss.mean(where=members)) / spread, -jnp.inf)
         null = jnp.where(members[:, None], relative / spread[:, None], -jnp.inf).max(0)
-        p_value = jnp.mean(widening * null >= statistic.max())
+        p_value = jnp.mean(_widening(units) * null >= statistic.max())
         dropped = (p_value < LEVEL) & (statistic.max() > 1) & jnp.isfinite(resampled).any()
         return _Elimination(members.at[statistic.argmax()].set(~dropped), dropped)
 

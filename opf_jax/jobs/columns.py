@@ -1,0 +1,147 @@
+"""Read the columns that `opf stats` correlates, from a table or from finished sweeps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from opf_jax.data.returns.columns import NAMES, STEPS, error_column
+from opf_jax.errors import Flag, InputError, listed
+from opf_jax.files.names import differing_numbers, step_in_name
+from opf_jax.files.tables import Table, read_table
+from opf_jax.results.folder import RESULTS, read_sweep
+from opf_jax.results.links import Series
+from opf_jax.results.reopen import reopen
+
+MAX_ROWS = 10_000  # The cost of leaving each one out is quadratic.
+_SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average|avg|median):?"
+
+
+class Wanted(NamedTuple):
+    """The columns that the user named."""
+
+    against: str
+    given: str | None
+    group: str | None
+
+    @property
+    def numeric(self) -> list[str]:
+        return [self.against, self.given] if self.given else [self.against]
+
+
+class Columns(NamedTuple):
+    """Each column's samples [C, 1+R], and the standard errors [C] of the one to correlate with."""
+
+    samples: dict[str, np.ndarray]
+    standard_errors: np.ndarray
+    series: Series
+    flags: tuple[Flag, ...] = ()
+
+
+def is_sweep(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".json"
+
+
+def _check_rows(table: Table) -> None:
+    if len(table.cells) > MAX_ROWS:
+        raise InputError(
+            f"{table.path}: it has {len(table.cells):,} rows, above the limit of {MAX_ROWS:,}."
+        )
+    labels = table.cells.iloc[:, 0]
+    is_summary = labels.str.fullmatch(_SUMMARY_ROW, case=False)
+    if is_summary.any():
+        line = is_summary.idxmax()
+        raise table.refusal(line, f"{labels[line]!r} looks like a summary, not a model; remove it.")
+
+
+def _group_numbers(table: Table, column: str) -> np.ndarray:
+    is_empty = table.cells[column] == ""
+    if is_empty.any():
+        raise table.refusal(is_empty.idxmax(), f"its {column} is empty; fill it in on every row.")
+    _, numbers = np.unique(table.cells[column].to_numpy(str), return_inverse=True)
+    return numbers
+
+
+def _series(table: Table, samples: dict[str, np.ndarray], group: str | None) -> Series:
+    """Take the training steps from a column, or else from the names."""
+    label = next((key for key in NAMES if key in table.cells), table.cells.columns[0])
+    names = table.cells[label].tolist()
+    column = next((key for key in STEPS if key in samples), None)
+    if column is not None:
+        steps = samples[column][:, 0].tolist()
+    elif label in samples:
+        steps = [None] * len(names)
+    else:
+        differing = differing_numbers(names)
+        steps = [differing.get(name, step_in_name(name)) for name in names]
+    # A table of several runs lists them one after the other, if its names do not tell them apart.
+    places = names if label not in samples and len(set(names)) == len(names) else table.cells.index
+    groups = _group_numbers(table, group) if group else None
+    return Series.of(list(map(str, places)), steps, groups)
+
+
+def from_table(path: Path, wanted: Wanted) -> Columns:
+    group = wanted.group
+    table = read_table(path, [*wanted.numeric, group] if group else wanted.numeric)
+    _check_rows(table)
+    columns = list(table.cells.columns)
+    interval_ends = {f"{column}_{end}" for column in columns for end in ("low", "high")}
+    skipped = {group, "name", "model", *interval_ends}
+    samples = {
+        column: table.numbers(column)[:, None]
+        for column in columns
+        if column in wanted.numeric or (column not in skipped and table.is_numeric(column))
+    }
+    labels = {columns[0], "shortlist", "scoring", "flags", "error"}  # A results.csv has these.
+    ignored = [table.headers[key] for key in columns if key not in {*samples, *skipped, *labels}]
+    message = f"These columns do not hold numbers, and were left out: {listed(ignored, 12)}."
+    flags = (Flag("ignored_columns", message),) if ignored else ()
+    errors = error_column(table, wanted.against)
+    # A column such as reward_error is a metric, and not the standard error of the reward.
+    is_known = errors is not None and (wanted.against == "return" or not errors.endswith("_error"))
+    standard_errors = table.numbers(str(errors)) if is_known else np.full(len(table.cells), np.nan)
+    return Columns(samples, standard_errors, _series(table, samples, group), flags)
+
+
+def _from_sweep(path: Path, wanted: Wanted) -> Columns:
+    sweep = read_sweep(path)
+    checkpoints, _ = reopen(sweep)
+    samples = dict(sweep.samples)
+    returns, errors = np.array([own.return_and_error() for own in checkpoints]).T
+    if not np.isnan(returns).all():
+        samples["return"] = returns[:, None]
+    missing = [name for name in wanted.numeric if name not in samples]
+    if missing:
+        raise InputError(f"{path}: it has no {missing[0]}, only {', '.join(samples)}.")
+    series = Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+    errors = errors if wanted.against == "return" else np.full(len(errors), np.nan)
+    return Columns(samples, errors, series)
+
+
+def _check_distinct(paths: Sequence[Path]) -> None:
+    files = [(path / RESULTS if path.is_dir() else path).resolve() for path in paths]
+    for index, file in enumerate(files):
+        if file in files[:index]:
+            raise InputError(f"{paths[index]}: this sweep is given twice; give each task's once.")
+
+
+def from_sweeps(paths: Sequence[Path], wanted: Wanted) -> Columns:
+    """Pool the checkpoints of some sweeps, of which each is a group of its own."""
+    _check_distinct(paths)
+    sweeps = [_from_sweep(path, wanted) for path in paths]
+    names = dict.fromkeys(name for own in sweeps for name in own.samples)
+    samples = {}
+    for name in names:
+        width = min(own.samples[name].shape[1] for own in sweeps if name in own.samples)
+        tables = [
+            own.samples.get(name, np.full((len(own.standard_errors), width), np.nan))
+            for own in sweeps
+        ]
+        samples[name] = np.concatenate([table[:, :width] for table in tables])
+    series = Series(
+        step=np.concatenate([own.series.step for own in sweeps]),
+        place=np.concatenate([own.series.place for own in sweeps]),
+        group=np.repeat(np.arange(len(sweeps)), [len(own.standard_errors) for own in sweeps]),
+    )
+    return Columns(samples, np.concatenate([own.standard_errors for own in sweeps]), series)

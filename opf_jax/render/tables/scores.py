@@ -1,0 +1,146 @@
+"""The tables of scores: one checkpoint's, a sweep's ranking, and a comparison of models."""
+
+import statistics
+
+from opf_jax.render.tables.table import MEANING, Line, Table, ranked, shown_value, table_of
+from opf_jax.render.text import NOTHING, shown, span, with_interval
+from opf_jax.results.metrics import METRICS
+from opf_jax.results.to_json import Json
+
+KEEP = "keep"
+_PERSISTENCE = "It is the error of predicting that nothing changes. A useful model lies far below."
+_RANKING_NOTES = {
+    KEEP: "Yes means that these episodes cannot rule it out as the one with the lowest error.",
+    "scoring": "A screened checkpoint was scored on fewer starting points than a full one.",
+    "gap to best": (
+        "It is the excess over the best error, on the same episodes. Its interval looks at one "
+        "pair, while keep allows for comparing many."
+    ),
+    "persistence": _PERSISTENCE,
+    "median R²": "It says how well the observables can be read from the model's state; 1 is best.",
+    "return": "It is the known mean reward of a whole episode; higher is better.",
+}
+
+
+def score_table(result: Json) -> Table:
+    """List one checkpoint's metrics beside its controls."""
+
+    def line(name: str, estimate: Json) -> Line:
+        return {
+            "metric": name,
+            "value": shown(estimate["value"]),
+            "95% interval": span(estimate["ci"]),
+            "persistence": shown_value(result, f"persistence.{name}"),
+            "shuffled": shown_value(result, f"shuffled_actions.{name}"),
+            "subset": shown_value(result, f"subset.{name}"),
+            MEANING: METRICS[name].meaning,
+        }
+
+    notes = {
+        "persistence": _PERSISTENCE,
+        "shuffled": "It is the error under the wrong actions. It is far higher if they matter.",
+        "subset": (
+            f"It is the model's own error on the {result['anchors'].get('controls')} starting "
+            "points that shuffled uses."
+        ),
+    }
+    metrics = result["metrics"].items()
+    return table_of([line(name, own) for name, own in metrics if name in METRICS], notes)
+
+
+def probe_table(result: Json) -> Table:
+    def line(name: str, probe: Json) -> Line:
+        return {
+            "observable": name,
+            "R²": shown(probe["r2"], ".2f"),
+            "λ": shown(probe["lambda"], "g"),
+            "error": shown(probe["error"]),
+        }
+
+    notes = {
+        "R²": "It says how well this observable can be read from the model's state; 1 is best.",
+        "λ": "It is the penalty that was chosen for that reading.",
+    }
+    return table_of([line(name, probe) for name, probe in result.get("probes", {}).items()], notes)
+
+
+def _median_r2(checkpoint: Json) -> str:
+    values = [own["r2"] for own in checkpoint.get("probes", {}).values() if own["r2"] is not None]
+    return shown(statistics.median(values) if values else None, ".2f")
+
+
+def ranking_table(results: Json, *, wide: bool = False) -> Table:
+    """List the checkpoints from best to worst. The `wide` table is for the page."""
+    metric = results["metric"]
+    beside = ["restricted_f"] if metric == "shared_f" else []
+
+    def line(checkpoint: Json) -> Line:
+        shows_gap = wide and checkpoint["rank"] > 1
+        others = [name for name in (*beside, "regret") if name != metric]
+        return {
+            "#": str(checkpoint["rank"]),
+            "checkpoint": checkpoint["name"],
+            KEEP: {True: "yes", False: "no", None: ""}[checkpoint["shortlist"]],
+            "scoring": checkpoint.get("scoring", ""),
+            metric: with_interval(checkpoint["metrics"].get(metric)),
+            "gap to best": with_interval(checkpoint["difference_to_best"]) if shows_gap else "",
+            "persistence": shown_value(checkpoint, f"persistence.{metric}"),
+            **{name: shown_value(checkpoint, name) for name in others},
+            "median R²": _median_r2(checkpoint),
+            "return": shown(checkpoint.get("return")),
+            "why it trails": checkpoint["diagnosis"] if wide else "",
+        }
+
+    return table_of([line(checkpoint) for checkpoint in ranked(results)], _RANKING_NOTES)
+
+
+def all_metrics_table(results: Json) -> Table:
+    """Give every checkpoint's value of every metric that is measured on the episodes."""
+    names = [name for name, metric in METRICS.items() if "bank" not in metric.needs]
+    return table_of(
+        [
+            {"checkpoint": own["name"], **{name: shown_value(own, name) for name in names}}
+            for own in ranked(results)
+        ]
+    )
+
+
+def _plus_minus(spread: Json | None) -> str:
+    if spread is None:
+        return NOTHING
+    mean = shown(spread["mean"])
+    return mean if spread["sd"] is None else f"{mean} ± {spread['sd']:.2g}"
+
+
+def group_table(comparison: Json) -> Table:
+    """Give each model's mean ± SD over its seeds."""
+    metrics = {"shared_f": "shared_f", "persistence": "persistence.shared_f"}
+    metrics |= {"restricted_f": "restricted_f", "full_f": "full_f"}
+
+    def line(group: Json) -> Line:
+        spreads = {heading: _plus_minus(group.get(name)) for heading, name in metrics.items()}
+        return {"model": group["name"], "seeds": str(len(group["members"])), **spreads}
+
+    notes = {
+        "seeds": "The errors are the mean ± SD over so many checkpoints of the model.",
+        "persistence": _PERSISTENCE,
+        "full_f": "It lies in each model's own state, so it does not compare across architectures.",
+    }
+    return table_of([line(group) for group in comparison["groups"]], notes)
+
+
+def ratio_table(comparison: Json) -> Table:
+    def line(metric: str, pair: Json) -> Line:
+        return {
+            "error": metric,
+            "of": pair["better"],
+            "over that of": pair["worse"],
+            "ratio": with_interval(pair["ratio"]),
+            "SD over seeds": shown(pair["sd"], ".2g"),
+            "own intervals": {True: "disjoint", False: "overlap", None: NOTHING}[pair["disjoint"]],
+        }
+
+    lines = [line("shared_f", pair) for pair in comparison["ratios"]]
+    lines += [line("restricted_f", pair) for pair in comparison["restricted_ratios"]]
+    notes = {"ratio": "An interval below 1 shows that the first model predicts better."}
+    return table_of(lines, notes)

@@ -1,0 +1,43 @@
+"""Tables of text, which the terminal and the HTML page both show, each with its explanations."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from opf_jax.render.text import NOTHING, printable, shown
+from opf_jax.results.metrics import METRICS
+from opf_jax.results.to_json import Json
+
+Line = dict[str, str]  # It holds one line of a table, by the columns' headings.
+MEANING = "what it measures"
+
+
+class Table(NamedTuple):
+    """Some lines, and a sentence on each column whose heading does not speak for itself."""
+
+    header: list[str]
+    lines: list[list[str]]
+    notes: dict[str, str]
+
+
+def meaning_of(metric: str) -> str:
+    return METRICS[metric].meaning if metric in METRICS else ""
+
+
+def table_of(lines: Sequence[Line], notes: Mapping[str, str] | None = None) -> Table:
+    """Make a table without its empty columns. A column that is a metric explains itself."""
+    headings = lines[0] if lines else {}
+    header = [name for name in headings if any(own[name] not in ("", NOTHING) for own in lines)]
+    explained = {name: (notes or {}).get(name) or meaning_of(name) for name in header}
+    return Table(
+        header=list(map(printable, header)),
+        lines=[[printable(line[name]) for name in header] for line in lines],
+        notes={printable(name): printable(note) for name, note in explained.items() if note},
+    )
+
+
+def shown_value(checkpoint: Json, metric: str) -> str:
+    return shown(checkpoint["metrics"].get(metric, {}).get("value"))
+
+
+def ranked(results: Json) -> list[Json]:
+    return sorted(results["checkpoints"], key=lambda checkpoint: checkpoint["rank"])
