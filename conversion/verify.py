@@ -24,7 +24,7 @@ from opf_jax.architectures.discovery import locate
 from opf_jax.architectures.lewm.networks import LeWM as FlaxLeWM
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.tdmpc2.binding import task_number
-from opf_jax.architectures.tdmpc2.networks import select_task, world_model
+from opf_jax.architectures.tdmpc2.model import select_task, world_model
 from opf_jax.data import tasks
 from opf_jax.errors import InputError
 

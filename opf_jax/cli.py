@@ -1,7 +1,11 @@
 """The command line and its exit codes. Nothing heavy is imported until a command runs."""
 
-import os
+import atexit
+import gc
 import sys
+from contextvars import copy_context
+from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 import click
@@ -10,29 +14,16 @@ import opf_jax
 from opf_jax import cli_options as options
 from opf_jax.cli_options import option
 from opf_jax.errors import CodeFault, InputError
+from opf_jax.jobs import startup
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.simulation.defaults import (
     COLLECTED_EPISODES,
-    NO_RENDERER,
     OWN_EPISODES,
-    RENDERER_VARIABLE,
     Proposal,
 )
 
-CACHE_BYTES = 1 << 30
 SOME_FAILED = 1
 REFUSED = 2
-
-
-def _configure() -> None:
-    """Set up a process of our own, through environment variables so that workers inherit them."""
-    import platformdirs
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("opf-jax"))
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
 
 
 def _refuse(cause: str, traceback: str = "") -> NoReturn:
@@ -59,19 +50,36 @@ def _call(command: str, keywords: dict[str, Any]) -> dict[str, Any]:
         _refuse("Out of memory; lower --chunk, --max-episodes or --resamples.")
 
 
-def _run(command: str, as_json: bool, **keywords: Any) -> None:
-    """Run a command, and print its result."""
-    _configure()
+def _print(command: str, as_json: bool, result: dict[str, Any]) -> None:
     from opf_jax.render import terminal
     from opf_jax.results.to_json import as_text
 
-    result = _call(command, keywords)
     if as_json:
         click.echo(as_text(result))
         for warning in terminal.warnings(result):
             click.echo(f"Warning: {warning}", err=True)
     else:
-        click.echo(terminal.show(command, result, keywords.get("out") or keywords.get("source")))
+        click.echo(terminal.show(command, result))
+
+
+def _run(command: str, as_json: bool, **keywords: Any) -> None:
+    """Run a command, and print its result. A verdict is printed before its figures are drawn."""
+    startup.configure()
+    startup.read_ahead(filter(None, [keywords.get("checkpoint"), keywords.get("episodes")]))
+    from opf_jax.render import terminal
+    from opf_jax.render.text import printable
+
+    with_listener = copy_context()
+    if not as_json:
+        with_listener.run(startup.BEFORE_DRAWING.set, partial(_print, command, as_json))
+    result = with_listener.run(_call, command, keywords)
+    if as_json or "verdict" not in result:
+        _print(command, as_json, result)
+    else:
+        source = Path(keywords.get("source") or ".")
+        folder = keywords["out"] or (source.parent if source.is_file() else source)
+        click.echo(printable(f"Report: {folder}/report.html"))
+    atexit.register(gc.freeze)  # This spares the exit a last search for garbage.
     failures = terminal.failures(result)
     if failures:
         click.echo(failures, err=True)
@@ -99,9 +107,9 @@ def main() -> None:
 @options.JSON
 def demo(**keywords: Any) -> None:
     """Sweep the bundled checkpoints and write the report, offline."""
-    # The models are so small that optimising their programs takes longer than running them.
-    users_flags = os.environ.get("XLA_FLAGS", "")
-    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {users_flags}"
+    if not startup.may_have_an_accelerator():
+        # The models are so small that optimising their programs takes longer than running them.
+        startup.prefer_xla_flag("--xla_backend_optimization_level=1")
     _run("demo", **keywords)
 
 

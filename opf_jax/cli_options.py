@@ -12,7 +12,7 @@ from click import Choice
 from opf_jax.architectures.registry import architecture_options
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import as_option
-from opf_jax.jobs.options import Options
+from opf_jax.jobs.options import LEADERS, Options
 from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
 from opf_jax.simulation.defaults import EPISODE_STEPS
 
@@ -193,6 +193,13 @@ SWEEPING = together(
     option("--plan-episodes", type=int, help="Measure each return by playing this many episodes."),
     option("--bank", metavar="FILE", help="Add regret on this bank, which `opf regret` made."),
     option("--metric", metavar="NAME", help="Rank by this.", usual="full_f; in compare, shared_f"),
+    option(
+        "--screen",
+        is_flag=True,
+        default=None,
+        help="Score all on fewer anchors first, and then only the leaders in full.",
+    ),
+    option("--leaders", type=int, help="Score at most so many of those in full.", usual=LEADERS),
     option(
         "--group",
         "groups",

@@ -43,6 +43,7 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+        os.environ["OPF_JAX_PROGRAMS"] = os.path.join(cache.name, "programs")
         os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 30)  # which turns its lock on
 
 

@@ -87,6 +87,8 @@ class Checkpoint:
         reads_vectors: Whether it takes each observation and action as one float32 vector, and not
             with the keys and types of the file.
         frame_size: The side at which it encodes frames, if that is known.
+        screens_in_bfloat16: Whether bfloat16 is known to leave the order of such models alone.
+        is_users_code: Whether `settings` fall short of saying what the model computes.
         functionals: The user's own functionals of its states.
         settings: What was inferred about it, for a result's settings.
         flags: What had to be assumed, and how it differs from the episodes.
@@ -98,6 +100,8 @@ class Checkpoint:
     discount: float
     reads_vectors: bool = True
     frame_size: int | None = None
+    screens_in_bfloat16: bool = False
+    is_users_code: bool = False
     functionals: tuple[Functional, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[Flag, ...] = ()

@@ -1,10 +1,10 @@
 """The checkpoints of a run, which are named at once but loaded only when their turn comes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from opf_jax.architectures.checkpoint import Acting, Checkpoint, InMemory, Source
 from opf_jax.architectures.registry import companion_names
@@ -34,6 +34,19 @@ class Loader(Protocol):
         """Load a checkpoint as something that acts."""
 
 
+class FileStatus(NamedTuple):
+    """What the file system says of a file. Its times are in nanoseconds."""
+
+    path: str
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+Revision = tuple[FileStatus, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Entry(ABC):
     """One checkpoint of a run, wherever it is kept. Its other methods are its loader's."""
@@ -51,9 +64,9 @@ class Entry(ABC):
     def digest(self) -> str:
         """Hash its content, so that a sweep notices changes."""
 
-    def revision(self) -> Hashable:
+    def revision(self) -> Revision:
         """Give something cheap that changes if the checkpoint is rewritten."""
-        return None
+        return ()
 
     def load(self, recording: Recording | None) -> Checkpoint:
         return self.loader.load(self.source, recording)
@@ -87,12 +100,15 @@ class FileEntry(Entry):
     def digest(self) -> str:
         return file_digest(*self.files())
 
-    def revision(self) -> Hashable:
+    def revision(self) -> Revision:
         try:
-            statuses = [file.stat() for file in self.files()]
+            statuses = {file: file.stat() for file in self.files()}
         except (InputError, OSError):
-            return None
-        return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses)
+            return ()
+        return tuple(
+            FileStatus(str(file), own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns)
+            for file, own in statuses.items()
+        )
 
 
 class LatentsEntry(FileEntry):

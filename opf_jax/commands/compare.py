@@ -11,6 +11,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cluster import Cluster
 from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints
+from opf_jax.jobs.options import LEADERS
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import Functional
@@ -32,6 +33,8 @@ def compare(
     plan_episodes: int | None = None,
     bank: StrPath | None = None,
     metric: str = "shared_f",
+    screen: bool = False,
+    leaders: int = LEADERS,
     probe: ProbeKind = "ridge",
     groups: Groups | None = None,
     array: int | None = None,

@@ -17,7 +17,8 @@ from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
 from opf_jax.jobs.unused import spelled
 from opf_jax.kernel.choices import Precision
-from opf_jax.render.page import kept_by_regret, write_regret_figures
+from opf_jax.render.figure_names import REGRET_FIGURES, kept_flags
+from opf_jax.render.page import write_regret_figures
 from opf_jax.results.flags import resample_flags
 from opf_jax.results.to_json import Json, as_text, regret_json
 from opf_jax.simulation.defaults import EPISODE_STEPS, Proposal
@@ -90,7 +91,10 @@ def regret(
             result = regret_of_checkpoints(
                 checkpoints, models, bank, options, recipe, horizon is not None
             )
-        flags = [*resample_flags(resamples), *(kept_by_regret(folder) if folder else [])]
+        flags = [
+            *resample_flags(resamples),
+            *(kept_flags(folder, REGRET_FIGURES) if folder else []),
+        ]
         results = regret_json(replace(result, flags=(*result.flags, *flags)))
         if folder:
             write_text(folder / "regret.json", as_text(results))

@@ -10,8 +10,9 @@ from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.writing import output_path
 from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
 from opf_jax.jobs.returns import ReturnsTable, with_returns
+from opf_jax.jobs.startup import BEFORE_DRAWING
 from opf_jax.kernel.scores import Scores
-from opf_jax.render.page import kept_by_report, write_report
+from opf_jax.render.figure_names import REPORT_FIGURES, kept_flags
 from opf_jax.results.conclude import check_ranking_metric, conclude
 from opf_jax.results.conclusions import SweepResult
 from opf_jax.results.folder import StoredSweep, read_sweep, write_sweep
@@ -23,8 +24,13 @@ from opf_jax.results.to_json import Json, flags_json, sweep_json
 def publish(folder: Path, result: SweepResult) -> Json:
     """Write a sweep's data files, figures and page, and give its `results.json`."""
     results = sweep_json(result)
-    results["flags"] += flags_json(kept_by_report(folder, results))
+    results["flags"] += flags_json(kept_flags(folder, REPORT_FIGURES))
     write_sweep(folder, StoredSweep(results, result.samples, result.all_episodes))
+    listener = BEFORE_DRAWING.get()
+    if listener is not None:
+        listener(results)
+    from opf_jax.render.page import write_report  # Importing Matplotlib would delay the verdict.
+
     write_report(folder, results)
     return results
 

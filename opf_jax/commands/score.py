@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tqdm import tqdm
-
 from opf_jax.architectures.entries import Entry, LatentsEntry
 from opf_jax.architectures.own.adapter import Load, ModelArgument
 from opf_jax.commands.keywords import with_architecture_options
@@ -62,10 +60,7 @@ def _of_checkpoint(
     entry: Entry, episodes: StrPath | Episodes | Recording, options: Options
 ) -> Scored:
     scoring = Scoring(None, options, episodes)
-    # One compiled program does the work, so there are no steps to count.
-    status = f"scoring {scoring.design.evaluated_anchors:,} anchors…"
-    with tqdm(bar_format=status, disable=None, leave=False):
-        scored = scoring.complete(entry, scoring.run(entry, SharedDevice()))
+    scored = scoring.complete(entry, scoring.run(entry, SharedDevice()))
     return _amended(scored, unused_by_models(options, [scored.settings["architecture"]]), {})
 
 

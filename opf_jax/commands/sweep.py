@@ -13,7 +13,7 @@ from opf_jax.files.writing import output_path
 from opf_jax.jobs.cluster import ArrayJob, Cluster
 from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints, Models
-from opf_jax.jobs.options import Options
+from opf_jax.jobs.options import LEADERS, Options
 from opf_jax.jobs.returns import ReturnsTable
 from opf_jax.jobs.sweep import SweepRequest, swept
 from opf_jax.jobs.unused import those_set, unused
@@ -47,6 +47,8 @@ def sweep(
     plan_episodes: int | None = None,
     bank: StrPath | None = None,
     metric: str = "full_f",
+    screen: bool = False,
+    leaders: int = LEADERS,
     probe: ProbeKind | None = None,
     groups: Groups | None = None,
     array: int | None = None,
@@ -88,6 +90,8 @@ def sweep(
         plan_episodes: Instead of reading the returns, measure each over this many episodes.
         bank: A candidate bank, which adds planning regret.
         metric: The metric to rank by.
+        screen: Whether to score all on thinned anchors first, and then only the leaders in full.
+        leaders: The most checkpoints that a screened sweep scores in full.
         groups: Patterns of the checkpoints that are seeds of one model, by the model's name.
         array: Run as an array job of this many tasks.
         cluster: The job runs on "slurm", or as "local" processes on this host.
@@ -109,9 +113,12 @@ def sweep(
         plan_episodes=plan_episodes,
         bank=bank,
         metric=metric,
+        screen=screen,
+        leaders=leaders,
         groups=groups,
         job=job,
-        flags=_unused_job_options(array, cluster, slurm),
+        flags=_unused_job_options(array, cluster, slurm)
+        + unused(those_set(leaders=leaders != LEADERS and not screen), "there is no --screen"),
     )
     with swept(paths, request) as result:
         return publish(folder, result)

@@ -1,5 +1,7 @@
 """Run a stage over many checkpoints as an array job. Results come back as saved parts."""
 
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ from opf_jax.results.records import Failed
 
 Cluster = Literal["slurm", "local"]
 TIMEOUT_MINUTES = 240
+_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,10 @@ def _executor(job: ArrayJob) -> Any:
     parameters = {f"slurm_{name}": value for name, value in for_submitit(job.parameters).items()}
     if "time" not in job.parameters or job.cluster != "slurm":
         parameters["timeout_min"] = TIMEOUT_MINUTES
+    if job.cluster == "local":  # submitit would hide every GPU from its tasks.
+        visible = os.environ.get(_GPUS)
+        restore = f"unset {_GPUS}" if visible is None else f"export {_GPUS}={shlex.quote(visible)}"
+        parameters["local_setup"] = [restore, "export XLA_PYTHON_CLIENT_PREALLOCATE=false"]
     try:
         executor = submitit.AutoExecutor(job.logs, cluster=job.cluster)
         executor.update_parameters(name="opf", **parameters)

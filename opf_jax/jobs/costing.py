@@ -18,6 +18,8 @@ from opf_jax.jobs.options import Options
 from opf_jax.jobs.parts import Part
 from opf_jax.jobs.stage import Stage, recording_key
 from opf_jax.kernel.costs import COSTS, place_candidates
+from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.params import put_params
 from opf_jax.kernel.running import ask
 from opf_jax.results.from_json import read_costed
 from opf_jax.results.records import Costed
@@ -88,6 +90,8 @@ class Costing(Stage[Costed]):
             seed=options.seed,
         )
         inputs = kernel_inputs(checkpoint, episodes, candidates.frames, options, device.device)
+        if isinstance(inputs.model, WorldModel):
+            inputs = inputs._replace(params=put_params(inputs.params, device.device))
         return np.asarray(ask(COSTS, *inputs, candidates, work_for(options, inputs)))
 
     def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Costed:
@@ -102,6 +106,7 @@ class Costing(Stage[Costed]):
         settings = {
             "architecture": checkpoint.settings["architecture"],
             "checkpoint_digest": digest,
+            "device": device.name_for(checkpoint),
             **frames_setting(checkpoint, self.recording),
         }
         return replace(costed, flags=tuple(flags), settings=settings)

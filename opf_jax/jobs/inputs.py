@@ -15,7 +15,7 @@ from opf_jax.kernel.model import AnyModel, TorchWorldModel
 from opf_jax.kernel.params import put_params
 from opf_jax.kernel.sizing import chunk_for
 from opf_jax.kernel.states import inputs_of
-from opf_jax.kernel.streaming import encode_ahead
+from opf_jax.kernel.streaming import encode_ahead, streamed_leaves
 from opf_jax.kernel.subject import Work
 
 
@@ -36,10 +36,12 @@ def kernel_inputs(
     options: Options,
     device: Any = None,
 ) -> KernelInputs:
-    """Transfer a JAX model's parameters, and encode the frames that it reads from the disk."""
+    """Encode the frames that a JAX model reads from the disk, for which its weights are sent."""
     if isinstance(checkpoint.model, TorchWorldModel):
         return KernelInputs(checkpoint.model, checkpoint.params, episodes)
-    params = put_params(checkpoint.params, device)
+    params = checkpoint.params
+    if streamed_leaves(checkpoint.model, episodes):
+        params = put_params(params, device)
     model, episodes = encode_ahead(
         checkpoint.model,
         params,

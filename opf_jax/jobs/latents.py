@@ -148,4 +148,5 @@ class LatentsScoring(ScoreStage):
         labels = np.unique(self._labels).tolist()
         scored = summarise(scores, Described(episodes=labels, observables=self.observable_names))
         settings = {"controls": plan.controls, "discount": discount, "latents_digest": digest}
+        settings["device"] = jax.local_devices()[0].device_kind
         return replace(scored, settings=settings)

@@ -16,6 +16,8 @@ from opf_jax.kernel.choices import (
     check_control_anchors,
 )
 
+LEADERS = 10  # A screened sweep scores at most so many checkpoints in full.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:

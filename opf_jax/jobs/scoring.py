@@ -1,13 +1,17 @@
 """The stage that scores checkpoints on shared episodes, anchors, split and resamples."""
 
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
+from dataclasses import Field, fields, replace
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import jax
+import numpy as np
 
 from opf_jax.architectures.checkpoint import Checkpoint
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.entries import Entry, FileEntry
 from opf_jax.data.checks import for_scoring
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.recording import Recording
@@ -19,11 +23,15 @@ from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.inputs import frames_setting, kernel_inputs
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.parts import Part
+from opf_jax.jobs.programs import run_program
+from opf_jax.jobs.progress import progress_of
 from opf_jax.jobs.stage import Stage, recording_key
+from opf_jax.kernel.dry_run import program_text
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.evaluate import evaluate
 from opf_jax.kernel.measure import design_of
-from opf_jax.kernel.model import TorchWorldModel
+from opf_jax.kernel.model import TorchWorldModel, WorldModel
+from opf_jax.kernel.params import Params
 from opf_jax.kernel.plan import Plan, make_plan
 from opf_jax.kernel.scores import Design, Scores
 from opf_jax.kernel.streaming import is_on_disk
@@ -38,6 +46,17 @@ _PROBE_R2 = "probes/r2"
 _PROBE_ERRORS = "probes/squared/"
 _POOLED_PROBE_ERRORS = "probes/pooled/"
 _ALL_EPISODES = "all_episodes/"
+
+
+def _evaluate(
+    model: WorldModel, params: Params, episodes: Episodes, plan: Plan, keywords: dict[str, Any]
+) -> Scores:
+    return evaluate(model, params.join(), episodes, plan, **keywords)
+
+
+def _plain_fields(record: Any, wanted: Callable[[Field[Any]], object]) -> Json:
+    values = {own.name: getattr(record, own.name) for own in fields(record) if wanted(own)}
+    return {name: callable(own) or own for name, own in values.items()}
 
 
 class ScoreStage(Stage[Scored]):
@@ -89,13 +108,19 @@ class Scoring(ScoreStage):
     recording: Recording
 
     def __init__(
-        self, folder: Path | None, options: Options, episodes: StrPath | Episodes | Recording
+        self,
+        folder: Path | None,
+        options: Options,
+        episodes: StrPath | Episodes | Recording,
+        recording: Recording | None = None,
     ) -> None:
+        """`recording` is what another stage has made of these episodes already."""
         super().__init__(folder, options, episodes)
         self.options = options
-        if not isinstance(episodes, Recording):
+        self.source = episodes
+        if recording is None and not isinstance(episodes, Recording):
             episodes = read_recording(episodes, options.selection())
-        self.recording = for_scoring(episodes)
+        self.recording = recording or for_scoring(cast(Recording, episodes))
         with blamed_on(self.recording.name):
             self.plan = make_plan(self.recording.episodes, **options.plan_keywords())
         self.design = design_of(self.plan)
@@ -138,25 +163,56 @@ class Scoring(ScoreStage):
             )
         return self._placed[key]
 
-    def evaluate(self, checkpoint: Checkpoint, device: SharedDevice) -> Scores:
+    def plan_for(self, checkpoint: Checkpoint, plan: Plan) -> Plan:
+        return plan
+
+    def _program_name(self, entry: Entry, checkpoint: Checkpoint, plan: Plan) -> Json:
+        """Give all that decides the program for a checkpoint, besides the shapes of its arrays."""
+        name: Json = {
+            "plan": _plain_fields(plan, lambda own: own.metadata),
+            "batches": str(jax.tree.structure(plan.frames)),
+            "model": _plain_fields(checkpoint.model, bool),
+            "settings": checkpoint.settings,
+            "identity": entry.identity(self.recording),
+        }
+        if checkpoint.is_users_code:
+            episodes = checkpoint.episodes_of(self.recording)
+            functionals = checkpoint.functionals
+            name["text"] = program_text(checkpoint.model, checkpoint.params, episodes, functionals)
+            name["dependencies"] = entry.dependencies()
+        return name
+
+    def evaluate(self, entry: Entry, checkpoint: Checkpoint, device: SharedDevice) -> Scores:
         """Run the kernel on one checkpoint, and bring its scores to the host."""
         episodes, plan = self._on_device(checkpoint, device)
-        observables = self.recording.observables if plan.probe else None
+        plan = self.plan_for(checkpoint, plan)
+        keywords: dict[str, Any] = {
+            "functionals": checkpoint.functionals,
+            "discount": np.float32(checkpoint.discount),
+            "observables": self.recording.observables if plan.probe else None,
+        }
+        is_alone = self.folder is None  # A sweep counts its checkpoints instead.
         with device.running(checkpoint.model):
-            inputs = kernel_inputs(checkpoint, episodes, plan.frames, self.options, device.device)
-            scores = evaluate(
-                *inputs,
-                plan,
-                functionals=checkpoint.functionals,
-                discount=checkpoint.discount,
-                observables=observables,
+            model, params, episodes = kernel_inputs(
+                checkpoint, episodes, plan.frames, self.options, device.device
             )
-            return jax.device_get(scores)
+            with progress_of(checkpoint, plan) if is_alone else nullcontext() as progress:
+                plan = replace(plan, progress=progress)
+                if isinstance(model, TorchWorldModel):
+                    return jax.device_get(evaluate(model, params, episodes, plan, **keywords))
+                name = partial(self._program_name, entry, checkpoint, plan)
+                can_be_kept = isinstance(entry, FileEntry) and progress is None
+                arguments = (model, Params.split(params), episodes, plan, keywords)
+                with jax.debug_nans(False):
+                    scores = run_program(
+                        _evaluate, arguments, device.device, name if can_be_kept else None
+                    )
+                return jax.device_get(scores)
 
     def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Scored:
         checkpoint = entry.load(self.recording)
         with blamed_on(entry.location):
-            scores = self.evaluate(checkpoint, device)
+            scores = self.evaluate(entry, checkpoint, device)
         scored = summarise(scores, self._described)
         return replace(
             scored,
@@ -166,6 +222,8 @@ class Scoring(ScoreStage):
                 **checkpoint.settings,
                 "discount": checkpoint.discount,
                 "checkpoint_digest": digest,
+                "precision": self.plan_for(checkpoint, self.plan).precision,
+                "device": device.name_for(checkpoint),
                 **frames_setting(checkpoint, self.recording),
             },
         )

@@ -12,11 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.entries import Entry, FileStatus
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.jobs.devices import SharedDevice
+from opf_jax.jobs.digests import remembered_digest
 from opf_jax.jobs.parts import Part, read_part, write_part
 from opf_jax.results.to_json import FORMAT, Json, plain
 from opf_jax.version import __version__
@@ -40,11 +41,16 @@ def recording_key(recording: Recording) -> Json:
 @contextmanager
 def _unchanged(entry: Entry) -> Iterator[None]:
     """Refuse a checkpoint that training rewrites or deletes meanwhile, whatever that led to."""
-    revision = entry.revision()
+
+    def content() -> list[FileStatus]:
+        # Linking to a file or changing its mode sets its `changed` too.
+        return [own._replace(changed=0) for own in entry.revision()]
+
+    before = content()
     try:
         yield
     finally:
-        if entry.revision() != revision:
+        if content() != before:
             message = f"{entry.location}: it changed while it was being read; run it again."
             raise InputError(message) from None
 
@@ -54,14 +60,18 @@ class Stage(ABC, Generic[Result]):
 
     Attributes:
         label: The stage's name in progress bars and in the names of its parts.
+        advice: What to tell a user who faces a long wait.
+        computed: The names of the checkpoints that had no saved result.
         recording: The episodes that the checkpoints run on, if there are any.
     """
 
     label: str
+    advice: str | None = None
     recording: Recording | None = None
 
     def __init__(self, folder: Path | None, *arguments: Any) -> None:
         self.folder = folder
+        self.computed: set[str] = set()
         self._arguments = arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,19 +120,20 @@ class Stage(ABC, Generic[Result]):
     def saved(self, entry: Entry) -> Result | None:
         """Give the result for the checkpoint as it is now, if an earlier run left one."""
         try:
-            return self._read(self._file(entry, entry.digest()))
+            return self._read(self._file(entry, remembered_digest(entry, self.folder)))
         except InputError:
             return None  # Running it will give the cause.
 
     def run(self, entry: Entry, device: SharedDevice) -> Result:
         """Give the saved result, or compute one and save it."""
         with _unchanged(entry):
-            digest = entry.digest()
+            digest = remembered_digest(entry, self.folder)
             file = self._file(entry, digest)
             result = self._read(file)
             if result is not None:
                 return result
             result = self.compute(entry, digest, device)
+            self.computed.add(entry.name)
         if file:
             write_part(file, self.to_part(result)._replace(dependencies=entry.dependencies()))
         return result

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from opf_jax.architectures.entries import Entry
@@ -26,6 +27,7 @@ from opf_jax.jobs.playing import Playing, returns_of
 from opf_jax.jobs.rehearsal import made_up_episode, require_one_that_fits
 from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, settings_of
 from opf_jax.jobs.scoring import ScoreStage, Scoring
+from opf_jax.jobs.screening import Screening, screen, why_not_screened
 from opf_jax.jobs.skipped import skipped_flags
 from opf_jax.jobs.stage import Result, Stage
 from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
@@ -35,9 +37,14 @@ from opf_jax.results.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.conclusions import SweepResult
 from opf_jax.results.folder import RESAMPLES
 from opf_jax.results.metrics import METRICS
-from opf_jax.results.records import Costed, Failed, Measured, Return, Scored
+from opf_jax.results.records import Costed, Failed, Measured, Return, Scored, Screened
 from opf_jax.results.regret import find_reversals
 from opf_jax.simulation.registry import open_task
+
+_ADVICE = (
+    "With --screen, all are first scored on fewer anchors and only the leaders in full, which is "
+    "several times as fast."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +59,14 @@ class SweepRequest:
     plan_episodes: int | None
     bank: StrPath | None
     metric: str
+    screen: bool
+    leaders: int
     groups: Groups | None
     job: ArrayJob | None
     flags: Sequence[Flag]
 
     def __post_init__(self) -> None:
-        check_at_least(1, plan_episodes=self.plan_episodes)
+        check_at_least(1, plan_episodes=self.plan_episodes, leaders=self.leaders)
         check_ranking_metric(self.metric)
         needs = METRICS[self.metric].needs
         if "controls" in needs and not self.options.controls:
@@ -76,6 +85,7 @@ def _measured(
     costed: Costed | Failed | None,
     played: Episodes | Failed | None,
     known_return: Return | None,
+    screened: Screened | None,
 ) -> Measured:
     """Gather one checkpoint's outcomes. A failure in one stage leaves the others their results."""
     failures = [outcome for outcome in (scored, costed, played) if isinstance(outcome, Failed)]
@@ -89,6 +99,7 @@ def _measured(
         costed=costed if isinstance(costed, Costed) else None,
         known_return=known_return,
         failed=failures[0] if failures else None,
+        screened=screened,
     )
 
 
@@ -147,6 +158,7 @@ class _Stages:
         self._entries = entries
         self._request = request
         self._parts = request.out / "parts"
+        self.flags: list[Flag] = []
         options = request.options
         self.scoring: ScoreStage | None = None
         if request.episodes is not None:
@@ -172,22 +184,37 @@ class _Stages:
         write_npz(pooled, stored_arrays(self.playing.pool(played)))
         return Scoring(self._parts, self._request.options.without_reading(), pooled)
 
+    def _score(self, scoring: ScoreStage) -> Screening:
+        """Score every checkpoint in full, or screen them if that was asked for and can be done."""
+        request, entries = self._request, self._entries
+        obstacle = why_not_screened(scoring, len(entries))
+        if request.screen and obstacle is None:
+            assert isinstance(scoring, Scoring)
+            run = partial(run_stage, job=request.job)
+            return screen(scoring, entries, request.metric, request.leaders, run)
+        if request.screen:
+            self.flags += unused(["screen"], str(obstacle))
+        elif obstacle is None and len(entries) > 2 * request.leaders:
+            scoring.advice = _ADVICE
+        outcomes = [
+            scoring.complete(entry, own) if isinstance(own, Scored) else own
+            for entry, own in zip(entries, run_stage(scoring, entries, request.job), strict=True)
+        ]
+        return Screening(outcomes, [None] * len(entries))
+
     def measure(
         self, wanted: Sequence[Wanted], known: Mapping[str, Return]
     ) -> tuple[list[Measured], ScoreStage]:
         """Run every stage over the checkpoints, and give the stage that scored them too."""
         played = self._run(self.playing)
         scoring = self.scoring or self._score_on_own_episodes(played)
-        scored = self._run(scoring)
+        scored, screened = self._score(scoring)
         require_a_success(scored)
         costed = self._run(self.costing)
-        checkpoints = []
-        for index, entry in enumerate(self._entries):
-            own = scored[index]
-            own = scoring.complete(entry, own) if isinstance(own, Scored) else own
-            checkpoints.append(
-                _measured(wanted[index], own, costed[index], played[index], known.get(entry.name))
-            )
+        checkpoints = [
+            _measured(own, scored[i], costed[i], played[i], known.get(own.name), screened[i])
+            for i, own in enumerate(wanted)
+        ]
         return checkpoints, scoring
 
 
@@ -231,9 +258,11 @@ def _concluded(
         checkpoints, restricted_to = restrict(
             checkpoints, scoring.observable_names, scoring.design.units
         )
-    flags = [*scoring.flags, *request.flags, *_unused_flags(request, checkpoints)]
+    flags = [*scoring.flags, *stages.flags, *request.flags, *_unused_flags(request, checkpoints)]
     settings = scoring.settings | settings_of(request.returns)
     settings["plan_episodes"] = request.plan_episodes
+    settings["screen"] = request.screen
+    settings["leaders"] = request.leaders if request.screen else None
     reversals = None
     if stages.costing is not None:
         settings["bank"] = stages.costing.settings

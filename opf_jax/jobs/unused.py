@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-import jax
-
 from opf_jax.architectures.registry import ARCHITECTURES
 from opf_jax.errors import Flag, as_option
 from opf_jax.jobs.options import Options
+from opf_jax.kernel.precision import gains_from
 from opf_jax.results.records import Scored
 
 READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment", "resets")
@@ -40,8 +39,10 @@ def unused_by_models(options: Options, architectures: Iterable[str | None]) -> l
             flags += unused(own, f"no checkpoint is a {architecture.title}")
     if present and not present & {architecture.name for architecture in ARCHITECTURES}:
         flags += unused(options.changed("weights"), "your own `load` chooses the weights")
-    if jax.default_backend() == "cpu":
-        flags += unused(options.changed("precision"), "a CPU always multiplies in float32")
+    if not gains_from(options.precision):
+        flags += unused(options.changed("precision"), "this device is no faster in it")
+    if not options.controls:
+        flags += unused(options.changed("control_anchors"), "there are no controls")
     return flags
 
 

@@ -10,7 +10,7 @@ from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes, check_leading_axes
 from opf_jax.kernel.functionals import check_names
 from opf_jax.kernel.measure import SCORES, Evaluation
-from opf_jax.kernel.model import AnyModel, Functional
+from opf_jax.kernel.model import AnyModel, Functional, TorchWorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.rollout import check_horizon
@@ -63,6 +63,8 @@ def evaluate(
     if not plan.chunk_is_given:
         plan = replace(plan, chunk=chunk_for(model, params, episodes))
     weights = {functional.name: functional.weight for functional in functionals}
+    work = Work(plan.chunk, plan.precision, tuple(functionals), plan.progress)
+    if isinstance(model, TorchWorldModel):  # It does its work before the compiled program does.
+        plan = replace(plan, progress=None)
     evaluation = Evaluation(plan, discount, observables, weights)
-    work = Work(plan.chunk, plan.precision, tuple(functionals))
     return ask(SCORES, model, params, episodes, evaluation, work)

@@ -49,7 +49,7 @@ from opf_jax.kernel.plan import MIN_EPISODES, Plan
 from opf_jax.kernel.running import Question, Setting
 from opf_jax.kernel.scores import Design, Named, ProbeScores, Sample, Scores, Status
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
-from opf_jax.kernel.subject import Trials
+from opf_jax.kernel.subject import CONTROLS_COST, READING_COST, TRIAL_COST, Trials
 
 
 class Evaluation(NamedTuple):
@@ -265,6 +265,13 @@ def _trials(episodes: Episodes, evaluation: Evaluation, action_rows: int) -> lis
     if plan.controlled is not None:
         trials += control_trials(episodes, plan, action_rows)
     return trials
+
+
+def total_cost(plan: Plan) -> int:
+    """Add up all that `Plan.progress` is told."""
+    trials = 0 if plan.controls_cover_the_score else len(plan.rolled_out.start)
+    controls = 0 if plan.controlled is None else len(plan.controlled.start)
+    return READING_COST * plan.num_scored + TRIAL_COST * trials + CONTROLS_COST * controls
 
 
 SCORES = Question(_measure, _trials, num_read=lambda evaluation: evaluation.plan.num_scored)

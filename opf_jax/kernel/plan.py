@@ -1,5 +1,6 @@
 """The plan: all that an evaluation needs which depends on neither the model nor its parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, get_args
 
@@ -118,6 +119,8 @@ class Plan:
     chunk: int = field(metadata=_STATIC)
     chunk_is_given: bool = field(metadata=_STATIC)
     precision: Precision = field(metadata=_STATIC)
+    # It is told the cost of each chunk that has run, of which `total_cost` gives the sum.
+    progress: Callable[[float], None] | None = field(default=None, metadata=_STATIC)
 
     @property
     def length(self) -> jax.Array:
@@ -132,6 +135,13 @@ class Plan:
     def controls_cover_the_score(self) -> bool:
         """Say whether the controls roll out every anchor, so that no other pass has to."""
         return self.controlled is not None and self.num_controlled == self.num_evaluated
+
+    def reporter(self, cost: float) -> Callable[[int], None] | None:
+        """Make the `on_chunk` of a loop whose items each have this cost."""
+        progress = self.progress
+        if progress is None:
+            return None
+        return lambda size: jax.debug.callback(progress, np.float32(size * cost))
 
     @property
     def filled_anchors(self) -> jax.Array | None:

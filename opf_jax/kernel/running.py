@@ -13,7 +13,7 @@ from opf_jax.kernel.meshes import on_any_mesh
 from opf_jax.kernel.model import AnyModel, Functional, TorchWorldModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.kernel.params import Params, all_finite
-from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.precision import in_precision
 from opf_jax.kernel.states import state_reader
 from opf_jax.kernel.streaming import encode_ahead, in_memory
 from opf_jax.kernel.subject import JaxSubject, RecordedSubject, Subject, Trials, Work
@@ -54,8 +54,7 @@ def _ask_jax(
         subject = JaxSubject(calls, state, inputs.frames, functionals)
         return question.answer(Setting(subject, episodes, chunk, all_finite(params)), inputs)
 
-    with products_in(precision):
-        return on_any_mesh(answer, *arrays)
+    return in_precision(precision, partial(on_any_mesh, answer, *arrays))
 
 
 @partial(jax.jit, static_argnames=("question", "chunk"))

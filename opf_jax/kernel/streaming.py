@@ -1,6 +1,7 @@
 """Encode frames as they stream from the disk, so that only their embeddings reach the device."""
 
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,12 +17,13 @@ from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.model import AnyModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.params import Params
-from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.precision import in_precision
 from opf_jax.kernel.states import frame_inputs, inputs_of
 from opf_jax.kernel.subject import Work
 
 Progress = Callable[[range], Iterable[int]]
 _PIXELS_PER_ITEM = 64 * 64  # A frame of this size counts as one item of a chunk.
+_IN_FLIGHT = 4  # So many batches may be on the device while the next one is read.
 
 
 def is_on_disk(leaf: Any) -> bool:
@@ -59,8 +61,18 @@ def encode_batch(
     seed: Any,
     precision: Precision,
 ) -> PyTree:
-    with products_in(precision):
-        return jax.vmap(Calls(model, params.join(), seed).encode)(inputs, frames)
+    encode = jax.vmap(Calls(model, params.join(), seed).encode)
+    return in_precision(precision, lambda: encode(inputs, frames))
+
+
+def _fetched_late(results: Iterable[tuple[FrameIndex, PyTree]]) -> Iterator[tuple[Any, PyTree]]:
+    """Bring each result to the host only after some more have been started."""
+    pending: deque[tuple[FrameIndex, PyTree]] = deque()
+    for result in results:
+        pending.append(result)
+        if len(pending) > _IN_FLIGHT:
+            yield jax.device_get(pending.popleft())
+    yield from jax.device_get(list(pending))
 
 
 def _already_encoded(_: PyTree, embedding: PyTree) -> PyTree:
@@ -96,12 +108,15 @@ def encode_ahead(
     side = max(frame_size or 0, *(max(leaf.shape[2:4]) for leaf in streamed))
     size = min(frames_per_batch(side, work.chunk), len(in_file_order))
     placed = jax.device_put(Params.split(params))
-    embeddings = None
-    for start in progress(range(0, len(in_file_order), size)):
+
+    def start_batch(start: int) -> tuple[FrameIndex, PyTree]:
         # The last batch repeats some frames, so that all batches share one compilation.
         own = take(wanted, np.resize(in_file_order[start : start + size], size))
         arrays = jax.device_put((frame_inputs(model, episodes, own), own, frames.seed))
-        batch = jax.device_get(encode_batch(model, placed, *arrays, work.precision))
+        return own, encode_batch(model, placed, *arrays, work.precision)
+
+    embeddings = None
+    for own, batch in _fetched_late(map(start_batch, progress(range(0, len(in_file_order), size)))):
         if embeddings is None:
             embeddings = jax.tree.map(
                 lambda leaf: np.zeros((count, steps + 1, *leaf.shape[1:]), leaf.dtype), batch

@@ -21,6 +21,11 @@ from opf_jax.kernel.model import Functional
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.rollout import in_blocks, rewards_along, rollout
 
+# These are the rough costs of the work on one item, in readings of a model's heads.
+READING_COST = 1
+TRIAL_COST = 2
+CONTROLS_COST = 8
+
 
 class Reading(NamedTuple):
     """What a model says of one state."""
@@ -51,6 +56,7 @@ class Work(NamedTuple):
     chunk: int
     precision: Precision
     functionals: tuple[Functional, ...] = ()
+    progress: Callable[[float], None] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +70,7 @@ class Trials:
         every_step: Whether every predicted state is read, or only the last.
         outputs: Whether the readings include the heads and the user's functionals.
         rewards: Whether the model's reward and `terminal` are wanted for each step, if it has them.
+        cost: What each trial counts for in a progress bar.
     """
 
     name: str
@@ -72,6 +79,7 @@ class Trials:
     every_step: bool = False
     outputs: bool = True
     rewards: bool = False
+    cost: float = TRIAL_COST
 
 
 def rows_after(frames: FrameIndex, count: int, length: Any) -> FrameIndex:

@@ -34,6 +34,11 @@ def parameters_in(net: Any) -> list[torch.Tensor]:
     return [*loose, *(own for module in modules_in(net) for own in module.parameters())]
 
 
+def device_name(net: Any) -> str:
+    device = next((own.device for own in parameters_in(net)), torch.device("cpu"))
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.float().cpu().numpy()
 

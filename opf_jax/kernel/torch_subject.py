@@ -14,7 +14,7 @@ from opf_jax.kernel.model import TorchWorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.states import frame_inputs, inputs_of
 from opf_jax.kernel.streaming import frames_per_batch
-from opf_jax.kernel.subject import Prediction, Reading, RecordedSubject, Trials, Work
+from opf_jax.kernel.subject import READING_COST, Prediction, Reading, RecordedSubject, Trials, Work
 from opf_jax.kernel.torch_calls import TorchCalls, to_numpy
 
 
@@ -149,15 +149,21 @@ class _Recorder:
 
     def record(self, all_trials: Sequence[Trials], num_read: int) -> RecordedSubject:
         calls, work = self._calls, self._work
+        report = work.progress or (lambda _cost: None)
 
         def latents(slots: np.ndarray) -> torch.Tensor:
             return calls.features(take(self._states, slots))
 
         def outputs(slots: np.ndarray) -> dict[str, torch.Tensor]:
+            report(READING_COST * len(slots))
             return calls.outputs(take(self._states, slots), work.functionals)
 
         def predictions(trials: Trials) -> Prediction:
-            return _to_host(lambda n: self._predict(trials, n), len(trials.start), work.chunk)
+            def predict(numbers: np.ndarray) -> Prediction:
+                report(trials.cost * len(numbers))
+                return self._predict(trials, numbers)
+
+            return _to_host(predict, len(trials.start), work.chunk)
 
         return RecordedSubject(
             latents=_to_host(latents, len(jax.tree.leaves(self._states)[0]), work.chunk),

@@ -7,11 +7,10 @@ from typing import Any
 
 import jinja2
 
-from opf_jax.errors import Flag
 from opf_jax.files.writing import write_text
 from opf_jax.render import figures
 from opf_jax.render.caveats import caveats
-from opf_jax.render.figure_files import Drawings, kept_flags, save_figures
+from opf_jax.render.figure_files import Drawings, save_figures
 from opf_jax.render.headings import VERDICT_PARTS
 from opf_jax.render.tables import correlations, regret, scores
 from opf_jax.render.tables.table import ranked
@@ -30,10 +29,6 @@ def _regret_drawings(checkpoints: Sequence[Json], curve: str) -> Drawings:
 
 def write_regret_figures(folder: Path, models: Sequence[Json]) -> None:
     save_figures(folder, _regret_drawings(models, "curve"))
-
-
-def kept_by_regret(folder: Path) -> list[Flag]:
-    return kept_flags(folder, _regret_drawings([], "curve"))
 
 
 def _of_probes(checkpoint: Json, field: str) -> dict[str, Any]:
@@ -70,10 +65,6 @@ def _drawings(results: Json) -> Drawings:
         "episodes": lambda: figures.heat_map(best_first, episodes, "episode", headline),
         **_regret_drawings(checkpoints, "regret_curve"),
     }
-
-
-def kept_by_report(folder: Path, results: Json) -> list[Flag]:
-    return kept_flags(folder, _drawings(results))
 
 
 def write_report(folder: Path, results: Json) -> None:

@@ -183,7 +183,13 @@ _BODIES = {
 }
 
 
-def show(command: str, result: Json, out: object) -> str:
-    """Give all that a command prints: its result, its flags, and where its report is."""
-    report = printable(f"Report: {out}/report.html") if "verdict" in result else ""
-    return _join(_BODIES[command](result), _wrapped(warnings(result), "! "), report)
+def _devices(result: Json) -> str:
+    """Name the hardware, so that a fallback to the CPU does not go unnoticed."""
+    settings = [own.get("settings", {}) for own in (result, *_checkpoints(result))]
+    names = sorted({own["device"] for own in settings if "device" in own})
+    return printable(f"Device: {', '.join(names)}") if names else ""
+
+
+def show(command: str, result: Json) -> str:
+    """Give a command's result, its flags and its device."""
+    return _join(_BODIES[command](result), _wrapped(warnings(result), "! "), _devices(result))

@@ -1,8 +1,10 @@
 """Play episodes under random actions or under an agent."""
 
-import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,9 +17,7 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.params import put_params
 from opf_jax.simulation.rendering import render, working_renderer
 from opf_jax.simulation.simulator import Camera, Task, episode_seeds
-from opf_jax.simulation.workers import workers
-
-BATCH = 32
+from opf_jax.simulation.workers import BATCH, frame_at, workers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,9 @@ def _step_keys(seeds: jax.Array, step: int) -> jax.Array:
     return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), step))(seeds)
 
 
-def _play_batch(task: Task, seeds: Sequence[int], behaviour: Behaviour, bar: tqdm) -> Episodes:
+def _play_batch(
+    task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any, bar: tqdm
+) -> Episodes:
     simulators = [task.start(seed) for seed in seeds]
     rngs = [np.random.default_rng(seed) for seed in seeds]
     spec = simulators[0].spec
@@ -54,8 +56,9 @@ def _play_batch(task: Task, seeds: Sequence[int], behaviour: Behaviour, bar: tqd
         else:
             seen = Seen(obs[-1], last_action=actions[-1] if actions else None)
             if agent.frame_size:
-                frames = [simulator.render(Camera(agent.frame_size)) for simulator in simulators]
-                seen = seen._replace(pixels=np.stack(frames))
+                draw = partial(frame_at, task, Camera(agent.frame_size))
+                snapshots = [simulator.snapshot() for simulator in simulators]
+                seen = seen._replace(pixels=np.stack(list(pool.map(draw, seeds, snapshots))))
             keys = _step_keys(np.array(seeds, np.uint32), step)
             chosen, memory = agent.act(params, memory, seen, keys, step)
             noise = np.stack([rng.normal(0, behaviour.noise, spec.action_dim) for rng in rngs])
@@ -71,21 +74,15 @@ def _play_batch(task: Task, seeds: Sequence[int], behaviour: Behaviour, bar: tqd
     return Episodes(np.stack(obs, 1), np.stack(actions, 1), np.array(rewards, np.float32).T)
 
 
-def _play(task: Task, seeds: Sequence[int], behaviour: Behaviour) -> Episodes:
+def _play(task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any) -> Episodes:
+    """The agent acts in this process, on its device, and the `pool` draws what it looks at."""
     total = len(seeds) * behaviour.steps
     with tqdm(desc="playing", total=total, disable=None, leave=False) as bar:
         batches = [
-            _play_batch(task, seeds[start : start + BATCH], behaviour, bar)
+            _play_batch(task, seeds[start : start + BATCH], behaviour, pool, bar)
             for start in range(0, len(seeds), BATCH)
         ]
     return jax.tree.map(lambda *fields: np.concatenate(fields), *batches)
-
-
-def _play_in_worker(task: Task, seeds: Sequence[int], behaviour: Behaviour) -> Episodes:
-    tqdm.set_lock(
-        threading.RLock()
-    )  # Its own lock would be reported as leaked when this is killed.
-    return _play(task, seeds, behaviour)
 
 
 def record(
@@ -100,11 +97,8 @@ def record(
     renderer = None
     if camera or agent_looks:  # This comes first, so that a missing library costs no playing time.
         renderer = working_renderer(task, camera or Camera())
-    if agent_looks and renderer:
-        with workers(1, renderer) as pool:
-            episodes = pool.submit(_play_in_worker, task, seeds, behaviour).result()
-    else:
-        episodes = _play(task, seeds, behaviour)
+    with workers(1, renderer) if agent_looks and renderer else nullcontext() as pool:
+        episodes = _play(task, seeds, behaviour, pool)
     if camera and renderer:
         episodes = episodes._replace(pixels=render(task, seeds, episodes.action, camera, renderer))
     policy = behaviour.agent.name if behaviour.agent else "random"

@@ -40,7 +40,7 @@ class Simulator(Protocol):
 
 
 class Task(Protocol):
-    """A maker of simulators. It is pickled and sent to worker processes."""
+    """A maker of simulators. It is hashable, and is pickled and sent to worker processes."""
 
     @property
     def name(self) -> str:

@@ -6,13 +6,16 @@ choice alone, and uses every core.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import loky
 import numpy as np
 
 from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
-from opf_jax.simulation.simulator import Camera, Task
+from opf_jax.simulation.simulator import Camera, Simulator, Task
+
+BATCH = 32  # So many episodes are played side by side.
 
 
 @contextmanager
@@ -38,6 +41,18 @@ def replay_frames(task: Task, camera: Camera, seed: int, actions: np.ndarray) ->
         simulator.step(action)
         frames.append(simulator.render(camera))
     return np.stack(frames)
+
+
+@lru_cache(maxsize=BATCH)
+def _started(task: Any, seed: int) -> Simulator:
+    return task.start(seed)
+
+
+def frame_at(task: Task, camera: Camera, seed: int, snapshot: np.ndarray) -> np.ndarray:
+    """Draw one moment of an episode that another process is playing."""
+    simulator = _started(task, seed)
+    simulator.restore(snapshot)
+    return simulator.render(camera)
 
 
 def true_costs(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opf_jax as opf
-from opf_jax.architectures.tdmpc2 import networks as tdmpc2
+from opf_jax.architectures.tdmpc2 import model as tdmpc2
 from opf_jax.data import tasks
 from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.episodes import FrameIndex

@@ -9,7 +9,7 @@ import pytest
 import opf_jax as opf
 from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.architectures.tdmpc2 import networks as tdmpc2
+from opf_jax.architectures.tdmpc2 import model as tdmpc2
 from opf_jax.architectures.tdmpc2 import planner
 from opf_jax.architectures.tdmpc2.agent import make_agent
 from opf_jax.data.bank import read_bank, write_bank

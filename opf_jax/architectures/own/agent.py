@@ -17,7 +17,7 @@ from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.model import AnyModel, TorchWorldModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.kernel.params import Params
-from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.precision import in_precision
 from opf_jax.kernel.returned import wrong_result
 from opf_jax.kernel.states import inputs_of
 
@@ -54,8 +54,7 @@ def _move_in_jax(
             state = calls.update(state, action, embedding, frame)
         return _Move(calls.policy(state, frame), state)
 
-    with products_in(precision):
-        return jax.vmap(move)(states, inputs, last_action, keys)
+    return in_precision(precision, lambda: jax.vmap(move)(states, inputs, last_action, keys))
 
 
 def _move_in_torch(

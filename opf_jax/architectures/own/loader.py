@@ -94,6 +94,7 @@ class AdapterLoader:
             num_parameters=count_weights(adapter.model, params),
             discount=discount_for(given_discount, self._task, recording),
             reads_vectors=False,
+            is_users_code=True,
             frame_size=adapter.frame_size,
             functionals=adapter.functionals,
             settings={

@@ -9,12 +9,12 @@ import numpy as np
 
 from opf_jax.architectures.checkpoint import Acting, Checkpoint
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
-from opf_jax.architectures.tdmpc2.networks import Params, apply
+from opf_jax.architectures.tdmpc2.model import Params, apply
 from opf_jax.architectures.tdmpc2.planner import MPPI, search
 from opf_jax.errors import InputError
 from opf_jax.kernel.agent import Agent, Seen, Spec
 from opf_jax.kernel.choices import Precision
-from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.precision import in_precision
 
 UPSTREAM_MPPI = MPPI()
 
@@ -62,12 +62,14 @@ def _act(
         return apply(config, "policy", params, latent, noise), mean
 
     episodes = (seen.obs if frames is None else frames, memory.mean, keys)
-    with products_in(precision):
+
+    def act_in_all() -> tuple[jax.Array, jax.Array]:
         if mppi is not None and jax.default_backend() == "cpu":
             # One episode's candidates already fill the cores' cache.
-            actions, means = jax.lax.map(lambda episode: act_once(*episode), episodes)
-        else:
-            actions, means = jax.vmap(act_once)(*episodes)
+            return jax.lax.map(lambda episode: act_once(*episode), episodes)
+        return jax.vmap(act_once)(*episodes)
+
+    actions, means = in_precision(precision, act_in_all)
     return actions, _Memory(means, frames)
 
 

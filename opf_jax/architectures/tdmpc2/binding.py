@@ -8,7 +8,7 @@ from typing import Any
 from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
 from opf_jax.architectures.fit import action_range_flags, check_frames, check_width
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
-from opf_jax.architectures.tdmpc2.networks import select_task, world_model
+from opf_jax.architectures.tdmpc2.model import select_task, world_model
 from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import TASKS, Task, action_repeat_of, canonical
 from opf_jax.errors import Flag, InputError
@@ -84,5 +84,6 @@ def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -
         num_parameters=count_parameters(learned),
         discount=request.discount,
         settings={"config": stored_config},
+        screens_in_bfloat16=not config.channels,
         flags=tuple(flags),
     )

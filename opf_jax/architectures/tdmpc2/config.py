@@ -1,9 +1,19 @@
 """The shape of a TD-MPC2 model."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 FRAME_SIZE = 64
 FRAME_STACK = 3
+SIMNORM_GROUP = 8
+
+
+class Convolution(NamedTuple):
+    size: int
+    stride: int
+
+
+CONVOLUTIONS = (Convolution(7, 2), Convolution(5, 2), Convolution(3, 2), Convolution(3, 1))
 
 
 @dataclass(frozen=True, kw_only=True)

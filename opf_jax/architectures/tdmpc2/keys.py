@@ -5,8 +5,12 @@ import numpy as np
 
 from opf_jax.architectures.checkpoint import Weights
 from opf_jax.architectures.state_dict import StateDict, Tree
-from opf_jax.architectures.tdmpc2.config import FRAME_STACK, TDMPC2Config
-from opf_jax.architectures.tdmpc2.networks import CONVOLUTIONS, SIMNORM_GROUP
+from opf_jax.architectures.tdmpc2.config import (
+    CONVOLUTIONS,
+    FRAME_STACK,
+    SIMNORM_GROUP,
+    TDMPC2Config,
+)
 from opf_jax.errors import Flag, InputError
 
 _OLD_Q_ITEMS = ("weight", "bias", "ln.weight", "ln.bias")

@@ -1,30 +1,15 @@
-"""TD-MPC2's networks at inference.
-
-The module is always single-task: `select_task` folds a multitask model's task vector into the
-first bias of each network, so every task of every checkpoint of one shape runs the same program.
-"""
-
-from functools import cache
-from typing import Any, NamedTuple
+"""TD-MPC2's single-task networks at inference."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
-from opf_jax.kernel.model import WorldModel
-
-Params = dict[str, Any]
-SIMNORM_GROUP = 8
-
-
-class Convolution(NamedTuple):
-    size: int
-    stride: int
-
-
-CONVOLUTIONS = (Convolution(7, 2), Convolution(5, 2), Convolution(3, 2), Convolution(3, 1))
+from opf_jax.architectures.tdmpc2.config import (
+    CONVOLUTIONS,
+    FRAME_SIZE,
+    SIMNORM_GROUP,
+    TDMPC2Config,
+)
 
 
 def mish(x: jax.Array) -> jax.Array:
@@ -156,40 +141,3 @@ class TDMPC2(nn.Module):
         action = self.policy(latent)
         values = [self.q(latent, action, head) for head in range(self.config.num_q)]
         return {"reward": self.reward(latent, action), "value": jnp.stack(values).mean(0)}
-
-
-def apply(config: TDMPC2Config, method: str, params: Params, *args: Any) -> Any:
-    """Call one method of `TDMPC2` as a pure function."""
-    return TDMPC2(config).apply({"params": params}, *args, method=method)
-
-
-@cache
-def world_model(config: TDMPC2Config) -> WorldModel:
-    """Make the model for single-task parameters. Equal configurations share one compilation."""
-    return WorldModel(
-        encode=lambda params, obs: apply(config, "encode", params, obs),
-        step=lambda params, z, action: apply(config, "step", params, z, action),
-        heads=lambda params, z: apply(config, "heads", params, z),
-        reward=lambda params, z, action, _: apply(config, "reward", params, z, action),
-        policy=lambda params, z: apply(config, "policy", params, z),
-        frame_stack=FRAME_STACK if config.channels else 1,
-        reads_pixels=bool(config.channels),
-    )
-
-
-def select_task(config: TDMPC2Config, tree: Params, task: int, action_dim: int) -> Params:
-    """Turn a multitask tree into the single-task parameters of the task with this number."""
-    vector = tree["task_embedding"][task]
-    norm = np.linalg.norm(vector)
-    vector = vector / (norm + np.float32(1e-7)) if norm > 1 else vector
-    params: Params = {"action_mask": np.float32(np.arange(config.action_dim) < action_dim)}
-    for name, network in tree.items():
-        if not isinstance(network, dict):
-            continue
-        start = config.obs_dim if name == "encoder" else config.latent_dim
-        first = network["dense_0"]
-        # Kernels are transposed views of Torch's weights, so this copies whole rows.
-        before, own, after = np.split(first["kernel"].T, [start, start + config.task_dim], axis=1)
-        folded = {"kernel": np.hstack([before, after]).T, "bias": first["bias"] + own @ vector}
-        params[name] = network | {"dense_0": folded}
-    return params

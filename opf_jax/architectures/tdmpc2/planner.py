@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from opf_jax.architectures.tdmpc2.config import TDMPC2Config
-from opf_jax.architectures.tdmpc2.networks import Params, apply
+from opf_jax.architectures.tdmpc2.model import Params, apply
 
 WIDE_ACTIONS = 20  # From this width on, upstream runs two more iterations.
 

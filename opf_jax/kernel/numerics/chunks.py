@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 PyTree = Any
+OnChunk = Callable[[int], None] | None  # It is traced in a loop's body, with the chunk's size.
 _PRODUCT_UP_TO = 256  # With more groups, a product costs more than a scatter.
 
 
@@ -51,11 +52,19 @@ def chunks_of(count: int, limit: int, filled: jax.Array | None = None) -> Chunks
     return Chunks(numbers=jnp.minimum(numbers, count - 1), real=real)
 
 
-def map_chunks(batched: Callable[[PyTree], PyTree], items: PyTree, limit: int) -> PyTree:
+def map_chunks(
+    batched: Callable[[PyTree], PyTree], items: PyTree, limit: int, on_chunk: OnChunk = None
+) -> PyTree:
     """Apply a batched function to `items` [N, ...], at most `limit` at a time."""
     count = len(jax.tree.leaves(items)[0])
     index = chunks_of(count, limit).numbers
-    results = jax.lax.map(lambda own: batched(take(items, own)), index)
+
+    def run(numbers: jax.Array) -> PyTree:
+        if on_chunk:
+            on_chunk(len(numbers))
+        return batched(take(items, numbers))
+
+    results = jax.lax.map(run, index)
     return jax.tree.map(lambda leaf: leaf.reshape(index.size, *leaf.shape[2:])[:count], results)
 
 
@@ -106,7 +115,9 @@ class Items(NamedTuple):
     num_overall: int
 
 
-def sum_by_group(terms_of: Callable[[jax.Array], Terms], items: Items, limit: int) -> Terms:
+def sum_by_group(
+    terms_of: Callable[[jax.Array], Terms], items: Items, limit: int, on_chunk: OnChunk = None
+) -> Terms:
     """Sum the terms of the items, which `terms_of` takes by their numbers."""
     chunks = chunks_of(len(items.group), limit)
     batched = jax.jit(jax.vmap(terms_of))  # With jit, the shapes and the loop share one trace.
@@ -122,6 +133,8 @@ def sum_by_group(terms_of: Callable[[jax.Array], Terms], items: Items, limit: in
         def add_overall(total: jax.Array, values: jax.Array) -> jax.Array:
             return total + values.sum(0, where=is_overall.reshape(-1, *[1] * total.ndim))
 
+        if on_chunk:
+            on_chunk(len(weight))
         terms = batched(chunk.numbers)
         table, _ = as_table(terms.by_group)
         weighted = jnp.where(weight[:, None] > 0, table, 0) * weight[:, None]

@@ -23,7 +23,7 @@ from opf_jax.kernel.passes.score import (
 )
 from opf_jax.kernel.passes.truth import Spread, Truth
 from opf_jax.kernel.plan import ControlAnchors, Plan
-from opf_jax.kernel.subject import Reading, Trials, rows_after
+from opf_jax.kernel.subject import CONTROLS_COST, TRIAL_COST, Reading, Trials, rows_after
 
 SHIFTS = (-1, 0, 1)  # The alignment check takes the row before, the right row and the row after.
 
@@ -66,10 +66,17 @@ def control_trials(episodes: Episodes, plan: Plan, action_rows: int) -> ControlT
     shifted_actions = recorded_actions(episodes, plan, repeated, action_rows, shifts)
     return ControlTrials(
         own=Trials(
-            name="own", start=start, actions=own_actions, every_step=plan.curve, rewards=True
+            name="own",
+            start=start,
+            actions=own_actions,
+            every_step=plan.curve,
+            rewards=True,
+            cost=CONTROLS_COST - TRIAL_COST,
         ),
         shuffled=Trials(name="shuffled", start=start, actions=donors_actions),
-        shifted=Trials(name="shifted", start=repeated, actions=shifted_actions, outputs=False),
+        shifted=Trials(
+            name="shifted", start=repeated, actions=shifted_actions, outputs=False, cost=0
+        ),
     )
 
 
@@ -147,7 +154,7 @@ class _ControlPass:
 def run_controls(truth: Truth, episodes: Episodes, anchors: ControlAnchors) -> Controls:
     """Run the model on the controls' anchors, under their own actions and under others."""
     terms = _ControlPass(truth, episodes, anchors)
-    by_unit, overall = sum_by_unit(terms, anchors, truth.plan)
+    by_unit, overall = sum_by_unit(terms, anchors, truth.plan, CONTROLS_COST)
     count = anchors.weight[: truth.plan.num_controlled].sum()
 
     def mean(sums: PyTree) -> PyTree:

@@ -66,7 +66,10 @@ def score_trials(episodes: Episodes, plan: Plan) -> Trials:
 
 
 def sum_by_unit(
-    terms_of: Callable[[jax.Array], Terms], anchors: Anchors | ControlAnchors, plan: Plan
+    terms_of: Callable[[jax.Array], Terms],
+    anchors: Anchors | ControlAnchors,
+    plan: Plan,
+    cost: float = 0,
 ) -> Terms:
     """Sum the anchors' terms by unit in both halves, and overall in the evaluation half."""
     items = Items(
@@ -75,7 +78,7 @@ def sum_by_unit(
         num_groups=plan.num_units if plan.pooling is None else plan.pooling.num_units,
         num_overall=plan.num_evaluated if isinstance(anchors, Anchors) else plan.num_controlled,
     )
-    return sum_by_group(terms_of, items, plan.chunk)
+    return sum_by_group(terms_of, items, plan.chunk, plan.reporter(cost) if cost else None)
 
 
 def error_terms(truth: Truth, predicted: Point, true: Point) -> ErrorSums:
@@ -87,20 +90,22 @@ def error_terms(truth: Truth, predicted: Point, true: Point) -> ErrorSums:
     return ErrorSums(UnitErrors(jnp.float32(1), errors), overall)
 
 
-def sum_errors(truth: Truth, predict: Callable[[jax.Array], Point]) -> ErrorSums:
+def sum_errors(truth: Truth, predict: Callable[[jax.Array], Point], cost: float = 0) -> ErrorSums:
     """Sum the errors of `predict(number)` over all the anchors that are rolled out."""
     anchors = truth.plan.rolled_out
 
     def terms(number: jax.Array) -> Terms:
         return Terms(*error_terms(truth, predict(number), truth.point(anchors.end[number])))
 
-    return ErrorSums(*sum_by_unit(terms, anchors, truth.plan))
+    return ErrorSums(*sum_by_unit(terms, anchors, truth.plan, cost))
 
 
 def sum_model_errors(truth: Truth, episodes: Episodes) -> ErrorSums:
     """Sum the errors of the model's own rollouts."""
     trials = score_trials(episodes, truth.plan)
-    return sum_errors(truth, lambda n: truth.readout(truth.subject.predict(trials, n).last))
+    return sum_errors(
+        truth, lambda n: truth.readout(truth.subject.predict(trials, n).last), trials.cost
+    )
 
 
 def sum_truth(truth: Truth, distances: jax.Array) -> TruthSums:

@@ -11,7 +11,7 @@ from opf_jax.kernel.numerics.chunks import map_chunks
 from opf_jax.kernel.numerics.moments import Moments, moments
 from opf_jax.kernel.passes.fit import Observables
 from opf_jax.kernel.plan import Plan
-from opf_jax.kernel.subject import Subject
+from opf_jax.kernel.subject import READING_COST, Subject
 
 
 class Spread(NamedTuple):
@@ -33,7 +33,9 @@ class Truth:
         self.readout = readout
         self._discount = discount
         read = jax.vmap(lambda slot: readout(subject.reading(slot)).functionals)
-        self._functionals = map_chunks(read, jnp.arange(plan.num_scored), plan.chunk)
+        self._functionals = map_chunks(
+            read, jnp.arange(plan.num_scored), plan.chunk, plan.reporter(READING_COST)
+        )
         self.at_end = self.spread(plan.evaluated.end)
 
     def point(self, slot: jax.Array) -> Point:

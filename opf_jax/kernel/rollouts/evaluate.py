@@ -17,7 +17,7 @@ from opf_jax.kernel.model import Functional, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.params import Params, all_finite
 from opf_jax.kernel.plan import MIN_ANCHORS
-from opf_jax.kernel.precision import products_in
+from opf_jax.kernel.precision import in_precision
 from opf_jax.kernel.rollout import check_horizon
 from opf_jax.kernel.rollouts.planning import Request, plan_buffer
 from opf_jax.kernel.rollouts.states import states_at
@@ -45,8 +45,7 @@ def _evaluate(model: WorldModel, *arrays: Any, request: Request) -> Scores:
         setting = Setting(subject, episodes, request.chunk, all_finite(params))
         return SCORES.answer(setting, Evaluation(plan, discount, None, weights))
 
-    with products_in(request.precision):
-        return on_any_mesh(score, *arrays)
+    return in_precision(request.precision, partial(on_any_mesh, score, *arrays))
 
 
 def _check_shapes(buffer: Buffer, request: Request) -> None:
