@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks import peers, workloads
-from benchmarks.harness import Bench, Measurements, milliseconds, ratio
+from benchmarks.harness import Bench, Measurements, milliseconds, ratio, ratio_of, seconds_of
 from opf_jax.data.episodes import load_episodes
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
@@ -22,6 +22,7 @@ from opf_jax.jobs.scoring import Scoring
 from opf_jax.kernel.estimates import UnitSums, sample_metrics
 from opf_jax.kernel.functionals import Layout
 from opf_jax.kernel.metrics import Metrics, SquaredErrors
+from opf_jax.kernel.numerics.chunks import matmul
 from opf_jax.kernel.numerics.probes import GRIDS, Examples
 from opf_jax.kernel.numerics.ridge import fit_ridge
 from opf_jax.kernel.passes.score import TruthSums, UnitErrors
@@ -31,13 +32,16 @@ from opf_jax.results.records import Failed
 from opf_jax.results.to_json import Json
 
 Estimates = Mapping[str, Estimate]
-REFERENCE: Json = {"protocol": "paper", "controls": False}
+# With these options, opf-jax computes what the peers do.
+SAME_WORK: Json = {"protocol": "paper", "controls": False}
 
 
-def sweeper(bench: Bench, **changes: Any) -> Callable[[Sequence[Path]], list[Estimates]]:
+def sweeper(
+    bench: Bench, episodes: Path, **changes: Any
+) -> Callable[[Sequence[Path]], list[Estimates]]:
     """Make the sweep's own loop, from files to saved results: digest, read, score and write."""
-    options = Options(**REFERENCE | changes)
-    stage = Scoring(None, options, bench.episodes())
+    options = Options(**changes)
+    stage = Scoring(None, options, episodes)
 
     def sweep(paths: Sequence[Path]) -> list[Estimates]:
         stage.folder = Path(tempfile.mkdtemp(dir=bench.scratch))  # So nothing is reused.
@@ -51,7 +55,7 @@ def sweeper(bench: Bench, **changes: Any) -> Callable[[Sequence[Path]], list[Est
     return sweep
 
 
-def _agree(ours: Estimates, theirs: peers.Result) -> None:
+def agree(ours: Estimates, theirs: peers.Result) -> None:
     for name, expected in theirs.items():
         found = ours[name]
         # Stock holds the latent's σ fixed in this interval, so only its value is comparable.
@@ -59,48 +63,17 @@ def _agree(ours: Estimates, theirs: peers.Result) -> None:
         np.testing.assert_allclose(found[:kept], expected[:kept], rtol=1e-3, err_msg=name)
 
 
-def reference(bench: Bench) -> Measurements:
-    """A sweep of 5M checkpoints from files, for each checkpoint."""
-    paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(8, 2))]
+def many_resamples(bench: Bench) -> Measurements:
+    """One 5M checkpoint on 6 episodes with 10,000 resamples, against stock."""
+    path, resamples = bench.checkpoint("5M"), bench.pick(10_000, 50)
     anchors = peers.Anchors(load_episodes(bench.episodes()), bench.torch_device)
-    few, many = bench.pick((1000, 10_000), (50, 50))
-    ours, ours_many = sweeper(bench, resamples=few), sweeper(bench, resamples=many)
-    kinds = {"eager": False} | ({} if bench.smoke else {"compiled": True})
-    tuned = {name: peers.tuned(anchors, few, compiled=compiled) for name, compiled in kinds.items()}
-    stock = partial(peers.stock, anchors=anchors)
-    _agree(ours(paths[:1])[0], stock(paths[0], resamples=few))
-    for peer in tuned.values():
-        _agree(ours(paths[:1])[0], peer(paths[0]))
-    _agree(ours_many(paths[:1])[0], stock(paths[0], resamples=many))
-    # The sweeps of all the files are timed whole. Stock has no pipeline, so some files suffice.
-    files = {"stock": 2, "stock_many": 1}
-    total = bench.time(
-        {
-            "ours": lambda: ours(paths),
-            "ours_many": lambda: ours_many(paths),
-            "stock": lambda: [stock(path, resamples=few) for path in paths[:2]],
-            "stock_many": lambda: stock(paths[0], resamples=many),
-        }
-        | {
-            name: partial(lambda peer: list(map(peer, paths)), peer) for name, peer in tuned.items()
-        },
-        rounds=3,
-    )
-    each = {name: seconds / files.get(name, len(paths)) for name, seconds in total.items()}
-    return {
-        "reference.ours": milliseconds(each["ours"]),
-        "reference.stock": milliseconds(each["stock"]),
-        **{f"reference.tuned_{name}": milliseconds(each[name]) for name in tuned},
-        "reference.against_stock": ratio(each["stock"] / each["ours"], cpu=2.5, gpu=50),
-        "reference.against_tuned": ratio(
-            min(each[name] for name in tuned) / each["ours"], cpu=1.2, gpu=2
-        ),
-        "resamples_10000.ours": milliseconds(each["ours_many"]),
-        "resamples_10000.stock": milliseconds(each["stock_many"]),
-        "resamples_10000.against_stock": ratio(
-            each["stock_many"] / each["ours_many"], cpu=10, gpu=200
-        ),
-    }
+    ours = partial(sweeper(bench, bench.episodes(), resamples=resamples, **SAME_WORK), [path])
+    stock = partial(peers.stock, path, anchors, resamples)
+    agree(ours()[0], stock())
+    rounds = bench.rounds({"ours": ours, "stock": stock}, 2)
+    found = {f"resamples_10000.{name}": seconds_of(own) for name, own in rounds.items()}
+    against = ratio_of(rounds["stock"], rounds["ours"], cpu=10, gpu=200)
+    return found | {"resamples_10000.against_stock": against}
 
 
 @jax.jit
@@ -140,7 +113,7 @@ def bootstrap(bench: Bench) -> Measurements:
     """The bootstrap alone for 200 models, drawing the resamples included."""
     models, looped, resamples = bench.pick((200, 4, 1000), (2, 1, 50))
     data, rng = workloads.episodes(6, bench.pick(500, 30)), np.random.default_rng(0)
-    plan = partial(make_plan, data, resamples=resamples, **REFERENCE)
+    plan = partial(make_plan, data, resamples=resamples, **SAME_WORK)
     true = rng.normal(size=(models, plan().num_units, 2 + peers.DIRECTIONS))
     arrays = (true + 0.3 * rng.normal(size=true.shape), true, rng.random((*true.shape[:2], 2)))
     placed = jax.device_put(arrays)
@@ -183,22 +156,28 @@ def _ridge_case(bench: Bench, count: int, width: int) -> Measurements:
     expected = Ridge(count * strength.astype(float)).fit(standardise(x), y).predict(standardise(x))
     np.testing.assert_allclose(predicted, expected, atol=5e-3)
     peer = RidgeCV(count * GRIDS["ridge"].astype(float), alpha_per_target=True)
+    narrow = jnp.asarray(x if count > width else x.T, jnp.float32)
+    gram = matmul(narrow.T, narrow) + count * jnp.eye(narrow.shape[1])
     seconds = bench.time(
         {
             "ours": lambda: _ridge(rows, width),
             "peer": lambda: peer.fit(standardise(x), y).predict(x),
+            "gram": partial(jax.jit(lambda own: matmul(own.T, own)), narrow),
+            "cholesky": partial(jax.jit(jnp.linalg.cholesky), gram),
         },
         9,
     )
     name = f"ridge_{count}x{width}"
     return {
         f"{name}.ours": milliseconds(seconds["ours"]),
+        f"{name}.one_gram_matrix": milliseconds(seconds["gram"]),
+        f"{name}.one_cholesky": milliseconds(seconds["cholesky"]),
         f"{name}.ridge_cv": milliseconds(seconds["peer"]),
         f"{name}.against_ridge_cv": ratio(seconds["peer"] / seconds["ours"], cpu=3, gpu=30),
     }
 
 
 def ridge(bench: Bench) -> Measurements:
-    """The grid for 18 observables: on the reference workload's fit half, and on a wide latent."""
+    """The grid for 18 observables: on the fit half of 6 episodes, and on a wide latent."""
     shapes = bench.pick([(1488, 512), (750, 768)], [(60, 12)])
     return {name: x for shape in shapes for name, x in _ridge_case(bench, *shape).items()}

@@ -106,7 +106,7 @@ def _across(models: list[_Trials]) -> dict[str, float]:
     truth = np.array([own.truth["full_f"] for own in models])
     members, gaps_held = [], []
     for field in map(_Field.of, zip(*(own.scores for own in models), strict=True)):
-        members.append(opf.shortlist(field.values, field.resampled, field.units))
+        members.append(opf.shortlist(*field))
         _, low, high = jax.device_get(opf.paired_difference(*field))
         best = field.values.argmin()
         true_gaps = truth - truth[best]

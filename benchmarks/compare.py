@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 # The peers' and the machine's own speed are context, not ours to regress.
-_CONTEXT = (".stock", ".loop", ".ridge_cv", ".tuned_eager", ".tuned_compiled", "matrix_rate")
+_CONTEXT = (
+    ".stock",
+    ".baseline",
+    ".loop",
+    ".ridge_cv",
+    ".tuned_eager",
+    ".tuned_compiled",
+    "matrix_rate",
+)
 
 
 def regressions(old: dict[str, Any], new: dict[str, Any], tolerance: float) -> list[str]:

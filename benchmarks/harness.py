@@ -2,11 +2,12 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from benchmarks import workloads
 
@@ -14,10 +15,14 @@ Measurements = dict[str, dict[str, Any]]
 
 
 class Bench(NamedTuple):
-    """A run's scratch folder. A `smoke` run does everything at a size that only shows it works."""
+    """A run's scratch folder. A `smoke` run does everything at a size that only shows it works.
+
+    `baseline` is the checkout of another release, to compare the start-up with.
+    """
 
     scratch: Path
     smoke: bool
+    baseline: Path | None = None
 
     @property
     def torch_device(self) -> str:
@@ -35,22 +40,29 @@ class Bench(NamedTuple):
             else workloads.write_checkpoint(path, shape, seed, multitask=multitask)
         )
 
-    def episodes(self) -> Path:
-        """The reference data: six episodes of 500 steps, for 1488 evaluated anchors."""
-        data = workloads.episodes(6, self.pick(500, 30))
-        return workloads.write_episodes(self.scratch / "episodes.npz", data)
+    def episodes(self, count: int = 6) -> Path:
+        """Episodes of 500 steps, which give 248 evaluated anchors each."""
+        path = self.scratch / f"episodes-{count}.npz"
+        data = workloads.episodes(self.pick(count, 6), self.pick(500, 30))
+        return path if path.exists() else workloads.write_episodes(path, data)
 
-    def time(
-        self, contenders: Mapping[str, Callable[[], Any]], rounds: int = 5
-    ) -> dict[str, float]:
-        """Median seconds after a warm-up. Contenders take turns, so that drift hits all alike."""
+    def rounds(self, contenders: Mapping[str, Callable[[], Any]], count: int) -> dict[str, Any]:
+        """The seconds of each round after a warm-up. Taking turns lets drift hit all alike."""
         times: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(1 + self.pick(rounds, 1)):
+        for _ in range(1 + self.pick(count, 1)):
             for name, run in contenders.items():
                 start = time.perf_counter()
                 jax.block_until_ready(run())
                 times[name].append(time.perf_counter() - start)
-        return {name: statistics.median(own[1:]) for name, own in times.items()}
+        return {name: np.array(own[1:]) for name, own in times.items()}
+
+    def time(
+        self, contenders: Mapping[str, Callable[[], Any]], rounds: int = 5
+    ) -> dict[str, float]:
+        """The median seconds of some rounds."""
+        return {
+            name: statistics.median(own) for name, own in self.rounds(contenders, rounds).items()
+        }
 
 
 def measured(value: float, unit: str, better: str, **targets: float) -> dict[str, Any]:
@@ -63,6 +75,23 @@ def measured(value: float, unit: str, better: str, **targets: float) -> dict[str
         "target": target,
         "met": bool(value >= target if better == "higher" else value <= target),
     }
+
+
+def _of_rounds(values: Any, unit: str, better: str, **targets: float) -> dict[str, Any]:
+    spread = [float(f"{own:.4g}") for own in (min(values), max(values))]
+    return measured(statistics.median(values), unit, better, **targets) | {"spread": spread}
+
+
+def seconds_of(rounds: Sequence[float], **targets: float) -> dict[str, Any]:
+    """The median of some rounds, with their lowest and highest."""
+    return _of_rounds(rounds, "s", "lower", **targets)
+
+
+def ratio_of(
+    top: Sequence[float], bottom: Sequence[float], better: str = "higher", **targets: float
+) -> dict[str, Any]:
+    """The same for the ratio within each round."""
+    return _of_rounds(np.divide(top, bottom), "×", better, **targets)
 
 
 def milliseconds(seconds: float) -> dict[str, Any]:

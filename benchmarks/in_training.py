@@ -10,6 +10,8 @@ import numpy as np
 
 import opf_jax as opf
 from benchmarks.harness import Bench, Measurements, measured, milliseconds
+from opf_jax.kernel.anchors import FIT_SAMPLING
+from opf_jax.kernel.choices import CONTROL_ANCHORS
 
 HORIZON = 5
 
@@ -26,18 +28,23 @@ def network_calls(model: Any, *, controls: bool) -> Callable[..., Any]:
         def rollout(start: jax.Array, own_actions: jax.Array) -> jax.Array:
             return jax.lax.scan(lambda z, a: (step(z, a),) * 2, start, own_actions)[1]
 
-        # The first batch of frames is the fit half's, and the others run from start to end.
-        states = jax.lax.map(encode, obs)
-        start = states[1]
-        predicted = rollout(start, actions[0])
+        # The batches of frames are the fit half's, the anchors' ends, their starts, and the rest.
+        fit = encode(obs[0, : len(obs[0]) * FIT_SAMPLING // (FIT_SAMPLING + 1)]).sum()
+        end, start = jax.lax.map(encode, obs[1:3])
+        read = [end, rollout(start, actions[0])[-1], *([start] if controls else [])]
+        results = [fit, jax.lax.map(heads, jnp.stack(read))]
         if not controls:
-            return states.sum(), jax.lax.map(heads, jnp.stack([states[-1], predicted[-1]]))
-        shuffled = rollout(start, actions[1])[-1]
-        shifted = [step(start, actions[1, row]).sum() for row in (1, 2)]
+            return results
+        subset = CONTROL_ANCHORS + CONTROL_ANCHORS // FIT_SAMPLING
+        start, actions = start[:subset], actions[:, :, :subset]
+        predicted = rollout(start, actions[1])
+        shuffled = rollout(start, actions[2])[-1]
+        shifted = [step(start, actions[2, row]).sum() for row in (1, 2, 3)]
         before = jnp.concatenate([start[None], predicted[:-1]])
-        rewards = jax.lax.map(lambda own: reward(*own), (before, actions[0], predicted))
-        read = jnp.concatenate([states[1:], predicted, shuffled[None]])
-        return states.sum(), jax.lax.map(heads, read), shifted, rewards
+        rewards = jax.lax.map(lambda own: reward(*own), (before, actions[1], predicted))
+        between = jax.lax.map(encode, obs[3:, :subset])
+        along = jnp.concatenate([between, predicted, shuffled[None]])
+        return results, jax.lax.map(heads, along), shifted, rewards
 
     return jax.jit(calls)
 
@@ -59,8 +66,8 @@ def in_training(bench: Bench) -> Measurements:
         {"log": True, "log_no_controls": False}, {"log": True}
     ).items():
         log = partial(opf.evaluate_rollouts, model, anchors=anchors, controls=controls)
-        obs = draw(HORIZON + 2 if controls else 3, anchors // 2, 17)
-        actions = draw(2, HORIZON, anchors // 2, 6)
+        rolled_out = anchors // 2 + anchors // 2 // FIT_SAMPLING
+        obs, actions = draw(HORIZON + 2, rolled_out, 17), draw(3, HORIZON, rolled_out, 6)
         contenders = {
             "ours": partial(log, params, *buffer),
             "calls": partial(network_calls(model, controls=controls), params, obs, actions),

@@ -1,19 +1,20 @@
 """The same scores in PyTorch, twice: `paper` protocol, horizon 5, no controls.
 
 Stock is what a careful user writes today. Tuned has opf-jax's algorithms, all on the device.
-Each returns `{metric: (value, low, high)}`.
+Each returns `{metric: (value, low, high)}`. `python -m benchmarks.peers EPISODES CKPT...` is the
+stock script, which prints a line once it has started up.
 """
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from conversion.tdmpc2 import TDMPC2
-from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.statistics.bootstrap import draw_counts
 
 HORIZON, DIRECTIONS, DISCOUNT = 5, 16, 0.99
 NAMES = ["full_f", "geometry", "value_slice", "reward_slice", "reward_error", "value_only_error"]
@@ -29,8 +30,8 @@ def resampling_rng() -> np.random.Generator:
 class Anchors:
     """The split and the anchors' inputs, on the device once for the whole sweep."""
 
-    def __init__(self, data: Episodes, device: str) -> None:
-        count, steps = data.shape
+    def __init__(self, data: Any, device: str) -> None:
+        count, steps = data.action.shape[:2]
         episode, time = np.divmod(np.arange(count * (steps - HORIZON + 1)), steps - HORIZON + 1)
         order = np.random.default_rng(0).permutation(len(time))
         fit, used = order[: len(time) // 2], np.sort(order[len(time) // 2 :])
@@ -126,6 +127,8 @@ def _metrics(means: Any) -> Any:
 
 def tuned(anchors: Anchors, resamples: int, *, compiled: bool) -> Callable[[Path], Result]:
     """A scorer with shared counts, a memory map, a float32 `eigh` and a bootstrap as a product."""
+    from opf_jax.kernel.statistics.bootstrap import draw_counts  # The stock script loads no JAX.
+
     count = len(anchors.start)
     counts = np.vstack([np.ones(count), draw_counts(resampling_rng(), count, resamples)]) / count
     weights = torch.tensor(counts, dtype=torch.float32, device=anchors.device)
@@ -149,3 +152,15 @@ def tuned(anchors: Anchors, resamples: int, *, compiled: bool) -> Callable[[Path
         return dict(zip(NAMES, map(tuple, table.tolist()), strict=True))
 
     return score
+
+
+def main(episodes: str, *paths: str) -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    anchors = Anchors(SimpleNamespace(**np.load(episodes)), device)
+    print("ready")
+    for path in paths:
+        print(path, stock(Path(path), anchors, 1000)["full_f"])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

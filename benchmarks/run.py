@@ -14,7 +14,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers sha
 
 import jax
 
-from benchmarks import against_peers, in_training, recurrent, scaling, throughput
+from benchmarks import against_peers, in_training, recurrent, scaling, sweeps, throughput
 from benchmarks.harness import Bench, Measurements
 from opf_jax.files.writing import write_text
 from opf_jax.results.to_json import as_text
@@ -22,7 +22,10 @@ from opf_jax.results.to_json import as_text
 CASES = {
     case.__name__: case
     for case in (
-        against_peers.reference,
+        sweeps.each_checkpoint,
+        sweeps.whole_sweep,
+        sweeps.start_up,
+        against_peers.many_resamples,
         against_peers.bootstrap,
         against_peers.ridge,
         recurrent.recurrent,
@@ -31,7 +34,6 @@ CASES = {
         throughput.sizes,
         throughput.lewm_encoder,
         throughput.planner,
-        throughput.first_result,
         scaling.scaling,
         scaling.precision,
     )
@@ -66,11 +68,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check that it runs")
     parser.add_argument("--out", type=Path, help="default for a whole run: results/DEVICE.json")
+    parser.add_argument("--baseline", type=Path, help="a checkout to compare the start-up with")
     args = parser.parse_args(argv)
     about, measurements = provenance(), Measurements()
+    kind = re.sub(r"\W+", "-", about["hardware"]["device"].lower())
+    whole = args.only == list(CASES) and not args.smoke
+    out = args.out or (HERE / "results" / f"{kind}.json" if whole else None)
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.only:
-            found = CASES[name](Bench(Path(scratch), args.smoke))
+            found = CASES[name](Bench(Path(scratch), args.smoke, args.baseline))
             for key, entry in found.items():
                 target = (
                     f"  target {entry['target']}: {'met' if entry['met'] else 'MISSED'}"
@@ -82,14 +88,9 @@ def main(argv: list[str] | None = None) -> None:
                     flush=True,
                 )
             measurements |= found
-    kind = re.sub(r"\W+", "-", about["hardware"]["device"].lower())
-    whole = args.only == list(CASES) and not args.smoke
-    if out := args.out or (HERE / "results" / f"{kind}.json" if whole else None):
-        write_text(
-            out,
-            as_text({"format": 1, **about, "smoke": args.smoke, "measurements": measurements})
-            + "\n",
-        )
+            if out:  # Each case is saved as it ends, so that an interrupted run loses little.
+                results = {"format": 1, **about, "smoke": args.smoke, "measurements": measurements}
+                write_text(out, as_text(results) + "\n")
 
 
 if __name__ == "__main__":

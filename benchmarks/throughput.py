@@ -1,9 +1,6 @@
-"""The cases without a peer: networks, the planner, the controls, start-up, and where time goes."""
+"""The cases without a peer: networks, the planner, and where time goes."""
 
-import os
-import subprocess
-import sys
-import time
+import math
 from functools import partial
 from typing import Any
 
@@ -12,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import workloads
-from benchmarks.against_peers import sweeper
+from benchmarks.against_peers import SAME_WORK, sweeper
 from benchmarks.harness import Bench, Measurements, measured, milliseconds
-from opf_jax import LeWM, LeWMConfig, lewm_world_model
+from opf_jax import LeWM, LeWMConfig, evaluate, lewm_world_model, load_episodes, make_plan
 from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.tdmpc2.agent import make_agent
@@ -27,7 +24,6 @@ from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import map_chunks, matmul, take
-from opf_jax.kernel.numerics.pca import fit_basis
 from opf_jax.kernel.params import Params
 from opf_jax.kernel.rollout import rollout
 from opf_jax.kernel.streaming import encode_batch, frames_per_batch
@@ -46,13 +42,6 @@ def _rollouts(model: WorldModel, params: Any, starts: jax.Array, actions: jax.Ar
         return map_chunks(jax.vmap(last_state), (starts, actions), CHUNK)
 
 
-@jax.jit
-def _heads(model: WorldModel, params: Any, latents: jax.Array) -> Any:
-    assert model.heads
-    with jax.default_matmul_precision("highest"):
-        return map_chunks(jax.vmap(partial(model.heads, params)), latents, CHUNK)
-
-
 def _flops(*networks: Any) -> int:
     """Of the matrix products, for one row."""
     return sum(2 * x.size for x in jax.tree.leaves(networks) if x.ndim == 2)
@@ -66,10 +55,16 @@ def _inputs(bench: Bench, width: int) -> tuple[jax.Array, jax.Array]:
 
 
 def sizes(bench: Bench) -> Measurements:
-    """mt80's five sizes on the reference workload, and their rollouts against a bare product."""
+    """mt80's five sizes on 6 episodes, and their rollouts against a bare product."""
     results: Measurements = {}
     sweep, product = (
-        sweeper(bench, task=workloads.TASK, resamples=bench.pick(1000, 50)),
+        sweeper(
+            bench,
+            bench.episodes(),
+            **SAME_WORK,
+            task=workloads.TASK,
+            resamples=bench.pick(1000, 50),
+        ),
         jax.jit(matmul),
     )
     squares = [jnp.ones((side, side)) for side in bench.pick((1024, 2048), (32,))]
@@ -95,41 +90,48 @@ def sizes(bench: Bench) -> Measurements:
     return results
 
 
+def _products(jaxpr: Any, repeats: int = 1) -> list[tuple[int, int]]:
+    """List how often each matrix product of a program runs, and its FLOPs."""
+    found = []
+    for equation in jaxpr.eqns:
+        if equation.primitive is jax.lax.dot_general_p:
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+            found.append((repeats, 2 * depth * equation.outvars[0].aval.size))
+        inner = equation.params.get("jaxpr") or equation.params.get("branches", [None])[-1]
+        if inner is not None:
+            found += _products(inner.jaxpr, repeats * equation.params.get("length", 1))
+    return found
+
+
 def profile(bench: Bench) -> Measurements:
-    """The reference workload's stages, each on its own; and what the controls and probes add."""
-    path = bench.checkpoint("5M")
-    resamples = bench.pick(1000, 50)
-    loader = BuiltInLoader()
+    """Time one 5M checkpoint's stages on 32 episodes, each on its own, and count its products."""
+    path, loader = bench.checkpoint("5M"), BuiltInLoader()
     loaded = loader.load(path)
-    params, (starts, actions) = (
-        jax.device_put(loaded.params),
-        _inputs(bench, loaded.settings["config"]["latent_dim"]),
-    )
-    both = jnp.concatenate([starts, starts])
-    heads = [own for name, own in params.items() if "head" in name]
-    flops = len(starts) * (HORIZON * _flops(params["dynamics"]) + 2 * _flops(heads))
-    square = jnp.ones((bench.pick(1024, 32),) * 2)
-    variants: dict[str, Any] = {
-        "whole": {},
-        "with_controls": {"controls": True},
-        "with_ridge": {"probe": "ridge"},
-    }
+    params, episodes = jax.device_put((loaded.params, load_episodes(bench.episodes(32))))
+    score = partial(evaluate, loaded.model, params, episodes)
+    plan = partial(make_plan, episodes, resamples=bench.pick(1000, 50))
+    plans = {"default": plan(), "screening": plan(stride=19, controls=False, precision="bfloat16")}
+    latents, _ = _inputs(bench, loaded.settings["config"]["latent_dim"])
+    square = jnp.ones((bench.pick(1024 if bench.torch_device == "cpu" else 8192, 32),) * 2)
     stages: dict[str, Any] = {
         "digest": partial(file_digest, path),
-        "read_check_transfer": lambda: jax.device_put(loader.load(path).params),
-        "rollout": partial(_rollouts, loaded.model, params, starts, actions),
-        "heads": partial(_heads, loaded.model, params, both),
-        "pca": partial(
-            jax.jit(lambda x: fit_basis(lambda i: x[i], jnp.arange(len(x)), CHUNK)), starts
-        ),
+        "read_and_check": lambda: loader.load(path).num_parameters,
+        "transfer": partial(jax.device_put, jax.tree.map(np.transpose, loaded.params)),
+        "eigh": partial(jax.jit(jnp.linalg.eigh), matmul(latents.T, latents)),
         "product": partial(jax.jit(matmul), square, square),
-    } | {
-        name: partial(sweeper(bench, resamples=resamples, **variants[name]), [path])
-        for name in bench.pick(variants, ["whole"])
     }
-    seconds = bench.time(stages)
-    seconds["products_at_matrix_rate"] = seconds.pop("product") * flops / (2 * len(square) ** 3)
-    return {f"profile.{name}": milliseconds(value) for name, value in seconds.items()}
+    for name in bench.pick(plans, []):
+        stages[f"kernel_{name}"] = partial(score, plans[name])
+    seconds = bench.time(stages, 3)
+    rate = 2 * len(square) ** 3 / seconds.pop("product")
+    results = {f"profile.{name}": milliseconds(value) for name, value in seconds.items()}
+    counted = plans | {"no_curve": plan(curve=False), "wide_chunk": plan(chunk=16_384)}
+    for name in bench.pick(counted, ["default"]):
+        repeats, flops = np.array(_products(jax.make_jaxpr(score)(counted[name]))).T
+        results[f"profile.{name}.products"] = measured(repeats.sum(), "products", "lower")
+        results[f"profile.{name}.work"] = measured(repeats @ flops / 1e9, "GFLOP", "lower")
+    return results | {"profile.matrix_rate": measured(rate / 1e9, "GFLOP/s", "higher")}
 
 
 def lewm_encoder(bench: Bench) -> Measurements:
@@ -168,20 +170,3 @@ def planner(bench: Bench) -> Measurements:
         run = partial(agent.act, jax.device_put(agent.params), agent.init(4), Seen(obs), keys, 0)
         results[f"planner.{name}"] = measured(4 / bench.time({"": run})[""], "steps/s", "higher")
     return results
-
-
-def first_result(bench: Bench) -> Measurements:
-    """`opf score` on the reference workload in a new process: an empty cache, then a full one."""
-    command = [sys.executable, "-m", "opf_jax", "score", str(bench.checkpoint("5M"))]
-    command += ["--episodes", str(bench.episodes()), "--protocol", "paper", "--no-controls"]
-    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(bench.scratch / "cache")}
-    env |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    seconds = []
-    for _ in range(bench.pick(6, 2)):
-        start = time.perf_counter()
-        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
-        seconds.append(time.perf_counter() - start)
-    return {
-        "first_result.cold": measured(seconds[0], "s", "lower"),
-        "first_result.warm": measured(float(np.median(seconds[1:])), "s", "lower", cpu=5),
-    }

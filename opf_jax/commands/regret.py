@@ -12,7 +12,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import output_path, write_text
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
-from opf_jax.jobs.outputs import claimed, input_files
+from opf_jax.jobs.outputs import REGRET, claimed, input_files
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
 from opf_jax.jobs.unused import spelled
@@ -83,7 +83,7 @@ def regret(
             raise InputError(f"{spelled(sorted(idle))} has no effect on a table of --costs.")
     folder = None if out is None else output_path(out)
     inputs = input_files([], costs, bank, model, *options.files())
-    with claimed(folder, ["regret.json"], inputs) if folder else nullcontext():
+    with claimed(folder, [REGRET], inputs) if folder else nullcontext():
         if costs:
             result = regret_of_table(costs, options, recipe)
         else:
@@ -97,6 +97,6 @@ def regret(
         ]
         results = regret_json(replace(result, flags=(*result.flags, *flags)))
         if folder:
-            write_text(folder / "regret.json", as_text(results))
+            write_text(folder / REGRET, as_text(results))
             write_regret_figures(folder, results["models"])
     return results

@@ -1,6 +1,7 @@
 """Make sure that a command's outputs destroy nothing: no input, and no file of the user's own."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,20 +12,21 @@ import filelock
 from opf_jax.architectures.entries import Entry, FileEntry
 from opf_jax.data.layouts.episode_files import files_of
 from opf_jax.errors import InputError
+from opf_jax.files.arrays import Npz, scalar
 from opf_jax.files.paths import first_bytes, is_path
 from opf_jax.files.writing import writable_folder
+from opf_jax.results.folder import PAGE, PLAYED, POOLED_POLICY, RESAMPLES, RESULTS, TABLE
 
 LOCK = ".opf.lock"
-# Each of these files has this near its start if opf-jax wrote it, in any release.
-_TELLTALES = {
-    "results.json": b'"shortlist"',
-    "results.csv": b"name,rank,shortlist,",
-    "resamples.npz": b"format.npy",
-    "played.npz": b"format.npy",
-    "report.html": b"<title>opf-jax report",
-    "regret.json": b'"models"',
+REGRET = "regret.json"
+SWEEP_FILES = (RESULTS, TABLE, RESAMPLES, PAGE)
+# Each of these files begins like this if opf-jax wrote it, in any release.
+_BEGINNINGS = {
+    RESULTS: rb'\{\s*"format": \d+,\s*"metric": "\w+",\s*"best": ',
+    REGRET: rb'\{\s*"format": \d+,\s*"models": \[\s*\{\s*"name": ',
+    TABLE: rb"name,rank,shortlist,",
+    PAGE: rb"\s*<!doctype html>.{0,400}<title>opf-jax report</title>",
 }
-SWEEP_FILES = ("results.json", "results.csv", "resamples.npz", "report.html")
 
 
 def _files_of(given: Any) -> list[Path]:
@@ -52,7 +54,16 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
 
 
 def _is_ours(file: Path) -> bool:
-    return file.is_file() and _TELLTALES[file.name] in first_bytes(file, 1 << 20)
+    if not file.is_file():
+        return False
+    if file.name in _BEGINNINGS:
+        return bool(re.match(_BEGINNINGS[file.name], first_bytes(file, 1 << 10), re.DOTALL))
+    with suppress(InputError):
+        arrays = Npz(file)
+        if file.name == PLAYED:  # `opf collect` writes the same format, with another policy.
+            return scalar(arrays, "policy") == POOLED_POLICY
+        return "format" in arrays and "full_f" in arrays
+    return False
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from opf_jax.kernel.agent import Agent
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.chunks import take
+from opf_jax.results.folder import POOLED_POLICY
 from opf_jax.results.records import Failed
 from opf_jax.results.to_json import Json
 from opf_jax.simulation.play import Behaviour, record
@@ -81,5 +82,5 @@ class Playing(Stage[Episodes]):
             numbers=range(len(chosen)),
             task=self.task.name,
             action_repeat=self.task.start(0).spec.action_repeat,
-            policy="the sweep's planners",
+            policy=POOLED_POLICY,
         )

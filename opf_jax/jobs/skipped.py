@@ -8,17 +8,10 @@ from typing import Any
 from opf_jax.errors import Flag, listed
 from opf_jax.files.names import natural
 from opf_jax.files.paths import is_path
-from opf_jax.jobs.outputs import LOCK
+from opf_jax.jobs.outputs import LOCK, SWEEP_FILES
+from opf_jax.results.folder import PLAYED
 
-_OF_RESULTS = (
-    ".png",
-    ".pdf",
-    ".html",
-    "results.json",
-    "results.csv",
-    "resamples.npz",
-    "played.npz",
-)
+_OF_RESULTS = (".png", ".pdf", PLAYED, *SWEEP_FILES)
 
 
 def _other_files(folder: Path, inputs: set[Path], out: Path) -> Iterator[Path]:

@@ -23,11 +23,13 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 def configure() -> None:
     """Choose the defaults, through environment variables so that workers inherit them."""
-    cache = platformdirs.user_cache_path("opf-jax")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("opf-jax"))
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-    os.environ.setdefault(PROGRAMS_VARIABLE, str(cache / "programs"))
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"]
+    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false")
+    if folder and "://" not in folder and not is_off:
+        os.environ.setdefault(PROGRAMS_VARIABLE, os.path.join(folder, "programs"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Training may share the GPU.
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.

@@ -35,7 +35,7 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.results.comparison import restrict
 from opf_jax.results.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.conclusions import SweepResult
-from opf_jax.results.folder import RESAMPLES
+from opf_jax.results.folder import PLAYED, RESAMPLES
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.records import Costed, Failed, Measured, Return, Scored, Screened
 from opf_jax.results.regret import find_reversals
@@ -135,7 +135,7 @@ def _unused_flags(request: SweepRequest, checkpoints: Sequence[Measured]) -> lis
 
 
 def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[Entry]:
-    outputs = [request.out / name for name in ("parts", "logs", "played.npz", RESAMPLES)]
+    outputs = [request.out / name for name in ("parts", "logs", PLAYED, RESAMPLES)]
     skip = [request.episodes, request.bank, *outputs]
     if request.episodes is not None or request.plan_episodes:
         is_comparison = request.groups is not None
@@ -180,7 +180,7 @@ class _Stages:
 
     def _score_on_own_episodes(self, played: Sequence[Episodes | Failed | None]) -> ScoreStage:
         assert self.playing is not None
-        pooled = self._request.out / "played.npz"
+        pooled = self._request.out / PLAYED
         write_npz(pooled, stored_arrays(self.playing.pool(played)))
         return Scoring(self._parts, self._request.options.without_reading(), pooled)
 
@@ -239,7 +239,7 @@ def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
     stages = _Stages(entries, request)
     table = request.returns.path if request.returns else None
     inputs = input_files(entries, request.episodes, request.bank, table, *request.models.files)
-    outputs = [*SWEEP_FILES, *(["played.npz"] if stages.scoring is None else [])]
+    outputs = [*SWEEP_FILES, *([PLAYED] if stages.scoring is None else [])]
     flags = [*request.flags, *returns.flags, *skipped_flags(given, inputs, request.out)]
     with claimed(request.out, outputs, inputs):
         checkpoints, scoring = stages.measure(wanted, returns.by_name)

@@ -22,6 +22,7 @@ RESULTS = "results.json"
 TABLE = "results.csv"
 RESAMPLES = "resamples.npz"
 PLAYED = "played.npz"
+POOLED_POLICY = "the sweep's planners"  # That file names this as its policy.
 PAGE = "report.html"
 _ALL_EPISODES = "all_episodes/"
 _PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")

@@ -4,10 +4,10 @@ A simulator may fix its renderer when it is imported. Rendering elsewhere leaves
 choice alone, and uses every core.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import loky
 import numpy as np
@@ -50,7 +50,7 @@ def _started(task: Any, seed: int) -> Simulator:
 
 def frame_at(task: Task, camera: Camera, seed: int, snapshot: np.ndarray) -> np.ndarray:
     """Draw one moment of an episode that another process is playing."""
-    simulator = _started(task, seed)
+    simulator = _started(cast(Hashable, task), seed)
     simulator.restore(snapshot)
     return simulator.render(camera)
 

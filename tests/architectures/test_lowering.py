@@ -1,5 +1,6 @@
 """The kernels lower for accelerators. That needs no hardware, and shows nothing about speed."""
 
+import re
 from functools import partial
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 import opf_jax as opf
 from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
+from opf_jax.kernel import precision
 from opf_jax.kernel.agent import Seen, Spec
 from opf_jax.kernel.costs import COSTS, place_candidates
 from opf_jax.kernel.episodes import FrameIndex
@@ -18,11 +20,11 @@ from opf_jax.kernel.subject import Work
 CHEETAH = Spec("cheetah-run", 17, -np.ones(6), np.ones(6), action_repeat=2)
 
 
-def lowered(function, *arguments):
+def lowered(function, *arguments, platforms=("cuda", "tpu")):
     """StableHLO for both platforms; lowering raises if either lacks an operation."""
     leaves, structure = jax.tree.flatten(arguments)
     flat = jax.jit(lambda *x: jax.tree.leaves(function(*jax.tree.unflatten(structure, x))))
-    return jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    return jax.export.export(flat, platforms=platforms)(*leaves).mlir_module()
 
 
 def products(text):
@@ -44,6 +46,35 @@ def test_evaluate_lowers_with_every_product_in_full_float32(best, short_episodes
     found = products(lowered(opf.evaluate, model, params, episodes, plan))
     assert len(found) > 20
     assert all("HIGHEST" in line for line in found)
+
+
+def test_a_gpu_adds_in_a_fixed_order_and_a_cpu_decomposes_one_matrix_at_a_time(
+    best, short_episodes
+):
+    episodes = opf.load_episodes(short_episodes)
+    arguments = (*opf.load_model(best), episodes, opf.make_plan(episodes))
+    text = lowered(opf.evaluate, *arguments)
+    assert not re.search(r"scatter.*unique_indices = false.*\n.*\n.*stablehlo.add", text)
+    on_a_cpu = lowered(opf.evaluate, *arguments, platforms=["cpu"])
+    shapes = re.findall(r"lapack_ssyevd.*\(tensor<([\dx]+)xf32>\) ->", on_a_cpu)
+    assert {shape.count("x") for shape in shapes} == {1}
+
+
+def test_bfloat16_rounds_the_inputs_of_large_products_alone(monkeypatch):
+    monkeypatch.setattr(precision, "gains_from", lambda _: True)
+    large, small = np.float32(np.random.default_rng(0).normal(size=(2, 64, 64)))
+    small = small[:, :8]
+
+    def compute(x):
+        in_a_loop = jax.lax.map(jax.jit(lambda own: own @ large), x[None])[0]
+        return in_a_loop, x @ small, jax.numpy.matmul(x, large, precision="highest")
+
+    narrow = jax.jit(lambda x: precision.in_precision("bfloat16", partial(compute, x)))
+    rounded = np.float64(large.astype(jax.numpy.bfloat16))
+    found, _, exact = narrow(large)
+    np.testing.assert_allclose(found, rounded @ rounded, atol=1e-4)
+    np.testing.assert_allclose(exact, np.float64(large) @ large, atol=1e-4)
+    assert ["xbf16" in line for line in products(lowered(narrow, large))].count(True) == 1
 
 
 def test_the_precision_option_reaches_the_networks_alone(best, short_episodes):

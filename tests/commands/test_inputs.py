@@ -216,10 +216,24 @@ class TestNothingIsLost:
             opf_jax.sweep(run, short_episodes, out=tmp_path)
         assert table.read_text() == "name,return\nstep_8000,1\n"
 
+    def test_files_that_merely_resemble_ours_are_left(self, data, tmp_path):
+        (tmp_path / "results.json").write_text('{"format": 1, "shortlist": ["mine"]}')
+        (tmp_path / "regret.json").write_text('{"models": [{"name": "mine"}]}')
+        (tmp_path / "report.html").write_text("<p>See <title>opf-jax report</title></p>")
+        shutil.copy(data / "stored/v1/episodes.npz", tmp_path / "played.npz")
+        np.savez(tmp_path / "resamples.npz", format=1, mine=np.ones(3))
+        for file in list(tmp_path.iterdir()):
+            with pytest.raises(opf_jax.InputError, match="did not write"):
+                claimed(tmp_path, [file.name]).__enter__()
+        stored = shutil.copytree(data / "stored/v1/sweep", tmp_path / "stored")
+        with claimed(stored, ["results.json", "resamples.npz"]) as folder:
+            assert folder == stored
+
     def test_only_our_own_figures_are_replaced_or_deleted(self, tmp_path):
         from matplotlib.figure import Figure
 
-        from opf_jax.render.figure_files import kept_flags, save_figures
+        from opf_jax.render.figure_files import save_figures
+        from opf_jax.render.figure_names import kept_flags
 
         (tmp_path / "regret.png").write_text("mine")
         drawings = {"regret": Figure, "horizon": Figure}

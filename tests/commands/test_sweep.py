@@ -34,13 +34,17 @@ def test_the_demo(opf, tmp_path):
         json.loads((tmp_path / "results.json").read_text()),
         (tmp_path / "report.html").read_text(),
     )
-    assert text.startswith("step_40000.pt has the lowest full_f")
+    assert text.startswith("What to keep\n  Keep step_40000.pt.")
+    assert "count as about 4 independent ones" in " ".join(text.split())
+    assert "Device: " in text
     assert results["verdict"]["conclusive"]
     findings = {
-        name: results["spearman"][name]["finding"]
+        name: results["spearman"][name]["doubt"]
         for name in ("full_f", "bellman_residual", "reward_error", "regret")
     }
-    assert list(findings.values()) == ["tracks", "misleads", "inconclusive", "tracks"]
+    assert list(findings.values()) == ["dependent", "dependent", "chance", "dependent"]
+    flagged = {own["name"]: codes(own) for own in results["checkpoints"] if own["flags"]}
+    assert flagged == {"step_1000.pt": {"worse_than_mean"}}
     assert results["spearman"]["bellman_residual"]["return_lost"] == pytest.approx(
         {"top_1": 413.5, "top_3": 357}
     )
@@ -58,7 +62,7 @@ def test_the_demo(opf, tmp_path):
         == {p.stem for p in tmp_path.glob("*.pdf")}
         == figures
     )
-    assert html.count("data:image/png") == len(figures)
+    assert html.count("data:image/svg") == len(figures)
     assert "relative to these candidates" in html
     again = opf_jax.stats(tmp_path, "return")["spearman"]["full_f"]
     assert again == {key: results["spearman"]["full_f"][key] for key in again}
@@ -205,12 +209,12 @@ class TestTheSameResultAnyhow:
 import sys
 from opf_jax.cli import main
 from opf_jax.jobs import scoring
-evaluate = scoring.evaluate
-def reporting(*arguments, **keywords):
-    scores = evaluate(*arguments, **keywords)
+run_program = scoring.run_program
+def reporting(*arguments):
+    scores = run_program(*arguments)
     sys.stderr.write(f"ran on {scores.episodes.device.id}\\n")
     return scores
-scoring.evaluate = reporting
+scoring.run_program = reporting
 main(sys.argv[1:])
 """
         flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
@@ -320,6 +324,7 @@ def test_compare_architectures(opf, data, sample, tmp_path):
         np.mean(shared) / values(lewm)["shared_f"], rel=1e-5
     )
     assert pair["disjoint"]
+    assert group["full_f"]["mean"] == pytest.approx(np.mean([values(x)["full_f"] for x in seeds]))
     assert {"assumed_action_stats", "assumed_setting", "poor_probe"} <= codes(lewm)
     good = [
         name for name in lewm["probes"] if all(row["probes"][name]["r2"] >= 0.7 for row in rows)
@@ -330,6 +335,11 @@ def test_compare_architectures(opf, data, sample, tmp_path):
             np.sqrt(np.mean([row["probes"][name]["error"] ** 2 for name in good])) if good else None
         )
         assert values(row)["restricted_f"] == pytest.approx(expected, rel=1e-5)
+    (restricted,) = results["comparison"]["restricted_ratios"]
+    expected = (
+        np.mean([values(row)["restricted_f"] for row in seeds]) / values(lewm)["restricted_f"]
+    )
+    assert restricted["ratio"]["value"] == pytest.approx(expected, rel=1e-5)
     assert "TD-MPC2 has" in text
     assert (tmp_path / "comparison.pdf").exists()
 
@@ -355,6 +365,8 @@ def test_the_papers_statistics(opf, data):
     assert result["spearman"]["full_f"]["ci"] is None
     assert result["partial"]["full_f"]["value"] == pytest.approx(-0.892, abs=5e-4)
     assert "-0.892" in opf(*arguments).stdout
+    with_bellman = result["between_metrics"]["bellman_residual"]
+    assert (with_bellman["full_f"], with_bellman["value_only_error"]) == pytest.approx((0.3, 1))
 
 
 def test_pooling_controls_for_the_task(tmp_path):
@@ -374,3 +386,26 @@ def test_a_sweep_in_which_everything_fails_is_refused(opf, short_episodes, tmp_p
     result = opf("sweep", tmp_path, "--episodes", short_episodes, "--out", tmp_path / "out", code=2)
     assert "All 2 checkpoints failed" in result.stderr
     assert "the file is empty" in result.stderr
+
+
+def test_stats_pools_one_sweep_for_each_task(opf, sample, short_episodes, tmp_path, no_figures):
+    returns = {"easy": 1000 + np.arange(8.0), "hard": np.float64([3, 1, 2, 5, 4, 8, 6, 7])}
+    swept = opf_jax.sweep(sample / "models", short_episodes, out=tmp_path / "first")
+    names = [row["name"] for row in swept["checkpoints"]]
+    for task, own in returns.items():
+        opf_jax.report(
+            tmp_path / "first", out=tmp_path / task, returns=dict(zip(names, own, strict=True))
+        )
+    folders = [tmp_path / task for task in returns]
+    result = json.loads(opf("stats", *folders, "--against", "return", "--json").stdout)
+    errors = [values(row)["full_f"] for row in swept["checkpoints"]] * 2
+    ranks = stats.rankdata([errors, np.concatenate([*returns.values()])], axis=1).reshape(2, 2, 8)
+    within = np.corrcoef((ranks - ranks.mean(2, keepdims=True)).reshape(2, 16))[0, 1]
+    assert result["within_groups"]["full_f"]["value"] == pytest.approx(within)
+    assert result["partial"]["full_f"]["value"] == pytest.approx(within, abs=1e-5)
+    pooled = np.corrcoef(ranks.reshape(2, 16))[0, 1]
+    assert result["spearman"]["full_f"]["value"] == pytest.approx(pooled, abs=1e-5)
+    assert "within task" in opf("stats", *folders, "--against", "return").stdout
+    assert (
+        "given twice" in opf("stats", folders[0], folders[0], "--against", "return", code=2).output
+    )

@@ -93,6 +93,32 @@ def test_the_shortlist_keeps_equals_at_its_level_and_drops_the_rest():
     assert not kept[:, 3:].any()
 
 
+def _range_set(samples, units):
+    """The model confidence set by the range statistic, one elimination at a time."""
+    logs = np.log(np.float64(samples))
+    gaps = logs[:, None] - logs[None]
+    noise = gaps[..., 1:] - gaps[..., :1]
+    spread = np.maximum(np.sqrt((noise**2).mean(-1)), 1e-5)
+    widening = stats.t.ppf(0.975, units - 1) * np.sqrt(units / (units - 1)) / stats.norm.ppf(0.975)
+    members = np.flatnonzero(~np.isnan(logs[:, 0])).tolist()
+    while True:
+        pairs = np.ix_(members, members)
+        lags = (gaps[..., 0] / spread)[pairs].max(1)
+        null = (np.abs(noise) / spread[..., None])[pairs].max((0, 1))
+        if lags.max() <= 1 or np.mean(widening * null >= lags.max()) >= 0.05:
+            return set(members)
+        members.pop(lags.argmax())
+
+
+@given(SEEDS)
+def test_the_shortlist_of_both_samples_matches_a_loop(seed):
+    rng, levels = np.random.default_rng(seed), [np.nan, *np.linspace(1, 1.3, 9)]
+    evaluated, pooled = (np.column_stack(_means(rng, levels, units)) for units in (16, 31))
+    arrays = jax.device_put((evaluated[:, 0], evaluated[:, 1:], pooled))
+    found = jax.device_get(opf.shortlist(*arrays[:2], 16, arrays[2]))
+    assert set(np.flatnonzero(found)) == _range_set(evaluated, 16) | _range_set(pooled, 31)
+
+
 def test_identical_models_stay_together():
     values, resampled = _means(np.random.default_rng(0), [1, 2])
     rows = [0, 0, 0, 1, 1, 1]
@@ -110,6 +136,13 @@ def test_differences_are_paired():
     value, low, _ = call(opf.paired_difference, values, resampled, units=16)
     reach = stats.t.ppf(0.975, 15) * np.sqrt(16 / 15) * gaps.std(ddof=1)
     np.testing.assert_allclose(low, [value[0] - reach, 0, np.nan], rtol=1e-4)
+    pooled = np.column_stack([values, resampled]) + np.float32([[1], [0], [0]])
+    _, low, high = jax.device_get(
+        opf.paired_difference(*jax.device_put((values, resampled)), 16, jax.device_put(pooled))
+    )
+    pooled_reach = stats.t.ppf(0.975, 30) * np.sqrt(31 / 30) * gaps.std(ddof=1)
+    expected = [value[0] - reach, value[0] + 1 + pooled_reach]
+    np.testing.assert_allclose([low[0], high[0]], expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("function", [opf.shortlist, opf.paired_difference])

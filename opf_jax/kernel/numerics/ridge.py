@@ -1,6 +1,5 @@
 """The ridge probe, in closed form."""
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,7 +7,6 @@ import jax.numpy as jnp
 
 from opf_jax.kernel.numerics.chunks import map_chunks, matmul
 from opf_jax.kernel.numerics.moments import covariance, moments
-from opf_jax.kernel.numerics.pca import eigh
 from opf_jax.kernel.numerics.probes import GRIDS, Examples, Layer, Probe
 
 
@@ -37,42 +35,26 @@ class _NormalEquations:
             self._gram = correlations[:width, :width]
             self._right = correlations[:width, width:]
 
-    def _solve(
-        self, invert: Callable[[jax.Array], jax.Array], right: jax.Array, penalty: jax.Array
-    ) -> jax.Array:
-        solution = invert(right)
+    def solve(self, penalty: jax.Array) -> jax.Array:
+        """Give the weights for one λ, from a Cholesky factor."""
+        shifted = self._gram + penalty * jnp.eye(len(self._gram), dtype=jnp.float32)
+        factor = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+        invert = partial(jax.scipy.linalg.cho_solve, (factor, True))
+        solution = invert(self._right)
         inputs = self._dual_inputs
         if inputs is None:
             return solution
         # What the latent cannot explain is amplified by 1/λ in the dual, and with it the Gram
         # matrix's rounding. One step of refinement against the inputs themselves removes that.
         weights = matmul(inputs.T, solution)
-        residual = right - matmul(inputs, weights) - penalty * solution
+        residual = self._right - matmul(inputs, weights) - penalty * solution
         return weights + matmul(inputs.T, invert(residual))
-
-    def solve_grid(self, grid: jax.Array) -> jax.Array:
-        """Give the weights for every λ side by side, from one eigendecomposition."""
-        eigen = eigh(self._gram)
-        penalty = jnp.repeat(grid, self._right.shape[1])[None]
-
-        def invert(right: jax.Array) -> jax.Array:
-            rotated = matmul(eigen.vectors.T, right)
-            return matmul(eigen.vectors, rotated / (eigen.values[:, None] + penalty))
-
-        return self._solve(invert, jnp.tile(self._right, (1, len(grid))), penalty)
-
-    def solve(self, penalty: jax.Array) -> jax.Array:
-        """Give the weights for one λ, from a Cholesky factor."""
-        shifted = self._gram + penalty * jnp.eye(len(self._gram), dtype=jnp.float32)
-        factor = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
-        invert = partial(jax.scipy.linalg.cho_solve, (factor, True))
-        return self._solve(invert, self._right, penalty)
 
 
 def _choose_penalties(examples: Examples, grid: jax.Array) -> jax.Array:
     """Find the λ [O] that predicts each observable best on the items that did not train it."""
     trial = _NormalEquations(examples, examples.items[: examples.num_training])
-    candidates = trial.solve_grid(grid)
+    candidates = jnp.hstack(list(jax.lax.map(trial.solve, grid)))
 
     def squared_errors(item: jax.Array) -> jax.Array:
         latent, observables = jnp.split(
@@ -82,14 +64,15 @@ def _choose_penalties(examples: Examples, grid: jax.Array) -> jax.Array:
 
     held_out = examples.items[examples.num_training :]
     losses = moments(squared_errors, held_out, examples.chunk).mean
-    return grid[losses.reshape(len(grid), -1).argmin(0)]
+    # A λ that is too small for float32 has no factor, and so gives NaN.
+    return grid[jnp.nan_to_num(losses, nan=jnp.inf).reshape(len(grid), -1).argmin(0)]
 
 
 def fit_ridge(examples: Examples) -> Probe:
     """Minimise the mean squared error + λ|w|² on standardised latents, with a λ per observable.
 
-    One eigendecomposition serves the whole grid and every observable. The refit on all items needs
-    only the chosen λs, for which Cholesky factors are cheaper and more accurate.
+    One Cholesky factor for each λ serves every observable, and all seven cost less than an
+    eigendecomposition. The refit on all items needs only the λs that were chosen.
     """
     grid = jnp.asarray(GRIDS["ridge"])
     strength = _choose_penalties(examples, grid)
