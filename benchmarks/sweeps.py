@@ -160,7 +160,7 @@ def start_up(bench: Bench) -> Measurements:
         seconds = {name: [own[name] for own in rounds] for name in checkouts}
         results |= {f"{run.__name__}.{name}": seconds_of(own) for name, own in seconds.items()}
         if run is score:
-            results["score.cold"] = measured(first["ours"], "s", "lower")
+            results |= {f"cold.{name}": measured(own, "s", "lower") for name, own in first.items()}
         if bench.baseline:
             against = ratio_of(seconds["baseline"], seconds["ours"], cpu=target)
             results[f"{run.__name__}.against_baseline"] = against

@@ -24,7 +24,7 @@ def _compile_quickly():
     code = "import jax; print(jax.default_backend())"
     wanted = {
         "cpu": ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"],
-        "gpu": ["--xla_gpu_autotune_level=0"],
+        "gpu": ["--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_gemm=false"],
     }
     backend = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
     for flag in wanted.get(backend, []):

@@ -60,4 +60,4 @@ def test_the_cartpole_models_train_and_are_swept(framework, opf, tmp_path, monke
     subprocess.run(train, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     data = ("--episodes", tmp_path / "episodes.npz", "--model", adapter, "--no-controls")
     printed = opf("sweep", tmp_path, *data, "--metric", "custom_f", "--out", tmp_path / "results")
-    assert printed.stdout.startswith("step_100.")
+    assert printed.stdout.startswith("What to keep\n  Keep step_100.")

@@ -9,6 +9,7 @@ from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError, check_at_least, check_choice
 from opf_jax.kernel.choices import (
     CONTROL_ANCHORS,
+    USUAL_CHUNK,
     AnchorCount,
     Precision,
     ProbeKind,
@@ -136,4 +137,5 @@ class Options:
     def changed(self, *names: str) -> list[str]:
         """List those of these options that do not have their default."""
         values, defaults = self.settings(), Options().settings()
+        values["chunk"] = None if self.chunk == USUAL_CHUNK else self.chunk  # Programs pass it.
         return [name for name in names if values[name] != defaults[name]]

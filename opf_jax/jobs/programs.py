@@ -10,7 +10,7 @@ import os
 import pickle
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from opf_jax.version import __version__
 _MOST_PROGRAMS = 100
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
+_WITHOUT_TUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 Program = Callable[..., PyTree]
 
 
@@ -44,7 +45,22 @@ class _Layout(NamedTuple):
 _loaded: dict[Hashable, Program] = {}
 
 
-@partial(jax.jit, static_argnums=0)
+@cache
+def _jit() -> Callable[..., Program]:
+    """Give `jax.jit`, on a GPU without the search for kernels that slows compilation so much."""
+    if jax.default_backend() == "gpu":
+        with suppress(TypeError, ValueError, RuntimeError):  # Another JAX may lack these options.
+            untuned = partial(jax.jit, compiler_options=_WITHOUT_TUNING)
+            untuned(lambda: 0).lower().compile()
+            return untuned
+    return jax.jit
+
+
+@lru_cache(maxsize=_MOST_PROGRAMS)
+def _traced(layout: _Layout) -> Program:
+    return _jit()(partial(_call, layout))
+
+
 def _call(layout: _Layout, *arrays: jax.Array) -> PyTree:
     pairs = zip(arrays, layout.transposed, strict=True)
     leaves = [array.T if is_transposed else array for array, is_transposed in pairs]
@@ -110,10 +126,10 @@ def _program(file: Path, layout: _Layout, arrays: list[jax.Array]) -> Program:
             content = _export(layout, arrays)
         except (NotImplementedError, ValueError):
             # Callbacks and custom kernels cannot be exported. Any other fault is raised again.
-            return partial(_call, layout)
+            return _traced(layout)
         _keep(file, content)
     skeleton, program = pickle.loads(content)
-    flat = jax.jit(export.deserialize(program).call)
+    flat = _jit()(export.deserialize(program).call)
     structure = jax.tree.structure(skeleton)
     return lambda *own: jax.tree.unflatten(structure, flat(*own))
 
@@ -131,7 +147,7 @@ def run_program(
     arrays = jax.device_put([leaf.T if _is_transposed(leaf) else leaf for leaf in leaves], device)
     folder = os.environ.get(PROGRAMS_VARIABLE)
     if not folder or name is None:
-        return _call(layout, *arrays)
+        return _traced(layout)(*arrays)
     shapes = tuple((array.shape, array.dtype, array.weak_type) for array in arrays)
     if (layout, shapes) not in _loaded:
         paths = [path for path, _ in jax.tree_util.tree_leaves_with_path(arguments)]

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opf_jax.data.returns.reading import RETURN_FLAGS, Logged, read_returns
-from opf_jax.data.returns.rows import Wanted
+from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, Wanted
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.paths import StrPath
 from opf_jax.results.conclude import Run
@@ -54,6 +53,8 @@ def _summary(logged: Logged) -> Return:
 def known_returns(table: ReturnsTable | None, checkpoints: Sequence[Wanted]) -> KnownReturns:
     if table is None:
         return KnownReturns({}, ())
+    from opf_jax.data.returns.reading import read_returns  # Importing pandas takes a while.
+
     seed = None if table.seed is None else str(table.seed)
     logged, flags = read_returns(table.path, checkpoints, table.column, seed)
     return KnownReturns({name: _summary(own) for name, own in logged.items()}, flags)

@@ -104,6 +104,7 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     returns, return_errors = np.array([own.return_and_error() for own in checkpoints]).T
     judged = _judged(checkpoints, trusted)
     series = Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+    screened = {run.metric: np.array([own.screened is not None for own in checkpoints])}
     comparison = None
     if run.groups is not None:
         pooled = all_episodes if can_conclude else {}
@@ -111,7 +112,7 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     evidence = Evidence(
         checkpoints=checkpoints,
         ranking=ranking,
-        tracking=track_returns(judged, returns, series, can_find=can_conclude),
+        tracking=track_returns(judged, returns, series, screened, can_find=can_conclude),
         comparison=comparison,
         units=run.units,
         rho_ceiling=rho_ceiling(returns, return_errors),

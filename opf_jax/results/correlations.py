@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -83,10 +84,12 @@ def between_metrics(samples: Samples) -> Matrix:
     return matrix
 
 
-def _return_lost(errors: np.ndarray, returns: np.ndarray, top: int) -> float:
+def _return_lost(
+    errors: np.ndarray, comes_last: np.ndarray, returns: np.ndarray, top: int
+) -> float:
     """Give the best return, less the best among the `top` checkpoints with the lowest error."""
     scored = np.flatnonzero(~np.isnan(errors))
-    picks = scored[np.argsort(errors[scored], kind="stable")[:top]]
+    picks = scored[np.lexsort((errors[scored], comes_last[scored]))[:top]]
     return as_float(np.nanmax(returns) - returns[picks].max()) if len(picks) else math.nan
 
 
@@ -111,15 +114,23 @@ def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
 
 
 def track_returns(
-    samples: Samples, returns: np.ndarray, series: Series, can_find: bool
+    samples: Samples,
+    returns: np.ndarray,
+    series: Series,
+    screened: Mapping[str, np.ndarray],
+    can_find: bool,
 ) -> dict[str, Tracking]:
-    """Judge how well each of these metrics tracks the returns [C], if a finding can be made."""
+    """Judge how well each of these metrics tracks the returns [C], if a finding can be made.
+
+    `screened` marks the checkpoints [C] that a screening's metric cannot pick, by that metric.
+    """
     if not samples or np.isnan(returns).all():
         return {}
     tracking = {}
     for name, correlation in correlations(samples, returns, series).items():
         values = samples[name][:, 0]
         errors = -values if METRICS[name].higher_is_better else values
+        comes_last = screened.get(name, np.zeros(len(values), bool))
         found = correlation.link
         assert found is not None
         if not can_find and not found.doubt:
@@ -127,8 +138,8 @@ def track_returns(
         tracking[name] = Tracking(
             correlation=correlation,
             link=found,
-            lost_by_top_1=_return_lost(errors, returns, 1),
-            lost_by_top_3=_return_lost(errors, returns, 3),
+            lost_by_top_1=_return_lost(errors, comes_last, returns, 1),
+            lost_by_top_3=_return_lost(errors, comes_last, returns, 3),
             finding=_finding(name, found),
         )
     return tracking

@@ -84,7 +84,7 @@ def summarise(scores: Scores, data: Described) -> Scored:
         directions=int(np.isfinite(scores.functionals["geometry"]).sum()),
         fit_anchors=design.fit_anchors,
         evaluated_anchors=design.evaluated_anchors,
-        control_anchors=design.control_anchors,
+        control_anchors=design.control_anchors or None,
         total_episodes=design.usable_episodes,
         episode_numbers=labels,
         episode_errors={

@@ -26,7 +26,7 @@ from opf_jax.results.regret import NamedChoice
 
 FORMAT = 1
 Json = dict[str, Any]
-RELATIVE = "Regret is relative to these candidates only; other plans give other numbers."
+RELATIVE = "Regret is relative to these candidates only; another bank gives other numbers."
 
 
 def as_text(result: Json) -> str:

@@ -174,8 +174,11 @@ def _tracking_sentences(evidence: Evidence) -> list[str]:
         link = tracking.link
         went_wrong = (link.rho.value > 0) != metric.higher_is_better
         is_no_fluke = link.doubt in (None, "dependent")
-        if name == evidence.metric or (name == "regret" and link.doubt is None):
-            sentences += link_sentences(name, link, "return", metric.higher_is_better)
+        described = link_sentences(name, link, "return", metric.higher_is_better)
+        if name == evidence.metric:
+            sentences.append(" ".join(described))
+        elif name == "regret" and link.doubt is None:
+            sentences.append(described[0])
         elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
             sentences.append(
                 f"Choosing by {name} instead would have picked a checkpoint whose return is "

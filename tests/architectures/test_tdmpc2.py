@@ -8,6 +8,7 @@ import pytest
 
 import opf_jax as opf
 from opf_jax.architectures.tdmpc2 import model as tdmpc2
+from opf_jax.architectures.tdmpc2.networks import mish
 from opf_jax.data import tasks
 from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.episodes import FrameIndex
@@ -116,7 +117,7 @@ def test_other_architectures_are_refused(data, tmp_path, change, message):
 def test_mish_matches_its_definition():
     x = np.r_[np.linspace(-30, 30, 601), -1e4, 1e4]
     np.testing.assert_allclose(
-        tdmpc2.mish(np.float32(x)), x * np.tanh(np.logaddexp(0, x)), rtol=1e-5, atol=1e-12
+        mish(np.float32(x)), x * np.tanh(np.logaddexp(0, x)), rtol=1e-5, atol=1e-12
     )
 
 

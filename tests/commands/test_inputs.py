@@ -171,7 +171,7 @@ def test_a_top_pick_without_a_return(sample, short_episodes, tmp_path):
     )
     assert results["best"] == "step_40000.pt"
     assert results["spearman"]["full_f"]["return_lost"]["top_1"] is None
-    assert "its top pick has no known return" in results["verdict"]["sentences"][1]
+    assert "with the lowest error, has no known return" in results["verdict"]["sentences"][1]
 
 
 def test_no_verdict_rests_on_two_resamples(sample, short_episodes, tmp_path):

@@ -69,7 +69,7 @@ def test_a_lower_mse_with_more_regret_is_named(opf, tmp_path):
         ]
     (tmp_path / "x.csv").write_text("\n".join(lines))
     text = opf("regret", "--costs", tmp_path / "x.csv", "--out", tmp_path).stdout
-    assert "close has a lower MSE than far, yet more regret, by 1.00 [1.00, 1.00]" in text
+    assert "close has a lower mse than far, yet more regret, by 1.00 [1.00, 1.00]" in text
     assert "relative to these candidates" in text
     assert (tmp_path / "regret.png").exists()
 

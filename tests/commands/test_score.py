@@ -19,6 +19,7 @@ def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, prot
         "protocol": protocol,
         "probe": "ridge",
         "resamples": 100,
+        "control_anchors": "all",
     }
     if protocol == "paper":  # the controls and probes cost most of the time, and run once
         options |= {"controls": False, "probe": None}
@@ -241,7 +242,7 @@ def test_bad_input_exits_2_with_its_cause(opf, data, best, short_episodes, tmp_p
 
 def test_running_out_of_memory_names_the_setting(opf, best, short_episodes, monkeypatch):
     monkeypatch.setattr(
-        scoring, "evaluate", lambda *_, **__: jax.numpy.zeros(1 << 50).block_until_ready()
+        scoring, "run_program", lambda *_, **__: jax.numpy.zeros(1 << 50).block_until_ready()
     )
     assert "Lower --chunk" in opf("score", best, "--episodes", short_episodes, code=2).stderr
 

@@ -3,6 +3,7 @@
 import json
 
 import click
+import jax
 import pytest
 
 import opf_jax
@@ -47,7 +48,7 @@ def test_a_discount_needs_a_value_head_and_a_precision_an_accelerator(data):
     options = {"controls": False, "discount": 0.5, "precision": "tf32"}
     result = opf_jax.score(data / "lewm/a_hub", data / "lewm/episodes.h5", **options)
     assert "--discount" in idle(result)
-    assert "--precision" in idle(result)
+    assert ("--precision" in idle(result)) == (jax.default_backend() == "cpu")
 
 
 def test_a_sweep_without_an_array_job(opf, best, short_episodes, tmp_path, no_figures):

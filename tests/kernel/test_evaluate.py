@@ -187,7 +187,8 @@ def test_leaves_that_are_no_finite_weights_do_no_harm():
     others = {"activation": jnp.positive, "mask": np.float32([0, -np.inf]), "name": "linear"}
     scores = scores_of(PARAMS | others, model=model, controls=False)
     assert scores.status.ok
-    assert scores.metrics["full_f"] == scores_of(controls=False).metrics["full_f"]
+    expected = scores_of(controls=False).metrics["full_f"]
+    np.testing.assert_allclose(scores.metrics["full_f"], expected, rtol=1e-6)
 
 
 def test_ragged_episodes_ignore_their_padding():

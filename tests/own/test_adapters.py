@@ -113,7 +113,7 @@ def test_python_objects_resume_unless_they_compute_something_else(run, no_figure
         model = replace(JAX_MODEL, step=lambda w, s, a: scale * JAX_MODEL.step(w, s, a))
         options = {"model": model, "load": load, "functionals": functionals, "controls": False}
         opf_jax.sweep("run/step_1.npz", twins.episodes(), out="out", **options)
-        return len(list((run / "out/parts").iterdir()))
+        return len(list((run / "out/parts").glob("scoring-*")))
 
     assert [count(), count(), count(0.5)] == [1, 1, 2]
     assert count(load=lambda path: twins.weights(7)) == 3
@@ -137,7 +137,7 @@ def test_a_hundred_checkpoints_compile_once_and_resume_after_a_kill(run, compute
     with compilations() as seen:
         resumed = sweep(out="killed")
     assert len(computed) == 60
-    assert len([name for name in seen if "_ask_" in name]) == 1
+    assert len([name for name in seen if "call" in name]) == 1
     shutil.rmtree("killed")
     assert sweep() == resumed
 

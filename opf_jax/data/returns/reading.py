@@ -1,7 +1,6 @@
 """Read each checkpoint's return from a table or a training log."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,19 +8,10 @@ import pandas as pd
 from opf_jax.data.returns import columns
 from opf_jax.data.returns.by_name import match_names
 from opf_jax.data.returns.by_step import match_steps
-from opf_jax.data.returns.rows import Matches, Wanted, lines_of_seed
+from opf_jax.data.returns.rows import Logged, Matches, Wanted, lines_of_seed
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.tables import Table, read_table_under
-
-RETURN_FLAGS = ("unmatched_returns", "missing_returns", "moved_returns", "inexact_steps")
-
-
-class Logged(NamedTuple):
-    """A checkpoint's returns, one for each episode; or their mean, with any standard error."""
-
-    values: list[float]
-    standard_error: float | None = None
 
 
 def _by_name(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str | None) -> Matches:

@@ -1,11 +1,22 @@
 """The records that matching returns to checkpoints works with."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in
-from opf_jax.files.tables import Table
+
+if TYPE_CHECKING:  # A sweep without returns has no need of pandas.
+    from opf_jax.files.tables import Table
+
+RETURN_FLAGS = ("unmatched_returns", "missing_returns", "moved_returns", "inexact_steps")
+
+
+class Logged(NamedTuple):
+    """A checkpoint's returns, one for each episode; or their mean, with any standard error."""
+
+    values: list[float]
+    standard_error: float | None = None
 
 
 class Wanted(NamedTuple):
@@ -28,7 +39,7 @@ def _seed_label(cell: str) -> str:
 
 
 def lines_of_seed(
-    table: Table, lines: Sequence[int], wanted: Wanted, seed: str | None
+    table: "Table", lines: Sequence[int], wanted: Wanted, seed: str | None
 ) -> list[int]:
     """Keep the lines of the seed that the user chose, or else that the checkpoint's path names."""
     if "seed" not in table.cells:

@@ -16,6 +16,7 @@ from opf_jax.kernel.numerics.pca import Basis, Eigen, eigh
 from opf_jax.kernel.plan import Plan, Pooling
 
 _LARGEST_GAP = 100  # Directions whose variances differ by this factor no longer mix.
+_UNSPANNED_BELOW = 1e-6  # This is a share of the first direction's variance.
 _CONSTANT_BELOW = 1e-8  # This is a share of the variance that a direction was fitted with.
 
 
@@ -98,7 +99,10 @@ def refit_directions(latent: Reader, basis: Basis, plan: Plan, pooling: Pooling)
 
     def for_scoring(eigen: Eigen) -> jax.Array:
         vectors = eigen.vectors[:, :size]
-        directions = whitened(eigen, (vectors * matmul(of_evaluated, vectors)).sum(0))
+        variances = (vectors * matmul(of_evaluated, vectors)).sum(0)
+        # A resample of a few short episodes spans fewer directions, and the rest are arbitrary.
+        is_spanned = eigen.values[:size] > _UNSPANNED_BELOW * eigen.values[0]
+        directions = whitened(eigen, jnp.where(is_spanned, variances, 0))
         return directions / jnp.sqrt(jnp.maximum(directions.any(0).sum(dtype=jnp.float32), 1))
 
     eigens = _decompose_all(covariances[1:])

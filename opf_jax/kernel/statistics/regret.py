@@ -1,11 +1,11 @@
 """Planning regret: what choosing by predicted costs loses, among a fixed set of candidates."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from scipy.special import ndtr
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.statistics.bootstrap import (
@@ -111,5 +111,5 @@ def regret_interval(samples: jax.Array, units: int) -> Estimate:
     Regret is often exactly zero, which rules out the log scale. So the correction for few units
     moves the quantiles instead, and the interval never leaves the range of what can occur.
     """
-    tail = float(ndtr(-small_sample_factor(max(units, 2))))
+    tail = math.erfc(small_sample_factor(max(units, 2)) / math.sqrt(2)) / 2
     return percentile_interval(samples, tail)
