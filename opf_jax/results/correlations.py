@@ -9,18 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from opf_jax.kernel.statistics.ranks import (
-    RankInterval,
-    centred_ranks,
-    cosine,
-    leave_one_out,
-    partial_spearman,
-    spearman_interval,
-)
+from opf_jax.kernel.statistics.bootstrap import TAIL
+from opf_jax.kernel.statistics.ranks import centred_ranks, cosine, partial_spearman
 from opf_jax.results.conclusions import Correlation, Finding, Matrix, Samples, Tracking
 from opf_jax.results.links import Link, Series, link
 from opf_jax.results.metrics import METRICS
 from opf_jax.results.records import as_estimate, as_float, as_floats
+
+_BLOCK = 1 << 20
 
 
 def exact_order(values: np.ndarray) -> np.ndarray:
@@ -29,36 +25,58 @@ def exact_order(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), np.nan, places).astype(np.float32)
 
 
-@jax.jit
-def _correlate(samples: jax.Array, against: jax.Array) -> tuple[RankInterval, jax.Array]:
-    def of_one_metric(own: jax.Array) -> tuple[RankInterval, jax.Array]:
-        values, resampled = own[:, 0], own[:, 1:]
-        return spearman_interval(values, resampled, against), leave_one_out(values, against)
+def _row_ranks(table: np.ndarray) -> np.ndarray:
+    """Give each row's average ranks less their mean, and 0 for NaN."""
+    order = np.argsort(table, axis=1)
+    ordered = np.take_along_axis(table, order, axis=1)
+    places = np.arange(table.shape[1])
+    differs = ordered[:, 1:] != ordered[:, :-1]
+    begins, ends = (
+        np.pad(differs, [(0, 0), own], constant_values=True) for own in ((1, 0), (0, 1))
+    )
+    first = np.maximum.accumulate(np.where(begins, places, 0), axis=1)
+    last = np.minimum.accumulate(np.where(ends, places, len(places))[:, ::-1], axis=1)[:, ::-1]
+    is_known = ~np.isnan(ordered)
+    centred = (first + last + 1 - is_known.sum(1, keepdims=True)) / 2 * is_known
+    ranks = np.empty(table.shape)
+    np.put_along_axis(ranks, order, centred, axis=1)
+    return ranks
 
-    return jax.lax.map(of_one_metric, samples)
+
+def _rho_of_rows(table: np.ndarray, against: np.ndarray) -> np.ndarray:
+    """Correlate each row [N, C] with `against` [C]. On the host, no new C needs compiling."""
+    is_missing = np.isnan(table) | np.isnan(against)
+    x = _row_ranks(np.where(is_missing, np.nan, table))
+    patterns = is_missing[:1] if (is_missing == is_missing[:1]).all() else is_missing
+    y = _row_ranks(np.where(patterns, np.nan, against))
+    with np.errstate(invalid="ignore"):
+        return ((x * y).sum(1) / np.sqrt((x * x).sum(1) * (y * y).sum(1))).astype(np.float32)
+
+
+def _left_out(values: np.ndarray, against: np.ndarray) -> np.ndarray:
+    models = np.arange(len(values))
+    blocks = np.array_split(models, math.ceil(len(values) ** 2 / _BLOCK))
+    tables = (np.where(block[:, None] == models, np.nan, values) for block in blocks)
+    return np.concatenate([_rho_of_rows(table, against) for table in tables])
+
+
+def _correlation(table: np.ndarray, against: np.ndarray, series: Series) -> Correlation:
+    values = table[:, 0]
+    rhos = _rho_of_rows(np.where(np.isnan(values), np.nan, table.T), against)
+    draws = rhos[1:][~np.isnan(rhos[1:])]
+    ends = np.quantile(draws, [TAIL, 1 - TAIL]).astype(np.float32) if len(draws) else ()
+    return Correlation(
+        link=None if series.group.any() else link(values, against, series),
+        rho=as_estimate(rhos[0], *ends),
+        p_negative=as_float(np.float32((draws < 0).mean())) if len(draws) else math.nan,
+        leave_one_out=as_floats(_left_out(values, against)),
+        count=int((~np.isnan(values) & ~np.isnan(against)).sum()),
+    )
 
 
 def correlations(samples: Samples, against: np.ndarray, series: Series) -> dict[str, Correlation]:
     """Correlate each metric with `against` [C]."""
-    width = max(table.shape[1] for table in samples.values())
-    tables = [
-        own if own.shape[1] > 1 else exact_order(own[:, 0])[:, None] for own in samples.values()
-    ]
-    padded = [
-        np.pad(table, [(0, 0), (0, width - table.shape[1])], constant_values=np.nan)
-        for table in tables
-    ]
-    rho, left_out = jax.device_get(_correlate(np.stack(padded), exact_order(against)))
-    return {
-        name: Correlation(
-            link=None if series.group.any() else link(table[:, 0], against, series),
-            rho=as_estimate(rho.value[index], rho.low[index], rho.high[index]),
-            p_negative=as_float(rho.p_negative[index]),
-            leave_one_out=as_floats(left_out[index]),
-            count=int((~np.isnan(table[:, 0]) & ~np.isnan(against)).sum()),
-        )
-        for index, (name, table) in enumerate(samples.items())
-    }
+    return {name: _correlation(table, against, series) for name, table in samples.items()}
 
 
 def partial_correlations(

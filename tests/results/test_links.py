@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from opf_jax.results.correlations import correlations
 from opf_jax.results.link_sentences import link_sentences
 from opf_jax.results.links import Series, link, rho_ceiling
 
@@ -38,6 +39,22 @@ def test_the_interval_follows_its_formula_in_any_order_of_the_rows(seed):
         [rho, *np.tanh(np.arctanh(rho) + [-reach, reach] * np.ones(2))], abs=1e-4
     )
     assert link(x, y, independent(60)).independent == 60
+
+
+@given(st.integers(0, 10**6))
+def test_a_sweeps_correlations_match_scipy_around_ties_and_gaps(seed):
+    rng = np.random.default_rng(seed)
+    table, against = np.float32(rng.integers(9, size=(12, 21))), rng.integers(9, size=12) * 1.0
+    table[0, 0] = against[1] = table[2, 5] = np.nan
+
+    def rho(x, y):
+        return stats.spearmanr(x, y, nan_policy="omit").statistic
+
+    found = correlations({"error": table}, against, independent(12))["error"]
+    value, *draws = (rho(column[1:], against[1:]) for column in table.T)
+    assert found.rho == pytest.approx([value, *np.percentile(draws, [2.5, 97.5])], abs=1e-6)
+    left_out = [rho(np.delete(table[:, 0], i), np.delete(against, i)) for i in range(12)]
+    assert found.leave_one_out == pytest.approx(left_out, abs=1e-6)
 
 
 def test_the_permutation_test_matches_scipy():
