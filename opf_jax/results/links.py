@@ -145,7 +145,7 @@ def _test(values: np.ndarray, against: np.ndarray, series: Series) -> Link:
         doubt = "too_few"
     elif not p_permutation < LEVEL:
         doubt = "chance"
-    elif not (rho.low > 0 or rho.high < 0):
+    elif independent <= TOO_FEW or not (rho.low > 0 or rho.high < 0):
         doubt = "dependent" if round(independent) < len(x) - series.group.max() else "chance"
     return Link(
         rho=rho, count=len(x), independent=independent, p_permutation=p_permutation, doubt=doubt
