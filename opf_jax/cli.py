@@ -1,7 +1,5 @@
 """The command line and its exit codes. Nothing heavy is imported until a command runs."""
 
-import atexit
-import gc
 import sys
 from contextvars import copy_context
 from functools import partial
@@ -66,9 +64,11 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
     """Run a command, and print its result. A verdict is printed before its figures are drawn."""
     startup.configure()
     startup.read_ahead(filter(None, [keywords.get("checkpoint"), keywords.get("episodes")]))
-    from opf_jax.render import terminal
-    from opf_jax.render.text import printable
+    with startup.importing():
+        from opf_jax.render import terminal
+        from opf_jax.render.text import printable
 
+        getattr(opf_jax, command)
     with_listener = copy_context()
     if not as_json:
         with_listener.run(startup.BEFORE_DRAWING.set, partial(_print, command, as_json))
@@ -79,7 +79,6 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
         source = Path(keywords.get("source") or ".")
         folder = keywords["out"] or (source.parent if source.is_file() else source)
         click.echo(printable(f"Report: {folder}/report.html"))
-    atexit.register(gc.freeze)  # This spares the exit a last search for garbage.
     failures = terminal.failures(result)
     if failures:
         click.echo(failures, err=True)
@@ -107,9 +106,8 @@ def main() -> None:
 @options.JSON
 def demo(**keywords: Any) -> None:
     """Sweep the bundled checkpoints and write the report, offline."""
-    if not startup.may_have_an_accelerator():
-        # The models are so small that optimising their programs takes longer than running them.
-        startup.prefer_xla_flag("--xla_backend_optimization_level=1")
+    # The models are so small that optimising their programs takes longer than running them.
+    startup.compile_lightly()
     _run("demo", **keywords)
 
 

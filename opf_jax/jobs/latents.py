@@ -19,7 +19,7 @@ from opf_jax.files.digests import text_digest
 from opf_jax.jobs.blame import blamed_on
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.options import Options
-from opf_jax.jobs.scoring import ScoreStage
+from opf_jax.jobs.score_stage import ScoreStage
 from opf_jax.jobs.unused import READING_OPTIONS, unused
 from opf_jax.kernel.evaluate import evaluate
 from opf_jax.kernel.latents import REPLAY, as_episodes

@@ -8,7 +8,8 @@ import numpy as np
 
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.entries import Entry
-from opf_jax.jobs.scoring import ScoreStage, Scoring
+from opf_jax.jobs.score_stage import ScoreStage
+from opf_jax.jobs.scoring import Scoring
 from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.precision import gains_from
 from opf_jax.results.comparison import restrict

@@ -4,8 +4,8 @@ import gc
 import importlib.util
 import os
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,7 +18,6 @@ PROGRAMS_VARIABLE = "OPF_JAX_PROGRAMS"
 BEFORE_DRAWING: ContextVar[Callable[[Any], None] | None] = ContextVar("listener", default=None)
 CACHE_BYTES = 1 << 30
 _READ_AHEAD_BYTES = 2 << 30
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def configure() -> None:
@@ -33,17 +32,24 @@ def configure() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Training may share the GPU.
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # Imports make many objects, and no garbage.
 
 
-def prefer_xla_flag(flag: str) -> None:
-    """Set one of XLA's flags. The user's own come after it, and so win."""
-    os.environ["XLA_FLAGS"] = f"{flag} {os.environ.get('XLA_FLAGS', '')}"
+@contextmanager
+def importing() -> Iterator[None]:
+    """Spare the garbage collector all that is imported here, which lives until the exit anyway."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
-def may_have_an_accelerator() -> bool:
-    """Say, without starting JAX, whether a backend other than the CPU's is installed."""
-    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+def compile_lightly() -> None:
+    """Have XLA optimise less, unless an accelerator's backend is installed, which rejects that."""
+    if not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))):
+        users_flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {users_flags}"
 
 
 def _read(paths: Iterable[str]) -> None:

@@ -26,7 +26,8 @@ from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
 from opf_jax.jobs.playing import Playing, returns_of
 from opf_jax.jobs.rehearsal import made_up_episode, require_one_that_fits
 from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, settings_of
-from opf_jax.jobs.scoring import ScoreStage, Scoring
+from opf_jax.jobs.score_stage import ScoreStage
+from opf_jax.jobs.scoring import Scoring
 from opf_jax.jobs.screening import Screening, screen, why_not_screened
 from opf_jax.jobs.skipped import skipped_flags
 from opf_jax.jobs.stage import Result, Stage

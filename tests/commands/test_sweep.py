@@ -208,13 +208,13 @@ class TestTheSameResultAnyhow:
         code = """
 import sys
 from opf_jax.cli import main
-from opf_jax.jobs import scoring
-run_program = scoring.run_program
+from opf_jax.jobs import evaluating
+run_program = evaluating.run_program
 def reporting(*arguments):
     scores = run_program(*arguments)
     sys.stderr.write(f"ran on {scores.episodes.device.id}\\n")
     return scores
-scoring.run_program = reporting
+evaluating.run_program = reporting
 main(sys.argv[1:])
 """
         flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
