@@ -58,11 +58,11 @@ def test_a_regression_is_named(tmp_path, capsys):
     old = Path(compare.__file__).parent / "results" / "cpu.json"
     assert compare.main([str(old)] * 2) == 0
     result = json.loads(old.read_text())
-    result["measurements"]["reference.against_stock"]["value"] /= 2
+    result["measurements"]["each.against_stock"]["value"] /= 2
     (new := tmp_path / "new.json").write_text(json.dumps(result))
     capsys.readouterr()
     assert compare.main([str(old), str(new)]) == 1
-    assert capsys.readouterr().out.startswith("reference.against_stock")
+    assert capsys.readouterr().out.startswith("each.against_stock")
 
 
 def test_calibration_shows_the_paper_protocol_too_narrow(best, sample):

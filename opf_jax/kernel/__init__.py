@@ -9,8 +9,10 @@ Shapes are written with these letters throughout the package:
     E  episodes                        Q  candidates for one start state
     G  episodes that are evaluated     R  resamples
     H  rows of data in the horizon     S  calls of the model's predictor
-    K  functionals                     T  steps of the longest episode
-    L  slots of a plan                 U  units of resampling
+    J  leading directions, for refits  T  steps of the longest episode
+    K  functionals                     U  units of resampling
+    L  slots of a plan
 
-An axis of length 1+R holds the value on the data itself, followed by those on the resamples.
+An axis of length 1+R holds the value on the data itself, followed by those on the resamples. R′
+counts the resamples of all the episodes.
 """

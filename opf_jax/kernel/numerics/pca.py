@@ -21,9 +21,9 @@ _ROUNDING_SAMPLE = 64
 class Leading(NamedTuple):
     """The leading directions, widest first. Those that are not `kept` are noise."""
 
-    variances: jax.Array  # [L]
-    directions: jax.Array  # [D, L]
-    kept: jax.Array  # [L]
+    variances: jax.Array  # [J]
+    directions: jax.Array  # [D, J]
+    kept: jax.Array  # [J]
 
 
 class Basis(NamedTuple):
@@ -58,11 +58,11 @@ def eigh(gram: jax.Array) -> Eigen:
 
 class _Components(NamedTuple):
     variances: jax.Array  # These are the variances along all directions, largest first.
-    directions: jax.Array  # [D, L]
+    directions: jax.Array  # [D, J]
 
 
 class _Decomposition(NamedTuple):
-    """Some latents' moments, and their components after any directions [D, L] are projected out."""
+    """Some latents' moments, and their components after any directions [D, J] are projected out."""
 
     moments: Moments
     without: Callable[[jax.Array | None], _Components]

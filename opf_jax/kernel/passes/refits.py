@@ -25,8 +25,8 @@ class Refits(NamedTuple):
 
     Attributes:
         of_all_episodes: The directions of all the episodes.
-        leading: It maps a latent [D] to the coordinates [L] in which the others are given.
-        resampled: The directions [L, refits, P] of each resample of the fit half. They are scaled
+        leading: It maps a latent [D] to the coordinates [J] in which the others are given.
+        resampled: The directions [J, refits, P] of each resample of the fit half. They are scaled
             so that an error's squares along them add up to its squared `geometry`.
     """
 
@@ -43,7 +43,7 @@ class Refits(NamedTuple):
 
 
 def _coordinates(basis: Basis) -> jax.Array:
-    """Scale the leading directions [D, L] so that float32 resolves the narrow beside the wide."""
+    """Scale the leading directions [D, J] so that float32 resolves the narrow beside the wide."""
     variances = jnp.log(jnp.maximum(basis.leading.variances, 1e-37))
     gaps = jnp.diff(variances, prepend=variances[0]).clip(-jnp.log(_LARGEST_GAP), 0)
     scales = jnp.exp((jnp.cumsum(gaps) - variances) / 2)
@@ -51,7 +51,7 @@ def _coordinates(basis: Basis) -> jax.Array:
 
 
 def _covariances(read: Reader, pooling: Pooling, weights: jax.Array, chunk: int) -> jax.Array:
-    """Give the covariance [W, L, L] of `read(slot)` under each of some `weights` [W, units]."""
+    """Give the covariance [N, J, J] of `read(slot)` under each of some `weights` [N, units]."""
 
     def add(sums: jax.Array, own: Chunks) -> tuple[jax.Array, None]:
         unit = pooling.unit[own.numbers]
