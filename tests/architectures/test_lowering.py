@@ -74,7 +74,8 @@ def test_bfloat16_rounds_the_inputs_of_large_products_alone(monkeypatch):
     found, _, exact = narrow(large)
     np.testing.assert_allclose(found, rounded @ rounded, atol=1e-4)
     np.testing.assert_allclose(exact, np.float64(large) @ large, atol=1e-4)
-    assert ["xbf16" in line for line in products(lowered(narrow, large))].count(True) == 1
+    found = products(lowered(narrow, large, platforms=["cuda"]))
+    assert sorted("xbf16" in line for line in found) == [False, False, True]
 
 
 def test_the_precision_option_reaches_the_networks_alone(best, short_episodes):
