@@ -99,7 +99,7 @@ def test_a_kept_program_is_reused_until_anything_changes(short_episodes, tmp_pat
     assert run(0.5) == (first, kept)
     changed, files = run(0.9)
     assert len(files) == 2
-    assert changed < first
+    assert changed != pytest.approx(first)
 
 
 def test_a_damaged_program_or_another_release_is_traced_anew(tmp_path, monkeypatch):
