@@ -191,8 +191,10 @@ def recurrent(bench: Bench) -> Measurements:
     }
     # The smoke run's last directions are so narrow that float32 barely resolves them.
     tolerance = bench.pick(1e-3, 2e-2)
+    # The script resamples only the evaluation half, so its interval is narrower than ours.
+    expected, _, _ = contenders["script"]()
     for name in ("jax", "torch"):
-        np.testing.assert_allclose(contenders[name](), contenders["script"](), rtol=tolerance)
+        np.testing.assert_allclose(contenders[name]()[0], expected, rtol=tolerance)
     seconds = bench.time(contenders, rounds=9)
     slowdown = seconds["torch"] / seconds["script"]
     return {
