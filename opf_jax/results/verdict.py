@@ -140,7 +140,7 @@ def _reliability(evidence: Evidence) -> list[str]:
         ]
     sentences = sample_sentences(evidence.episodes)
     if len(evidence.kept) < len(evidence.scored):
-        odds = "The risk of having dropped the truly lowest error is about 5% or less."
+        odds = "The risk of having dropped the truly lowest error is usually below 5%."
         sentences.insert(0, odds)
     return sentences
 
