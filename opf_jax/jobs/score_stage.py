@@ -8,6 +8,7 @@ from opf_jax.files.arrays import under_prefix, with_prefix
 from opf_jax.jobs.parts import Part
 from opf_jax.jobs.stage import Stage
 from opf_jax.kernel.scores import Design
+from opf_jax.results.folder import ALL_EPISODES
 from opf_jax.results.from_json import read_scored
 from opf_jax.results.records import ProbeSamples, Scored
 from opf_jax.results.to_json import Json, scored_json
@@ -15,7 +16,6 @@ from opf_jax.results.to_json import Json, scored_json
 _PROBE_R2 = "probes/r2"
 _PROBE_ERRORS = "probes/squared/"
 _POOLED_PROBE_ERRORS = "probes/pooled/"
-_ALL_EPISODES = "all_episodes/"
 
 
 class ScoreStage(Stage[Scored]):
@@ -42,7 +42,7 @@ class ScoreStage(Stage[Scored]):
         )
 
     def to_part(self, result: Scored) -> Part:
-        arrays = {**result.samples, **with_prefix(_ALL_EPISODES, result.all_episodes)}
+        arrays = {**result.samples, **with_prefix(ALL_EPISODES, result.all_episodes)}
         if result.probe_samples is not None:
             arrays[_PROBE_R2] = result.probe_samples.r2
             arrays |= with_prefix(_PROBE_ERRORS, result.probe_samples.squared_errors)
@@ -58,4 +58,4 @@ class ScoreStage(Stage[Scored]):
                 squared_errors=under_prefix(_PROBE_ERRORS, part.arrays),
                 pooled_errors=under_prefix(_POOLED_PROBE_ERRORS, part.arrays),
             )
-        return read_scored(part.result, samples, under_prefix(_ALL_EPISODES, part.arrays), probes)
+        return read_scored(part.result, samples, under_prefix(ALL_EPISODES, part.arrays), probes)

@@ -14,6 +14,11 @@ CONTROL_ANCHORS = 400
 USUAL_CHUNK = 512  # This suits a CPU's cache.
 
 
+def count_controlled(wanted: AnchorCount, evaluated: int) -> int:
+    """Say how many of the evaluated anchors the controls run on."""
+    return evaluated if wanted == "all" else min(evaluated, int(wanted))
+
+
 def check_control_anchors(count: object) -> None:
     if count != "all" and not (isinstance(count, Integral) and int(count) >= 2):
         raise InputError(f"--control-anchors must be all, or a number from 2 on, not {count!r}.")

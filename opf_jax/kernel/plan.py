@@ -28,6 +28,7 @@ from opf_jax.kernel.choices import (
     ProbeKind,
     Protocol,
     check_control_anchors,
+    count_controlled,
 )
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet, Slots
@@ -289,9 +290,7 @@ def make_plan(
     donor = np.r_[
         donors(shuffle_rng, num_evaluated), num_evaluated + donors(pooling_rng, num_sampled)
     ]
-    num_controlled = num_evaluated
-    if control_anchors != "all":
-        num_controlled = min(num_evaluated, int(control_anchors))
+    num_controlled = count_controlled(control_anchors, num_evaluated)
     subset = control_subset(subset_rng, chosen.weight, num_evaluated, num_controlled)
     slots = Slots(episodes)
     controlled = _Controlled(subset, donor, curve) if controls else None

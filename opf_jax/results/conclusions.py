@@ -55,10 +55,14 @@ class Tracking:
     """
 
     correlation: Correlation
-    link: Link
     lost_by_top_1: float
     lost_by_top_3: float
     finding: Finding
+
+    @property
+    def link(self) -> Link:
+        assert self.correlation.link is not None  # A sweep is of one task.
+        return self.correlation.link
 
 
 @dataclass(frozen=True)

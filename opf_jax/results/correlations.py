@@ -154,8 +154,7 @@ def track_returns(
         if not can_find and not found.doubt:
             found = replace(found, doubt="untrusted", follows_neighbours=None)
         tracking[name] = Tracking(
-            correlation=correlation,
-            link=found,
+            correlation=replace(correlation, link=found),
             lost_by_top_1=_return_lost(errors, comes_last, returns, 1),
             lost_by_top_3=_return_lost(errors, comes_last, returns, 3),
             finding=_finding(name, found),

@@ -24,7 +24,7 @@ RESAMPLES = "resamples.npz"
 PLAYED = "played.npz"
 POOLED_POLICY = "the sweep's planners"  # That file names this as its policy.
 PAGE = "report.html"
-_ALL_EPISODES = "all_episodes/"
+ALL_EPISODES = "all_episodes/"  # The names of the samples on both halves begin with this.
 _PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")
 
 
@@ -61,7 +61,7 @@ def _as_csv(checkpoints: Sequence[Json]) -> str:
 
 
 def write_sweep(folder: Path, sweep: StoredSweep) -> None:
-    arrays = {**sweep.samples, **with_prefix(_ALL_EPISODES, sweep.all_episodes)}
+    arrays = {**sweep.samples, **with_prefix(ALL_EPISODES, sweep.all_episodes)}
     write_npz(folder / RESAMPLES, {"format": FORMAT, **arrays})
     write_text(folder / RESULTS, as_text(sweep.results))
     write_text(folder / TABLE, _as_csv(sweep.results["checkpoints"]))
@@ -85,4 +85,4 @@ def read_sweep(path: Path) -> StoredSweep:
             raise InputError(
                 f"{stored.path}: it is not from the run that wrote {file.name}; sweep again."
             )
-    return StoredSweep(results, samples, under_prefix(_ALL_EPISODES, stored))
+    return StoredSweep(results, samples, under_prefix(ALL_EPISODES, stored))

@@ -147,7 +147,6 @@ def _correlation(correlation: Correlation) -> Json:
 
 def _tracking(tracking: Tracking) -> Json:
     return _correlation(tracking.correlation) | {
-        **_link(tracking.link),
         "return_lost": plain({"top_1": tracking.lost_by_top_1, "top_3": tracking.lost_by_top_3}),
         "finding": tracking.finding,
     }

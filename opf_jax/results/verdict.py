@@ -190,7 +190,10 @@ def _tracking_sentences(evidence: Evidence) -> list[str]:
 def _more_episodes(evidence: Evidence) -> list[str]:
     """Estimate the episodes that would separate the two leaders, if their gap stays as it is."""
     if evidence.ranking.shortlist is None:
-        return ["Score at least 32 episodes, with the default --resamples, to get intervals."]
+        return [
+            f"Score at least {ENOUGH_EPISODES} episodes, with the default --resamples, to get "
+            "intervals."
+        ]
     if len(evidence.kept) < 2 or evidence.units is None:
         return []
     runner_up = evidence.kept[1]

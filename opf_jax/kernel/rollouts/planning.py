@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.anchors import FIT_SAMPLING
-from opf_jax.kernel.choices import AnchorCount, Precision
+from opf_jax.kernel.choices import AnchorCount, Precision, count_controlled
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.numerics.chunks import take
@@ -150,8 +150,7 @@ def plan_buffer(buffer: Buffer, timeline: Timeline, request: Request) -> Planned
     start = slots.add(anchor, 0)
 
     controlled = None
-    wanted = request.control_anchors
-    num_controlled = size if wanted == "all" else min(size, int(wanted))
+    num_controlled = count_controlled(request.control_anchors, size)
     if request.controls:
         subset = _subset(chosen, fit_sample, num_controlled, seed)
         between = [slots.add(subset.position, offset) for offset in range(1, horizon)]
