@@ -14,7 +14,16 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the peers sha
 
 import jax
 
-from benchmarks import against_peers, in_training, recurrent, scaling, sweeps, throughput
+from benchmarks import (
+    against_peers,
+    dreamer,
+    in_training,
+    planning,
+    recurrent,
+    scaling,
+    sweeps,
+    throughput,
+)
 from benchmarks.harness import Bench, Measurements
 from opf_jax.files.writing import write_text
 from opf_jax.results.to_json import as_text
@@ -33,7 +42,8 @@ CASES = {
         throughput.profile,
         throughput.sizes,
         throughput.lewm_encoder,
-        throughput.planner,
+        dreamer.dreamer,
+        planning.planner,
         scaling.scaling,
         scaling.precision,
     )

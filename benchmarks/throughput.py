@@ -1,4 +1,4 @@
-"""The cases without a peer: networks, the planner, and where time goes."""
+"""The cases without a peer: networks, and where time goes."""
 
 import math
 from functools import partial
@@ -12,13 +12,8 @@ from benchmarks import workloads
 from benchmarks.against_peers import SAME_WORK, sweeper
 from benchmarks.harness import Bench, Measurements, measured, milliseconds
 from opf_jax import LeWM, LeWMConfig, evaluate, lewm_world_model, load_episodes, make_plan
-from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.architectures.tdmpc2.agent import make_agent
-from opf_jax.architectures.tdmpc2.planner import MPPI
-from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.digests import file_digest
-from opf_jax.kernel.agent import Seen, Spec
 from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import FrameIndex
@@ -90,17 +85,26 @@ def sizes(bench: Bench) -> Measurements:
     return results
 
 
-def _products(jaxpr: Any, repeats: int = 1) -> list[tuple[int, int]]:
-    """List how often each matrix product of a program runs, and its FLOPs."""
+def matrix_rate(bench: Bench) -> float:
+    """Measure the FLOPs a second of a large square product, which no program here can pass."""
+    square = jnp.ones((bench.pick(2048 if bench.torch_device == "cpu" else 8192, 32),) * 2)
+    return 2 * len(square) ** 3 / bench.time({"": partial(jax.jit(matmul), square, square)})[""]
+
+
+def products(jaxpr: Any, repeats: int = 1) -> list[tuple[int, int]]:
+    """List how often each product or convolution of a program runs, and its FLOPs."""
     found = []
     for equation in jaxpr.eqns:
         if equation.primitive is jax.lax.dot_general_p:
             (contracted, _), _ = equation.params["dimension_numbers"]
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
             found.append((repeats, 2 * depth * equation.outvars[0].aval.size))
+        if equation.primitive is jax.lax.conv_general_dilated_p:
+            depth = math.prod(equation.invars[1].aval.shape[:-1])
+            found.append((repeats, 2 * depth * equation.outvars[0].aval.size))
         inner = equation.params.get("jaxpr") or equation.params.get("branches", [None])[-1]
         if inner is not None:
-            found += _products(inner.jaxpr, repeats * equation.params.get("length", 1))
+            found += products(inner.jaxpr, repeats * equation.params.get("length", 1))
     return found
 
 
@@ -113,22 +117,20 @@ def profile(bench: Bench) -> Measurements:
     plan = partial(make_plan, episodes, resamples=bench.pick(1000, 50))
     plans = {"default": plan(), "screening": plan(stride=19, controls=False, precision="bfloat16")}
     latents, _ = _inputs(bench, loaded.settings["config"]["latent_dim"])
-    square = jnp.ones((bench.pick(1024 if bench.torch_device == "cpu" else 8192, 32),) * 2)
     stages: dict[str, Any] = {
         "digest": partial(file_digest, path),
         "read_and_check": lambda: loader.load(path).num_parameters,
         "transfer": partial(jax.device_put, jax.tree.map(np.transpose, loaded.params)),
         "eigh": partial(jax.jit(jnp.linalg.eigh), matmul(latents.T, latents)),
-        "product": partial(jax.jit(matmul), square, square),
     }
     for name in bench.pick(plans, []):
         stages[f"kernel_{name}"] = partial(score, plans[name])
     seconds = bench.time(stages, 3)
-    rate = 2 * len(square) ** 3 / seconds.pop("product")
+    rate = matrix_rate(bench)
     results = {f"profile.{name}": milliseconds(value) for name, value in seconds.items()}
     counted = plans | {"no_curve": plan(curve=False), "wide_chunk": plan(chunk=16_384)}
     for name in bench.pick(counted, ["default"]):
-        repeats, flops = np.array(_products(jax.make_jaxpr(score)(counted[name]))).T
+        repeats, flops = np.array(products(jax.make_jaxpr(score)(counted[name]))).T
         results[f"profile.{name}.products"] = measured(repeats.sum(), "products", "lower")
         results[f"profile.{name}.work"] = measured(repeats @ flops / 1e9, "GFLOP", "lower")
     return results | {"profile.matrix_rate": measured(rate / 1e9, "GFLOP/s", "higher")}
@@ -152,21 +154,3 @@ def lewm_encoder(bench: Bench) -> Measurements:
             len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher"
         )
     }
-
-
-def planner(bench: Bench) -> Measurements:
-    """MPPI at upstream's defaults on four episodes at once, without the simulator."""
-    mppi = bench.pick(MPPI(), MPPI(candidates=16, from_policy=2, elites=4, iterations=1))
-    paths = {"5M": bench.checkpoint("5M")} | bench.pick(
-        {"sample": SAMPLE / "models/step_40000.pt"}, {}
-    )
-    acting = Acting(Spec(workloads.TASK, 17, -np.ones(6), np.ones(6), action_repeat=2))
-    obs = workloads.episodes(4).obs[:, 100]
-    keys = jax.random.split(jax.random.key(0), 4)
-    loader = BuiltInLoader()
-    results = {}
-    for name, path in paths.items():
-        agent = make_agent(name, loader.read_weights(path).config, loader.load(path), acting, mppi)
-        run = partial(agent.act, jax.device_put(agent.params), agent.init(4), Seen(obs), keys, 0)
-        results[f"planner.{name}"] = measured(4 / bench.time({"": run})[""], "steps/s", "higher")
-    return results

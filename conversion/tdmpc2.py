@@ -75,8 +75,16 @@ class TDMPC2:
     def policy(self, latent: Tensor) -> Tensor:
         return (self._mlp("_pi", latent).chunk(2, -1)[0] * self.mask).tanh()
 
+    def sample(self, latent: Tensor) -> Tensor:
+        mean, spread = self._mlp("_pi", latent).chunk(2, -1)
+        std = (-10 + 6 * (spread.tanh() + 1)).exp()
+        return ((mean + std * torch.randn_like(mean)) * self.mask).tanh()
+
+    def q(self, latent: Tensor, action: Tensor, head: int) -> Tensor:
+        return decode(self._mlp("_Qs.params", latent, action, head))
+
     def heads(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """r and V at the mean action."""
         action = self.policy(latent)
-        values = [decode(self._mlp("_Qs.params", latent, action, k)) for k in range(self.num_q)]
+        values = [self.q(latent, action, k) for k in range(self.num_q)]
         return self.reward(latent, action), torch.stack(values).mean(0)

@@ -8,6 +8,7 @@ from opf_jax.commands.convert import convert as convert
 from opf_jax.commands.demo import demo as demo
 from opf_jax.commands.export import export as export
 from opf_jax.commands.load_model import load_model as load_model
+from opf_jax.commands.race import race as race
 from opf_jax.commands.regret import regret as regret
 from opf_jax.commands.regret_from_costs import regret_from_costs as regret_from_costs
 from opf_jax.commands.report import report as report

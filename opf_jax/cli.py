@@ -90,8 +90,8 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
 def main() -> None:
     """Judge world models by their own rollouts: operator-on-F and planning regret.
 
-    CKPT is a checkpoint's file or folder, or hf://owner/repo/path. For a model of your own, add
-    --model adapter.py.
+    CKPT is a checkpoint's file or folder, the log folder of a DreamerV3 or tdmpc2-jax run, or
+    hf://owner/repo/path. For a model of your own, add --model adapter.py.
     """
 
 
@@ -121,6 +121,7 @@ def demo(**keywords: Any) -> None:
     usual=OWN_EPISODES,
 )
 @options.SCORING
+@options.ACTING
 def score(**keywords: Any) -> None:
     """Score one checkpoint, with intervals."""
     _run("score", **keywords)
@@ -175,6 +176,7 @@ def report(**keywords: Any) -> None:
     help="Spread the starts along this many episodes.",
     usual=BankRecipe.num_episodes,
 )
+@options.RETURNS
 @options.PLAYING
 @options.RESAMPLES
 @options.RUNNING
@@ -195,12 +197,18 @@ def stats(**keywords: Any) -> None:
 
 
 @main.command()
-@option("--task", metavar="NAME", required=True, help="Simulate this task, such as cheetah-run.")
+@option(
+    "--task",
+    metavar="NAME",
+    required=True,
+    help="Simulate this task, such as cheetah-run or gym:CartPole-v1.",
+)
 @options.OUT_FILE
 @option("--num-episodes", type=int, help="Record this many episodes.", usual=COLLECTED_EPISODES)
 @option("--noise", type=float, help="Add Gaussian noise of this SD to the policy's actions.")
 @options.PLAYING
 @options.MODEL
+@options.PRECISION
 @options.SEED
 @options.JSON
 def collect(**keywords: Any) -> None:
@@ -226,5 +234,5 @@ def export(**keywords: Any) -> None:
 @options.of_architectures(only_stored=True)
 @options.JSON
 def convert(**keywords: Any) -> None:
-    """Store a Torch checkpoint as a Flax parameter tree in Orbax."""
+    """Store a checkpoint as a Flax parameter tree in Orbax."""
     _run("convert", **keywords)

@@ -13,8 +13,7 @@ from opf_jax.architectures.registry import architecture_options
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import as_option
 from opf_jax.jobs.options import LEADERS, Options
-from opf_jax.kernel.choices import Precision, ProbeKind, Protocol
-from opf_jax.simulation.defaults import EPISODE_STEPS
+from opf_jax.kernel.choices import GENERAL_PLANNER, Precision, ProbeKind, Protocol
 
 Decorator = Callable[[Any], Any]
 
@@ -98,6 +97,39 @@ RESAMPLES = option(
     help="Draw this many bootstrap resamples for the intervals.",
     usual=Options.resamples,
 )
+PRECISION = option(
+    "--precision",
+    type=Choice(get_args(Precision)),
+    help="Multiply in this precision inside the networks, where the device can.",
+    usual=Options.precision,
+)
+ACTING = together(
+    _switch_off("planner", "Act by the checkpoint's policy, which is far faster than planning."),
+    option(
+        "--plan-horizon",
+        type=int,
+        help="Let the planner look this many steps ahead.",
+        usual=f"{GENERAL_PLANNER.horizon}, or TD-MPC2's own",
+    ),
+    option(
+        "--plan-candidates",
+        type=int,
+        help="Let it try this many sequences of actions at once.",
+        usual=f"{GENERAL_PLANNER.candidates}, or TD-MPC2's own",
+    ),
+    option(
+        "--plan-iterations",
+        type=int,
+        help="Let it draw them this many times, each time around the best.",
+        usual=f"{GENERAL_PLANNER.iterations}, or TD-MPC2's own",
+    ),
+    option(
+        "--action-repeat",
+        type=int,
+        help="Apply each action this many times in the simulator.",
+        usual="the checkpoint's, or the task's",
+    ),
+)
 MODEL = option(
     "--model",
     metavar="FILE.py",
@@ -110,7 +142,9 @@ RETURNS = together(
 )
 OUT_FILE = option("--out", metavar="FILE", required=True, help="Write this .npz file.")
 READING = together(
-    option("--episodes", metavar="FILE", help="Read the episodes from this file, folder or glob."),
+    option(
+        "--episodes", metavar="FILE", help="Read the episodes from this file, glob or (log) folder."
+    ),
     option("--max-episodes", type=int, help="Read only a seeded subset of this many episodes."),
     option(
         "--obs-keys",
@@ -141,10 +175,11 @@ RUNNING = together(
     option(
         "--task",
         metavar="NAME",
-        help="Choose the task of a multitask model, a dataset or the simulator, as in cheetah-run.",
+        help="Choose the task of a multitask model, a dataset or the simulator, as in cheetah-run, "
+        "gym:CartPole-v1 or gym:FILE.py:FUNCTION.",
     ),
     option("--horizon", type=int, help="Predict this many rows ahead.", usual=Options.horizon),
-    option("--discount", type=float, help="Discount future rewards by this.", usual="the task's"),
+    option("--discount", type=float, help="Discount future rewards by this.", usual="the model's"),
     SEED,
     option(
         "--chunk",
@@ -152,12 +187,7 @@ RUNNING = together(
         help="Run this many rollouts at once. Lower it to save memory.",
         usual="what suits the device and the model",
     ),
-    option(
-        "--precision",
-        type=Choice(get_args(Precision)),
-        help="Multiply in this precision inside the networks, where the device can.",
-        usual=Options.precision,
-    ),
+    PRECISION,
     of_architectures(),
     JSON,
 )
@@ -190,6 +220,9 @@ SWEEPING = together(
     click.argument("paths", metavar="PATH...", nargs=-1, required=True),
     option("--out", metavar="DIR", required=True, help="Write the results into this folder."),
     RETURNS,
+    option(
+        "--race", type=int, metavar="N", help="Spend N real episodes on finding the best return."
+    ),
     option("--plan-episodes", type=int, help="Measure each return by playing this many episodes."),
     option("--bank", metavar="FILE", help="Add regret on this bank, which `opf regret` made."),
     option("--metric", metavar="NAME", help="Rank by this.", usual="full_f; in compare, shared_f"),
@@ -223,11 +256,12 @@ SWEEPING = together(
         help="Pass a parameter to Slurm, such as partition=gpu or time=60.",
     ),
     SCORING,
+    ACTING,
 )
 PLAYING = together(
     option("--policy", metavar="CKPT", help="Let this checkpoint act.", usual="random actions"),
-    _switch_off("planner", "Sample the checkpoint's policy, which is far faster than planning."),
-    option("--steps", type=int, help="End each episode after so many steps.", usual=EPISODE_STEPS),
+    ACTING,
+    option("--steps", type=int, help="End each episode after so many steps.", usual="the task's"),
     option("--pixels", type=int, metavar="SIZE", help="Also render frames of this size."),
     _switch_off("shadows", "Render without shadows and reflections, several times as fast."),
     option(

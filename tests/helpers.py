@@ -78,6 +78,24 @@ def save_torch(path, tree, **options):
     return save_archive(path, b"\x80\x02" + _pickled(tree, storages) + b".", storages, **options)
 
 
+def mutate(content, rng, places=None):
+    """Damage some bytes anywhere, or just after one of these places."""
+    content = bytearray(content)
+    start = (
+        rng.integers(len(content)) if places is None else rng.choice(places[:-1]) + rng.integers(2)
+    )
+    match rng.integers(4):
+        case 0:
+            del content[start:]
+        case 1:
+            content[start] = rng.integers(256)
+        case 2:
+            content[start : start + 4] = b"\xff\xff\xff\x7f"
+        case _:
+            content[start : start + rng.integers(9)] = rng.bytes(rng.integers(4))
+    return bytes(content)
+
+
 def read_weights(path, **options):
     return BuiltInLoader(options=options).read_weights(locate(path))
 

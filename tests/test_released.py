@@ -44,6 +44,8 @@ def test_names_and_signatures(surface):
                 assert default == "Ellipsis"
             elif parameter["name"] == "chunk":  # That is still what a CPU gets.
                 assert default in ("512", "None")
+            elif parameter["name"] == "steps":  # A whole episode is still so long in dm_control.
+                assert default == "None"
             else:
                 assert parameter["default"] in (None, default), (name, parameter)
         assert None not in defaults.values(), f"{name} has a new parameter without a default"

@@ -19,7 +19,8 @@ DRAG = 0.9
 
 
 class Puck:
-    spec = Spec("puck", 2, np.full(2, -2.0), np.full(2, 2.0), action_repeat=1)
+    spec = Spec("puck", np.zeros(2, np.float32), np.full(2, -2.0), np.full(2, 2.0), action_repeat=1)
+    can_end_early = has_ended = False
 
     def __init__(self, seed):
         self.place = np.random.default_rng(seed).normal(size=2)
@@ -42,7 +43,11 @@ class Puck:
 class PuckTask:
     name: str = "puck"
     steps: int = 20
+    time_limit: None = None
     discount: float = 0.9
+
+    def repeating(self, action_repeat):
+        return self
 
     def start(self, seed):
         return Puck(seed)

@@ -14,6 +14,17 @@ MAX_STEPS = 200
 SCALE = np.array([2.0, 10.0], np.float32)  # It brings the position and the angle to about ±1.
 
 
+def visible(state: np.ndarray) -> np.ndarray:
+    return state[::2] * SCALE
+
+
+def make_env() -> gymnasium.Env:
+    """Make the task as the models see it: `--task gym:play.py:make_env`."""
+    env = gymnasium.make("CartPole-v1", max_episode_steps=MAX_STEPS)
+    space = gymnasium.spaces.Box(-np.inf, np.inf, SCALE.shape)
+    return gymnasium.wrappers.TransformObservation(env, visible, space)
+
+
 def play(count: int, seed: int) -> opf.Episodes:
     """Balance the pole with a controller that slips more often in some episodes than in others."""
     env = gymnasium.make("CartPole-v1", max_episode_steps=MAX_STEPS)
@@ -24,14 +35,14 @@ def play(count: int, seed: int) -> opf.Episodes:
     length = np.zeros(count, np.int64)
     for episode in range(count):
         state, _ = env.reset(seed=int(rng.integers(1 << 30)))
-        obs[episode, 0] = state[::2] * SCALE
+        obs[episode, 0] = visible(state)
         slip = rng.uniform(0.4, 1.0)
         for step in range(MAX_STEPS):
             _, _, angle, spin = state
             chosen = int(rng.integers(2)) if rng.random() < slip else int(angle + 0.3 * spin > 0)
             state, reward[episode, step], fell, timed_out, _ = env.step(chosen)
             action[episode, step] = chosen
-            obs[episode, step + 1] = state[::2] * SCALE
+            obs[episode, step + 1] = visible(state)
             length[episode] = step + 1
             if fell or timed_out:
                 break

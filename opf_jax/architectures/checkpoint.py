@@ -10,8 +10,6 @@ import numpy as np
 
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag
-from opf_jax.kernel.agent import Spec
-from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import AnyModel, Functional
 from opf_jax.kernel.numerics.chunks import PyTree
@@ -56,6 +54,7 @@ class Request:
         path: Their file, for messages.
         task: The task that the user named.
         discount: The discount that the user gave, or else the task's.
+        discount_is_given: Whether the user gave it.
         recording: The episodes that the model will run on, if they are known.
         options: The values of the architecture's own options.
     """
@@ -63,16 +62,9 @@ class Request:
     path: Path
     task: str | None
     discount: float
+    discount_is_given: bool
     recording: Recording | None
     options: Mapping[str, Any]
-
-
-class Acting(NamedTuple):
-    """How a checkpoint is to act: in which simulator, and by its planner or by its policy."""
-
-    spec: Spec
-    planner: bool = True
-    precision: Precision = "float32"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +78,7 @@ class Checkpoint:
         discount: The γ of its Bellman residual.
         reads_vectors: Whether it takes each observation and action as one float32 vector, and not
             with the keys and types of the file.
+        takes_unit_actions: Whether an environment's actions are mapped onto [-1, 1] for it.
         frame_size: The side at which it encodes frames, if that is known.
         screens_in_bfloat16: Whether bfloat16 is known to leave the order of such models alone.
         is_users_code: Whether `settings` fall short of saying what the model computes.
@@ -99,6 +92,7 @@ class Checkpoint:
     num_parameters: int
     discount: float
     reads_vectors: bool = True
+    takes_unit_actions: bool = False
     frame_size: int | None = None
     screens_in_bfloat16: bool = False
     is_users_code: bool = False
@@ -108,7 +102,15 @@ class Checkpoint:
 
     def episodes_of(self, recording: Recording) -> Episodes:
         """Give the recording's episodes in the form that this model takes."""
+        recording = recording.in_unit_range if self.takes_unit_actions else recording
         return recording.flat if self.reads_vectors else recording.episodes
+
+    def actions_of(self, recording: Recording, sequences: np.ndarray) -> np.ndarray:
+        """Give candidates [B, Q, H, ...] for the recording's task in that form too."""
+        sequences = recording.to_unit_range(sequences) if self.takes_unit_actions else sequences
+        if not self.reads_vectors:
+            return sequences
+        return sequences.reshape(*sequences.shape[:3], -1).astype(np.float32, copy=False)
 
 
 def count_parameters(params: PyTree) -> int:

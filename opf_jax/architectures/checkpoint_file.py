@@ -11,6 +11,7 @@ from opf_jax.architectures.state_dict import StateDict
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.inert_pickle import Record
 from opf_jax.files.paths import existing_file
+from opf_jax.files.pickle_file import PickleFile, is_plain_pickle
 from opf_jax.files.torch_file import TorchFile
 from opf_jax.files.weights import is_safetensors, read_safetensors
 
@@ -30,7 +31,10 @@ def _label(home: str) -> str:
 class CheckpointFile:
     """The tensors of a Torch or safetensors file, by their dotted names.
 
+    A plain pickle or a folder has none, and is left to the architectures.
+
     Attributes:
+        pickled: The file's content, if it is a plain pickle.
         flags: What had to be assumed in choosing among several sets of weights.
     """
 
@@ -38,12 +42,20 @@ class CheckpointFile:
         self.path = path
         self.flags: list[Flag] = []
         self._wanted = wanted
-        self._file = None if is_safetensors(existing_file(path)) else TorchFile(path)
+        self._is_safetensors = not path.is_dir() and is_safetensors(existing_file(path))
+        self.pickled: PickleFile | None = None
+        self._file: TorchFile | None = None
+        if not (path.is_dir() or self._is_safetensors):
+            if is_plain_pickle(path):
+                self.pickled = PickleFile(path)
+            else:
+                self._file = TorchFile(path)
 
     @cached_property
     def tensors(self) -> dict[str, np.ndarray]:
-        file = self._file
-        found = read_safetensors(self.path) if file is None else file.tensors(file.root)
+        found = read_safetensors(self.path) if self._is_safetensors else {}
+        if self._file is not None:
+            found = self._file.tensors(self._file.root)
         return {_unwrapped(name): tensor for name, tensor in found.items()}
 
     def homes_of(self, marker: str) -> list[str]:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from opf_jax.architectures.registry import companion_names
+from opf_jax.architectures.interface import Save
+from opf_jax.architectures.registry import companion_names, save_at
 from opf_jax.architectures.store import is_converted
 from opf_jax.data.layouts.detect import holds_episodes
 from opf_jax.errors import InputError
@@ -26,11 +27,18 @@ _OWN_SUFFIXES = (*_SUFFIXES, ".npz", ".msgpack", ".pkl", ".pickle", ".eqx")
 
 
 class Kind(NamedTuple):
-    """What counts as a checkpoint within a folder, and how a message describes that."""
+    """What counts as a checkpoint within a folder, and how a message describes that.
+
+    `finds_saves` adds the saves in the log folders of the built-in architectures.
+    """
 
     matches: Callable[[Path], bool]
     description: str
     remedy: str = "check the path"
+    finds_saves: bool = True
+
+    def save_at(self, path: Path) -> Save | None:
+        return save_at(path) if self.finds_saves else None
 
 
 def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
@@ -54,28 +62,56 @@ def _is_of_a_sweep(path: Path) -> bool:
 
 BUILT_IN = Kind(
     lambda path: is_converted(path) or _has_suffix(path, _SUFFIXES),
-    f"{', '.join(_SUFFIXES)} or a converted folder",
+    f"{', '.join(_SUFFIXES)}, a converted folder or a run's log folder",
     "check the path, or add --model adapter.py for a model of your own",
 )
-LATENTS = Kind(lambda path: _has_suffix(path, (".npz",)), "an .npz of latents")
+LATENTS = Kind(lambda path: _has_suffix(path, (".npz",)), "an .npz of latents", finds_saves=False)
 
 
-def of_own_model(pattern: str | None) -> Kind:
-    """Take whatever matches an adapter's pattern, or else weights in any usual format."""
+def of_own_model(pattern: str | None, *, mixed: bool = False) -> Kind:
+    """Take whatever matches an adapter's pattern, or else weights in any usual format.
+
+    If `mixed`, built-in models are looked for beside it.
+    """
     if pattern is not None:
-        return Kind(lambda path: path.match(pattern), f"the adapter's pattern is {pattern!r}")
+        description = f"the adapter's pattern is {pattern!r}"
+        return Kind(lambda path: path.match(pattern), description, finds_saves=mixed)
     description = f"{', '.join(_OWN_SUFFIXES)} or an Orbax folder"
     return Kind(_is_own_checkpoint, description, "check the path, or give the adapter a `pattern`")
 
 
+def _finished(save: Save) -> Path:
+    if not save.is_finished:
+        raise InputError(f"{save.place}: training has not finished writing this save.")
+    return save.source
+
+
+def _newest_save(folder: Path, kind: Kind) -> Path | None:
+    """Take the last finished save of the one run in a folder."""
+    saves = [own for own in _Search(kind, ()).within(folder, set()) if isinstance(own, Save)]
+    runs = {save.run for save in saves}
+    if len(runs) > 1:
+        raise InputError(
+            f"{folder}: this folder holds {len(runs)} runs; name one, or give the folder to "
+            "`opf sweep`."
+        )
+    if not saves:
+        return None
+    return _finished(max(saves, key=lambda own: (own.is_finished, own.step or 0, own.place)))
+
+
 def locate(checkpoint: StrPath, kind: Kind = BUILT_IN) -> Path:
-    """Find the one file or folder that `checkpoint` stands for."""
+    """Find the one file or folder that `checkpoint` stands for. In a run, that is its newest."""
     path = local_path(checkpoint, beside=companion_names())
+    if save := kind.save_at(path):
+        return _finished(save)
     if not path.is_dir():
         return existing_file(path)
     if kind.matches(path):
         return path
-    held = [inner for inner in path.iterdir() if kind.matches(inner)]
+    held = [inner for inner in path.iterdir() if kind.matches(inner) and not kind.save_at(inner)]
+    if not held and (newest := _newest_save(path, kind)):
+        return newest
     # A hub's folder often has the same weights in a second format.
     others = (".safetensors", *_SHARED_SUFFIXES)
     held = [inner for inner in held if not inner.name.endswith(others)] or held
@@ -92,36 +128,44 @@ class _Search:
         self._kind = kind
         self._skip = {Path(path).expanduser().resolve() for path in skip}
 
-    def _within(self, folder: Path, visited: set[Path]) -> Iterator[Path]:
+    def within(self, folder: Path, visited: set[Path]) -> Iterator[Path | Save]:
         visited.add(folder.resolve())
         for path in sorted(folder.iterdir()):
             if path.name.startswith(".") or path.resolve() in self._skip or _is_of_a_sweep(path):
                 continue
-            if self._kind.matches(path):
+            if save := self._kind.save_at(path):
+                yield save
+            elif self._kind.matches(path):
                 yield path
             elif path.is_dir() and path.resolve() not in visited:
-                yield from self._within(path, visited)
+                yield from self.within(path, visited)
 
-    def expand(self, given: StrPath) -> dict[Path, int]:
-        """Find each checkpoint, and say how many parts of its path make its name."""
+    def expand(self, given: StrPath) -> dict[Path | Save, int]:
+        """Find each checkpoint, and say how many parts of its path, or its run's, make its name."""
         path = local_path(given, beside=companion_names())
         if path.exists():
             matches = [path]
         else:
             globbed = map(Path, glob.glob(str(path), recursive=True))
             matches = [match for match in globbed if match.name not in companion_names()]
-        depths: dict[Path, int] = {}
+        depths: dict[Path | Save, int] = {}
         for match in matches:
             match = Path(os.path.abspath(match))
-            if match.is_dir() and not self._kind.matches(match):
-                inside = self._within(match, set())
-                depths |= {own: len(own.relative_to(match).parts) for own in inside}
+            if save := self._kind.save_at(match):
+                depths[save] = 1
+            elif match.is_dir() and not self._kind.matches(match):
+                depths |= {own: _depth(own, match) for own in self.within(match, set())}
             elif match.resolve() not in self._skip:
                 depths[match] = 1
         return depths
 
 
-def _distinct_names(depths: dict[Path, int]) -> dict[str, Path]:
+def _depth(found: Path | Save, folder: Path) -> int:
+    path = found.run if isinstance(found, Save) else found
+    return max(1, len(path.parts) - len(folder.parts))
+
+
+def _distinct_names(depths: dict[Path, int]) -> dict[Path, str]:
     """Name each path by its last parts, and take more of them wherever names would collide."""
     depths = dict(depths)
     while True:
@@ -129,9 +173,25 @@ def _distinct_names(depths: dict[Path, int]) -> dict[str, Path]:
         uses = Counter(names.values())
         colliding = [path for path, name in names.items() if uses[name] > 1]
         if not colliding:
-            return {name: path for path, name in names.items()}
+            return names
         for path in colliding:
             depths[path] += 1
+
+
+def _named(depths: dict[Path | Save, int]) -> dict[str, Path]:
+    """Name the files by their paths, and the saves by their steps and, if needed, their runs."""
+    files = {own: depth for own, depth in depths.items() if isinstance(own, Path)}
+    saves = [own for own in depths if isinstance(own, Save) and own.is_finished]
+    runs = {save.run: depths[save] for save in saves}
+    names = _distinct_names(runs | files)
+    named = {names[path]: path for path in files}
+    # A resumed run saves some steps twice.
+    uses = Counter((save.run, save.name) for save in saves)
+    for save in saves:
+        run = f"{names[save.run]}/" if len(names) > 1 else ""
+        place = f"_{save.place.name}" if uses[save.run, save.name] > 1 else ""
+        named[f"{run}{save.name}{place}"] = save.source
+    return named
 
 
 def discover(
@@ -142,7 +202,7 @@ def discover(
     `skip` holds the files and folders that are a run's data or results.
     """
     search = _Search(kind, skip)
-    depths: dict[Path, int] = {}
+    depths: dict[Path | Save, int] = {}
     for given in paths:
         found = search.expand(given)
         is_data = Path(given).expanduser().is_file()
@@ -151,7 +211,9 @@ def discover(
                 f"{given}: no checkpoint is there ({kind.description}); {kind.remedy}."
             )
         depths = found | depths
-    if not depths:
+    named = _named(depths)
+    if depths and not named:
+        raise InputError(f"{paths[0]}: training has not finished writing any save there.")
+    if not named:
         raise InputError("Give at least one checkpoint.")
-    named = _distinct_names(depths)
     return {name: named[name] for name in sorted(named, key=natural)}

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from opf_jax.architectures.checkpoint import Acting, Checkpoint, InMemory, Source
-from opf_jax.architectures.registry import companion_names
+from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Source
+from opf_jax.architectures.interface import Save
+from opf_jax.architectures.registry import architecture_named, companion_names, save_at
 from opf_jax.data.recording import Recording
+from opf_jax.data.tasks import Habitat
 from opf_jax.errors import InputError
 from opf_jax.files.digests import file_digest
 from opf_jax.files.paths import existing_file
-from opf_jax.kernel.agent import Agent
+from opf_jax.kernel.agent import Acting, Agent
 
 
 class Loader(Protocol):
@@ -27,8 +29,8 @@ class Loader(Protocol):
     def dependencies(self, source: Any) -> Mapping[str, str | None]:
         """Give the digests of the other files that turned out to matter when it was loaded."""
 
-    def frame_size(self, source: Any) -> int | None:
-        """Give the side of the frames that a checkpoint encodes, if it reads frames."""
+    def habitat(self, source: Any) -> Habitat:
+        """Say what a checkpoint was trained in."""
 
     def agent(self, source: Any, acting: Acting) -> Agent:
         """Load a checkpoint as something that acts."""
@@ -77,11 +79,11 @@ class Entry(ABC):
     def dependencies(self) -> Mapping[str, str | None]:
         return self.loader.dependencies(self.source)
 
-    def frame_size(self) -> int | None:
-        return self.loader.frame_size(self.source)
+    def habitat(self) -> Habitat:
+        return self.loader.habitat(self.source)
 
     def agent(self, acting: Acting) -> Agent:
-        return self.loader.agent(self.source, acting)
+        return self.loader.agent(self.source, acting)._replace(name=self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,27 @@ class FileEntry(Entry):
             FileStatus(str(file), own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns)
             for file, own in statuses.items()
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SaveEntry(FileEntry):
+    """A checkpoint in the log folder of a training run."""
+
+    save: Save
+
+    def files(self) -> list[Path]:
+        return list(self.save.files)
+
+    def digest(self) -> str:
+        return architecture_named(self.save.architecture).digest(self.save)
+
+
+def entry_at(path: Path, loader: Loader, name: str | None = None) -> FileEntry:
+    """Make the entry of a checkpoint that has been found. A save is named by its step."""
+    save = save_at(path)
+    if save is None:
+        return FileEntry(name or path.name, path, loader)
+    return SaveEntry(name or save.name, save.source, loader, save)
 
 
 class LatentsEntry(FileEntry):

@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from opf_jax.data.recording import Recording
+from opf_jax.data.tasks import Habitat, is_same_task
 from opf_jax.errors import Flag, InputError
+from opf_jax.kernel.numerics.chunks import PyTree
 
 
 def check_width(
@@ -29,6 +32,30 @@ def check_width(
         f"{recording.name}: its {field} has width {width}, but {path} takes {wanted}{for_task}. "
         "Check that the episodes are of the model's task."
     )
+
+
+def habitat_flags(habitat: Habitat, recording: Recording) -> list[Flag]:
+    """Flag episodes of another task or action repeat than the model's, which fit all its shapes."""
+    flags = []
+    if habitat.task and recording.task and not is_same_task(habitat.task, recording.task):
+        message = (
+            f"The model was trained on {habitat.task}, but the episodes are of {recording.task}."
+        )
+        flags.append(Flag("task_mismatch", message))
+    trained, recorded = habitat.action_repeat, recording.action_repeat
+    if trained and recorded and trained != recorded:
+        message = (
+            f"The episodes have an action repeat of {recorded}, and the model is trained with "
+            f"{trained}; its steps then span another time than a row does."
+        )
+        flags.append(Flag("action_repeat_mismatch", message))
+    return flags
+
+
+def check_can_act(source: object, params: PyTree) -> None:
+    """Refuse broken weights, which a planner or a sampled policy would hide."""
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params)):
+        raise InputError(f"{source}: its weights hold NaN or inf, so it cannot act.")
 
 
 def action_range_flags(recording: Recording, low: float, high: float) -> list[Flag]:

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opf_jax.data.tasks import Habitat
 from opf_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Acting, Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
-    from opf_jax.kernel.agent import Agent
+    from opf_jax.kernel.agent import Acting, Agent
 
 OptionValues = Mapping[str, Any]
 
@@ -46,6 +47,33 @@ class Option:
         return not (self.is_file or self.is_text)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Save:
+    """One checkpoint in the log folder of a training run.
+
+    Attributes:
+        architecture: The name of the architecture that has found it.
+        source: The file or folder that is loaded.
+        files: All that decides what it computes, such as the run's settings.
+        run: The log folder.
+        place: The file or folder that holds this save and no other.
+        step: The training step, if the save tells it.
+        is_finished: Whether training has written all of it.
+    """
+
+    architecture: str
+    source: Path
+    files: tuple[Path, ...]
+    run: Path
+    place: Path
+    step: int | None
+    is_finished: bool
+
+    @property
+    def name(self) -> str:
+        return self.place.name if self.step is None else f"step_{self.step}"
+
+
 class Architecture(ABC):
     """A family of checkpoints that opf-jax reads by itself.
 
@@ -54,12 +82,14 @@ class Architecture(ABC):
         title: The name in messages.
         companions: The names of files that belong to a checkpoint if they lie beside it.
         options: Its own settings. The methods get their values, after `read_options`.
+        takes_unit_actions: Whether it is trained with continuous actions mapped onto [-1, 1].
     """
 
     name: str
     title: str
     companions: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
+    takes_unit_actions: bool = False
 
     @abstractmethod
     def recognises(self, file: CheckpointFile) -> bool:
@@ -89,9 +119,19 @@ class Architecture(ABC):
         """Apply the options to the weights of a converted folder."""
         return weights
 
-    def frame_size(self, config: Any) -> int | None:
-        """Give the side of the frames that the model encodes, if it reads frames."""
+    def save_at(self, path: Path) -> Save | None:
+        """Describe the save that a path stands for, if its training code writes log folders."""
         return None
+
+    def digest(self, save: Save) -> str:
+        """Hash all of a save that is read."""
+        from opf_jax.files.digests import file_digest
+
+        return file_digest(*save.files)
+
+    def habitat(self, config: Any, task: str | None) -> Habitat:
+        """Say what the model was trained in, given any task that the user has named."""
+        return Habitat()
 
     def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
         """Make the model act in a simulator."""

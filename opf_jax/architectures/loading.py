@@ -5,16 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opf_jax.architectures import store
-from opf_jax.architectures.checkpoint import Acting, Checkpoint, Request, Weights
+from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.registry import ARCHITECTURES, architecture_named
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import DISCOUNT, canonical, discount_of, is_known
+from opf_jax.data.tasks import DISCOUNT, Habitat, discount_of, is_known, is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest
-from opf_jax.kernel.agent import Agent
+from opf_jax.kernel.agent import Acting, Agent, in_bounds
 from opf_jax.kernel.dry_run import program_text
 from opf_jax.kernel.model import Functional
 
@@ -23,10 +25,11 @@ def _recognise(file: CheckpointFile) -> Architecture:
     for architecture in ARCHITECTURES:
         if architecture.recognises(file):
             return architecture
-    titles = " nor a ".join(architecture.title for architecture in ARCHITECTURES)
-    seen = ", ".join(sorted({name.split(".")[0] for name in file.tensors})[:8]) or "no tensors"
+    titles = ", ".join(architecture.title for architecture in ARCHITECTURES)
+    seen = ", ".join(sorted({name.split(".")[0] for name in file.tensors})[:8])
+    content = f"holds {seen or 'no tensors'}" if file.pickled is None else "is a plain pickle"
     raise InputError(
-        f"{file.path}: neither a {titles} checkpoint (it holds {seen}). For a model of your "
+        f"{file.path}: it is no checkpoint of {titles} (it {content}). For a model of your "
         "own, add --model adapter.py, a short file that says how to load and call it."
     )
 
@@ -39,7 +42,7 @@ def discount_for(given: float | None, task: str | None, recording: Recording | N
 
 
 def task_flags(task: str | None, recording: Recording | None) -> tuple[Flag, ...]:
-    if task and recording and recording.task and canonical(task) != canonical(recording.task):
+    if task and recording and recording.task and not is_same_task(task, recording.task):
         message = f"The episodes were recorded on {recording.task}, but --task is {task}."
         return (Flag("task_mismatch", message),)
     if task and recording and not recording.task and not is_known(task):
@@ -107,34 +110,53 @@ class BuiltInLoader:
             return architecture_named(weights.architecture).reopen(path, weights, options)
         file = CheckpointFile(path, self._weights)
         architecture = _recognise(file)
+        if self._weights and not file.tensors:
+            raise InputError(f"{path}: a save of {architecture.title} has one set; drop --weights.")
         weights = architecture.read(file, self._options[architecture.name])
         return weights._replace(flags=(*weights.flags, *file.flags))
 
     def _request(self, path: Path, weights: Weights, recording: Recording | None) -> Request:
         discount = discount_for(self._discount, self._task, recording)
-        options = self._options[weights.architecture]
         return Request(
-            path=path, task=self._task, discount=discount, recording=recording, options=options
+            path=path,
+            task=self._task,
+            discount=discount,
+            discount_is_given=self._discount is not None,
+            recording=recording,
+            options=self._options[weights.architecture],
         )
 
     def load(self, path: Path, recording: Recording | None = None) -> Checkpoint:
         """Load a checkpoint, and check it against the episodes if there are any."""
         weights = self.read_weights(path)
-        request = self._request(path, weights, recording)
-        checkpoint = architecture_named(weights.architecture).bind(weights, request)
+        architecture = architecture_named(weights.architecture)
+        if recording and architecture.takes_unit_actions:
+            recording = recording.in_unit_range
+        checkpoint = architecture.bind(weights, self._request(path, weights, recording))
         flags = (*weights.flags, *checkpoint.flags, *task_flags(self._task, recording))
         if recording and checkpoint.reads_vectors:
             flags += recording.flattening_flags
         settings = {"architecture": weights.architecture, **checkpoint.settings}
-        return replace(checkpoint, flags=flags, settings=settings, functionals=self._functionals)
+        return replace(
+            checkpoint,
+            takes_unit_actions=architecture.takes_unit_actions,
+            functionals=self._functionals,
+            settings=settings,
+            flags=flags,
+        )
 
-    def frame_size(self, path: Any) -> int | None:
-        """Give the side of the frames that a checkpoint encodes, if it reads frames."""
+    def habitat(self, path: Any) -> Habitat:
         weights = self.read_weights(path)
-        return architecture_named(weights.architecture).frame_size(weights.config)
+        return architecture_named(weights.architecture).habitat(weights.config, self._task)
 
     def agent(self, path: Path, acting: Acting) -> Agent:
         """Load a checkpoint as something that acts."""
         weights = self.read_weights(path)
+        architecture = architecture_named(weights.architecture)
         request = self._request(path, weights, None)
-        return architecture_named(weights.architecture).agent(weights, request, acting)
+        bounds = acting.spec.action_bounds
+        if bounds is None or not architecture.takes_unit_actions:
+            return architecture.agent(weights, request, acting)
+        ones = np.ones(acting.spec.action_shape)
+        unit = acting.spec._replace(action_low=-ones, action_high=ones)
+        return in_bounds(architecture.agent(weights, request, acting._replace(spec=unit)), *bounds)

@@ -1,13 +1,16 @@
 """The list of the built-in architectures."""
 
 from importlib import import_module
+from pathlib import Path
 
-from opf_jax.architectures.interface import Architecture, Option
+from opf_jax.architectures.interface import Architecture, Option, Save
 from opf_jax.errors import InputError
 
 _FOLDERS = (
     "tdmpc2",
     "lewm",
+    "dreamerv3",
+    "tdmpc2_jax",
 )
 ARCHITECTURES: list[Architecture] = [
     import_module(f"{__package__}.{folder}").ARCHITECTURE for folder in _FOLDERS
@@ -30,6 +33,11 @@ def architecture_options() -> dict[str, Option]:
     """Give the options of all architectures and the one that they share, by their keywords."""
     options = [_WEIGHTS, *(option for own in ARCHITECTURES for option in own.options)]
     return {option.name: option for option in options}
+
+
+def save_at(path: Path) -> Save | None:
+    """Describe the save of a training run that a path stands for, if it does."""
+    return next(filter(None, (own.save_at(path) for own in ARCHITECTURES)), None)
 
 
 def companion_names() -> tuple[str, ...]:

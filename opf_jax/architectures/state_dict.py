@@ -1,4 +1,4 @@
-"""Take the tensors of a Torch state dict as Flax layers."""
+"""Take the tensors of a state dict as Flax layers."""
 
 import re
 from pathlib import Path
@@ -13,9 +13,15 @@ Tree = dict[str, Any]
 
 
 class StateDict:
-    """Named tensors, taken as Flax layers. Every shape is checked as it is taken."""
+    """Named tensors, taken as Flax layers. Every shape is checked as it is taken.
 
-    def __init__(self, path: Path, tensors: dict[str, np.ndarray]) -> None:
+    `shapes_from` says in messages where the expected shapes come from.
+    """
+
+    def __init__(
+        self, path: Path, tensors: dict[str, np.ndarray], shapes_from: str = "the other weights"
+    ) -> None:
+        self._shapes_from = shapes_from
         self.path = path
         self.tensors = tensors
         self.taken: dict[str, np.ndarray] = {}
@@ -43,8 +49,8 @@ class StateDict:
         """Take a tensor as float32, without a copy if it is that already."""
         if self.shape(name, len(shape)) != shape:
             raise InputError(
-                f"{self.path}: {name} has the shape {self.tensors[name].shape}, but the other "
-                f"weights need {shape}; the architecture differs from upstream's."
+                f"{self.path}: {name} has the shape {self.tensors[name].shape}, but "
+                f"{self._shapes_from} need {shape}; the architecture differs from upstream's."
             )
         tensor = self.taken[name] = self.tensors[name]
         if not jax.dtypes.issubdtype(tensor.dtype, np.floating):
@@ -74,7 +80,7 @@ class StateDict:
 
     def refuse_leftovers(self, networks: str, unused: str = "$^") -> None:
         """Refuse tensors inside the `networks` that were not taken: the maths would differ."""
-        for name in self.tensors.keys() - self.taken.keys():
+        for name in sorted(self.tensors.keys() - self.taken.keys()):
             if re.match(networks, name) and not re.search(unused, name):
                 raise InputError(
                     f"{self.path}: {name} has no place in upstream's architecture; score the "

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.entries import Entry, SaveEntry
 from opf_jax.files.arrays import Npz, scalar
 from opf_jax.files.names import differing_numbers, stated_step, step_in_name
 from opf_jax.files.torch_file import MAX_PICKLE_BYTES, is_torch_file, plain_entries
@@ -42,6 +42,8 @@ def steps_of(entries: Sequence[Entry]) -> dict[str, int | None]:
     differing = differing_numbers([entry.name for entry in entries])
 
     def step_of(entry: Entry) -> int | None:
+        if isinstance(entry, SaveEntry):
+            return entry.save.step
         step = stated_step(entry.name)
         if step is None:
             step = _step_in_file(entry.source)

@@ -11,7 +11,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cluster import Cluster
 from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints
-from opf_jax.jobs.options import LEADERS
+from opf_jax.jobs.options import LEADERS, TaskArgument
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import Functional
@@ -31,6 +31,12 @@ def compare(
     returns_column: str | None = None,
     returns_seed: int | str | None = None,
     plan_episodes: int | None = None,
+    race: int | None = None,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
     bank: StrPath | None = None,
     metric: str = "shared_f",
     screen: bool = False,
@@ -40,7 +46,7 @@ def compare(
     array: int | None = None,
     cluster: Cluster = "slurm",
     slurm: Mapping[str, Any] | None = None,
-    task: str | None = None,
+    task: TaskArgument | None = None,
     horizon: int = 5,
     stride: int = 1,
     protocol: Protocol = "episode",

@@ -14,9 +14,16 @@ from opf_jax.files.paths import StrPath, existing_file
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.latents import LatentsScoring
 from opf_jax.jobs.models import Models, built_in_loader
-from opf_jax.jobs.options import Options
+from opf_jax.jobs.options import Options, TaskArgument
+from opf_jax.jobs.own_replay import own_replay, sampling
 from opf_jax.jobs.scoring import Scoring
-from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
+from opf_jax.jobs.unused import (
+    READING_OPTIONS,
+    those_set,
+    unused,
+    unused_by_models,
+    unused_discount,
+)
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.model import Functional
@@ -38,9 +45,8 @@ def _of_latents(path: StrPath, options: Options, flags: list[Flag]) -> Json:
 
 
 def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
-    from opf_jax.jobs.playing import agent_for
-    from opf_jax.simulation.play import Behaviour, record
-    from opf_jax.simulation.registry import open_task
+    from opf_jax.jobs.arena import Arena, unused_by_agents
+    from opf_jax.simulation.play import record
     from opf_jax.simulation.simulator import Camera
 
     if not options.task:
@@ -48,12 +54,16 @@ def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
         raise InputError(
             "Give --episodes FILE, or --task NAME to play episodes with the checkpoint."
         )
-    task = open_task(options.task)
-    agent = agent_for(entry, task, planner=True, precision=options.precision)
-    camera = Camera(agent.frame_size) if agent.frame_size else None
-    recording = record(task, count, options.seed, Behaviour(agent=agent, steps=task.steps), camera)
+    arena = Arena.of([entry.habitat()], options, "to play")
+    behaviour = arena.behaviour(entry)
+    assert behaviour.agent is not None
+    camera = Camera(behaviour.agent.frame_size) if behaviour.agent.frame_size else None
+    recording = record(arena.task, count, options.seed, behaviour, camera)
     message = "It played these episodes itself; scores compare only on the same episodes."
-    return replace(recording, flags=(Flag("own_episodes", message),))
+    return replace(
+        recording,
+        flags=(Flag("own_episodes", message), *unused_by_agents(options, [behaviour.agent])),
+    )
 
 
 def _of_checkpoint(
@@ -74,7 +84,12 @@ def score(
     functionals: Sequence[Functional] = (),
     latents: StrPath | None = None,
     num_episodes: int = OWN_EPISODES,
-    task: str | None = None,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
+    task: TaskArgument | None = None,
     horizon: int = 5,
     stride: int = 1,
     protocol: Protocol = "episode",
@@ -97,12 +112,12 @@ def score(
     """Score a checkpoint on episodes, or score a file of latents.
 
     `make_plan` describes the keywords of the anchors and intervals, and `load_episodes` those of
-    the episode file.
+    the episode file. `collect` describes those of playing.
 
     Args:
         checkpoint: A file or a folder. With `model`, it can also be the weights themselves.
         episodes: A file of episodes, or `Episodes`. Without them, the checkpoint first plays some
-            of `task`.
+            of `task`. Without a task either, a save is scored on some of its run's replay.
         model: A model of your own: a `WorldModel`, a `TorchWorldModel`, or the path of an adapter
             file that defines one.
         load: It maps a checkpoint's path to the first argument of the model's functions. The
@@ -111,23 +126,27 @@ def score(
         latents: A latents file, in place of both.
         num_episodes: How many episodes the checkpoint plays if it is given none.
         task: The task of a multitask model, of a dataset's episodes or of the simulator.
-        discount: The γ of the Bellman residual. The default is the task's.
+        discount: The γ of the Bellman residual. The default is the model's or the task's.
     """
     options = Options.from_arguments(locals())
-    plays = checkpoint is not None and episodes is None
-    flags = []
-    if num_episodes != OWN_EPISODES and not plays:
-        flags += unused(["num_episodes"], "no episodes are played")
+    plays = checkpoint is not None and episodes is None and options.task is not None
+    idle = [*those_set(num_episodes=num_episodes != OWN_EPISODES), *options.playing.changed()]
+    flags = [] if plays else unused(idle, "no episodes are played")
     has_a_model = checkpoint is not None or model is not None or load is not None or functionals
     if latents is not None and episodes is None and not has_a_model:
         return _of_latents(latents, options, flags)
     if checkpoint is None or latents is not None:
         raise InputError("Give either a checkpoint with --episodes or --task, or --latents alone.")
     entry = Models(options, model, load, functionals).one(checkpoint)
+    if episodes is None and not plays and (episodes := own_replay([entry])):
+        options = sampling(options)
     if episodes is not None:
         scored = _of_checkpoint(entry, episodes, options)
         flags += unused_discount(options, [scored])
         return score_json(entry.name, _amended(scored, flags, {}))
     scored = _of_checkpoint(entry, _own_episodes(entry, options, num_episodes), options)
     flags += unused(options.changed(*READING_OPTIONS), "no episode file is read")
-    return score_json(entry.name, _amended(scored, flags, {"num_episodes": num_episodes}))
+    return score_json(
+        entry.name,
+        _amended(scored, flags, {"num_episodes": num_episodes, **options.playing.settings()}),
+    )

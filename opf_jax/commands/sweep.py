@@ -13,7 +13,7 @@ from opf_jax.files.writing import output_path
 from opf_jax.jobs.cluster import ArrayJob, Cluster
 from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints, Models
-from opf_jax.jobs.options import LEADERS, Options
+from opf_jax.jobs.options import LEADERS, Options, TaskArgument
 from opf_jax.jobs.returns import ReturnsTable
 from opf_jax.jobs.sweep import SweepRequest, swept
 from opf_jax.jobs.unused import those_set, unused
@@ -45,6 +45,12 @@ def sweep(
     returns_column: str | None = None,
     returns_seed: int | str | None = None,
     plan_episodes: int | None = None,
+    race: int | None = None,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
     bank: StrPath | None = None,
     metric: str = "full_f",
     screen: bool = False,
@@ -54,7 +60,7 @@ def sweep(
     array: int | None = None,
     cluster: Cluster = "slurm",
     slurm: Mapping[str, Any] | None = None,
-    task: str | None = None,
+    task: TaskArgument | None = None,
     horizon: int = 5,
     stride: int = 1,
     protocol: Protocol = "episode",
@@ -82,12 +88,15 @@ def sweep(
         paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its
             values can also be the weights of `model`. Latents files can stand in for them all.
         episodes: A file of episodes, or `Episodes`. Without them, a sample of those that
-            `plan_episodes` plays is used.
+            `plan_episodes` plays is used, or else of the run's own replay. With `race`, episodes
+            of random actions are the last resort.
         out: The folder for the results and the report.
         returns: A table or training log of known returns, by the checkpoints' names or steps.
         returns_column: The column that holds the returns, if several could.
         returns_seed: The seed whose rows to take, if the table has several.
         plan_episodes: Instead of reading the returns, measure each over this many episodes.
+        race: Spend so many real episodes on finding the best return among the leaders. The result
+            then has a "pick".
         bank: A candidate bank, which adds planning regret.
         metric: The metric to rank by.
         screen: Whether to score all on thinned anchors first, and then only the leaders in full.
@@ -111,6 +120,7 @@ def sweep(
         out=folder,
         returns=ReturnsTable.of(returns, returns_column, returns_seed),
         plan_episodes=plan_episodes,
+        race=race,
         bank=bank,
         metric=metric,
         screen=screen,

@@ -37,8 +37,10 @@ class Bank:
     episode_seeds: np.ndarray  # [E], the simulator's seed for each source episode
     starts: FrameIndex  # [B]
     snapshots: np.ndarray  # [B, ...], the simulator's state at each start
-    sequences: np.ndarray  # [B, Q, H, A]
+    sequences: np.ndarray  # [B, Q, H, ...]
     costs: np.ndarray  # [B, Q, H], minus the discounted reward up to each horizon
+    has_ended: np.ndarray  # [B, Q, H], whether the episode is over at each horizon
+    dropped_starts: int  # So many more were drawn, but did not reproduce in the simulator.
     discount: float
     proposal: str
 
@@ -62,6 +64,8 @@ def write_bank(path: StrPath, bank: Bank) -> None:
         "start_state": bank.snapshots,
         "sequences": bank.sequences,
         "costs": bank.costs,
+        "has_ended": bank.has_ended if bank.has_ended.any() else None,
+        "dropped_starts": bank.dropped_starts or None,
         "discount": bank.discount,
         "proposal": bank.proposal,
     }
@@ -69,16 +73,17 @@ def write_bank(path: StrPath, bank: Bank) -> None:
 
 
 def _check(path: Path, bank: Bank) -> None:
-    episodes = bank.recording.flat
-    count, steps, width = episodes.action.shape
+    episodes = bank.recording.episodes
+    count, steps = episodes.shape
     fits = (
         bank.costs.ndim == 3
         and bank.costs.size
-        and bank.sequences.shape == (*bank.costs.shape, width)
+        and bank.sequences.shape == (*bank.costs.shape, *np.shape(episodes.action)[2:])
+        and bank.has_ended.shape == bank.costs.shape
         and bank.starts.episode.shape == bank.starts.time.shape == bank.costs.shape[:1]
         and np.isin(bank.starts.episode, np.arange(count)).all()
         and np.isin(bank.starts.time, np.arange(steps + 1)).all()
-        and (episodes.length == steps).all()
+        and (bank.starts.time <= episodes.length[bank.starts.episode]).all()
     )
     if not fits:
         raise InputError(f"{path}: its starts, sequences and costs do not match; make it again.")
@@ -108,6 +113,8 @@ def read_bank(path: StrPath) -> Bank:
         snapshots=file["start_state"],
         sequences=file["sequences"],
         costs=file["costs"],
+        has_ended=file.get("has_ended", np.zeros(file["costs"].shape)).astype(bool),
+        dropped_starts=scalar(file, "dropped_starts") or 0,
         discount=scalar(file, "discount"),
         proposal=scalar(file, "proposal"),
     )

@@ -39,6 +39,17 @@ def check_finite(recording: Recording) -> None:
             )
 
 
+def check_action_bounds(recording: Recording) -> None:
+    bounds, action = recording.action_bounds, recording.episodes.action
+    if bounds is None:
+        return
+    fits = bounds.dtype.kind in "iuf" and bounds.shape == (2, *np.shape(action)[2:])
+    if not (fits and np.isfinite(bounds).all() and (bounds[0] <= bounds[1]).all()):
+        raise InputError(
+            f"{recording.name}: action_bounds must hold the lowest and then the highest action."
+        )
+
+
 def _fingerprints(recording: Recording) -> list[str]:
     """Hash each episode's vectors. Of its frames, the first and the last stand for all."""
     flat = recording.flat

@@ -11,12 +11,12 @@ import numpy as np
 from opf_jax.data import resets as unmarked
 from opf_jax.data.alignment import aligned
 from opf_jax.data.assemble import assemble
-from opf_jax.data.checks import check_finite, for_scoring
+from opf_jax.data.checks import check_action_bounds, check_finite, for_scoring
 from opf_jax.data.from_memory import recording_of
 from opf_jax.data.layouts.detect import FORMAT, open_source
 from opf_jax.data.layouts.source import Source
 from opf_jax.data.padding import padding_flag, real_steps
-from opf_jax.data.recording import Recording
+from opf_jax.data.recording import Recording, named_leaves
 from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import reading
@@ -40,11 +40,12 @@ def _read(
         numbers=numbers,
         task=source.task,
         action_repeat=source.action_repeat,
+        action_bounds=source.action_bounds,
         policy=source.policy,
         flags=source.flags,
         order_is_stated=bool(selection.obs_keys),
         alignment={"action": source.action_alignment, "reward": source.reward_alignment},
-        resets_are_known=source.is_ours or selection.resets is not None,
+        resets_are_known=source.marks_all_resets or selection.resets is not None,
     )
 
 
@@ -97,6 +98,7 @@ def read_recording(path: StrPath | Episodes, selection: Selection | None = None)
         if source.may_be_padded:
             recording = _without_padding(file, source, recording, selection)
     check_finite(recording)
+    check_action_bounds(recording)
     return recording
 
 
@@ -112,7 +114,7 @@ def load_episodes(
     resets: Resets | None = None,
     flatten: bool = True,
 ) -> Episodes:
-    """Read episodes from `.npz`, HDF5 or Torch files, or from a Minari dataset.
+    """Read episodes from `.npz`, HDF5 or Torch files, a Minari dataset or a run's replay.
 
     Rows that were left out, and episodes that look wrong, are reported as warnings.
 
@@ -148,17 +150,23 @@ def load_episodes(
     return recording.flat if flatten else recording.episodes
 
 
+def obs_arrays(obs: Any) -> dict[str, Any]:
+    """Name the observation's arrays as our files do."""
+    return {f"obs/{key}" if key else "obs": own for key, own in named_leaves(obs, "").items()}
+
+
 def stored_arrays(recording: Recording) -> dict[str, Any]:
-    """Give the arrays of our own episode file."""
-    episodes = recording.flat
+    """Give the arrays of our own file, for episodes that were played here."""
+    episodes = recording.episodes
     return {
         "format": FORMAT,
-        "obs": episodes.obs,
+        **obs_arrays(episodes.obs),
         "action": episodes.action,
         "reward": episodes.reward,
         "length": episodes.length,
         "pixels": episodes.pixels,
         "task": recording.task,
         "action_repeat": recording.action_repeat,
+        "action_bounds": recording.action_bounds,
         "policy": recording.policy,
     }

@@ -24,7 +24,7 @@ class Frames:
         self._path = path
         self._episodes = episodes
         item = episodes[0][0].item_shape
-        self._turned = channels_last and item[-1] not in (3, 9)
+        self._turned = channels_last and item[0] in (3, 9) and item[-1] not in (3, 9)
         if self._turned:
             item = (*item[1:], item[0])
         self.shape = (len(episodes), num_rows, *item)

@@ -13,6 +13,7 @@ from opf_jax.data.frames import Frames
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
 from opf_jax.files.digests import array_digest
+from opf_jax.kernel.agent import to_unit_range
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.chunks import PyTree
 
@@ -51,6 +52,8 @@ def on_host(tree: PyTree, numbers: np.ndarray | None) -> PyTree:
 
 def is_frames(leaf: Any) -> bool:
     """Say whether an array [E, T+1, ...] holds images."""
+    if isinstance(leaf, Frames):
+        return True
     return leaf.dtype == np.uint8 and len(leaf.shape) == 5 and bool({3, 9} & set(leaf.shape[2::2]))
 
 
@@ -81,9 +84,10 @@ class Recording:
         episodes: The episodes, with the keys, shapes and integer types that their file has.
         name: The file's path, or another description for messages.
         numbers: Each episode's number in the file.
+        action_bounds: The lowest and highest actions [2, A] of the environment, if they are known.
         order_is_stated: Whether the user has said in which order the observation's entries join.
         alignment: How the file's "action" and "reward" were taken to be aligned.
-        resets_are_known: Whether opf-jax wrote the file, or the user has said where it resets.
+        resets_are_known: Whether the file marks every reset, or the user has said where they are.
     """
 
     episodes: Episodes
@@ -91,6 +95,7 @@ class Recording:
     numbers: Sequence[int]
     task: str | None = None
     action_repeat: int | None = None
+    action_bounds: np.ndarray | None = None
     policy: str | None = None
     flags: tuple[Flag, ...] = ()
     order_is_stated: bool = False
@@ -100,6 +105,20 @@ class Recording:
     def of_episodes(self, indices: Sequence[int]) -> "Recording":
         episodes = Episodes(*(on_host(own, np.array(indices)) for own in self.episodes))
         return replace(self, episodes=episodes, numbers=[self.numbers[i] for i in indices])
+
+    def to_unit_range(self, actions: np.ndarray) -> np.ndarray:
+        """Map some of the environment's actions [..., A] from its bounds onto [-1, 1]."""
+        if self.action_bounds is None or actions.dtype.kind != "f":
+            return actions
+        return to_unit_range(actions, *self.action_bounds)
+
+    @cached_property
+    def in_unit_range(self) -> "Recording":
+        """Give these episodes as a model sees them whose actions lie in [-1, 1]."""
+        if self.action_bounds is None:
+            return self
+        episodes = self.episodes._replace(action=self.to_unit_range(self.episodes.action))
+        return replace(self, episodes=episodes, action_bounds=None)
 
     @cached_property
     def action_rows(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 ACTION_REPEAT = 2
 DISCOUNT = 0.99
+GYMNASIUM = "gym:"  # The names of Gymnasium's tasks begin with this.
 
 _DM_CONTROL = (
     ("walker-stand walker-walk walker-run", 24, 6),
@@ -57,6 +58,20 @@ class Task(NamedTuple):
     action_dim: int
 
 
+class Habitat(NamedTuple):
+    """The environment that a model was trained in, as far as its files tell.
+
+    Attributes:
+        task: The task's name.
+        action_repeat: One of the model's steps applies its action this many times.
+        frame_size: The side of the frames that it sees, if it sees any.
+    """
+
+    task: str | None = None
+    action_repeat: int | None = None
+    frame_size: int | None = None
+
+
 TASKS = (
     *(Task(name, obs, action) for names, obs, action in _DM_CONTROL for name in names.split()),
     *(Task(f"mw-{name}", 39, 4) for name in _META_WORLD.split()),
@@ -69,16 +84,20 @@ def canonical(name: str) -> str:
     return name.replace("ball-in-cup", "cup").replace("point-mass", "pointmass")
 
 
+def is_same_task(first: str, second: str) -> bool:
+    return canonical(first) == canonical(second)
+
+
 def is_known(task: str) -> bool:
-    """Say whether this is one of the tasks that TD-MPC2 or dm_control's suite has."""
+    """Say whether this is one of the tasks that TD-MPC2, dm_control's suite or Gymnasium has."""
     names = {*(own.name for own in TASKS), *_OTHER_DM_CONTROL.split(), *_GYM, *_MANISKILL}
-    return canonical(task) in names or canonical(task).startswith("myo-")
+    return canonical(task) in names or canonical(task).startswith(("myo-", GYMNASIUM))
 
 
 def action_repeat_of(task: str | None) -> int:
     """Give the action repeat with which TD-MPC2 is trained on a task."""
     name = canonical(task or "")
-    return 1 if name.startswith("myo-") or name in _GYM else ACTION_REPEAT
+    return 1 if name.startswith(("myo-", GYMNASIUM)) or name in _GYM else ACTION_REPEAT
 
 
 def discount_of(task: str | None) -> float:

@@ -4,10 +4,11 @@
 from hashing keys nested deeply enough to crash the interpreter. So the opcodes are run here.
 """
 
+import io
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 MAX_OPCODES = 1_000_000
 
@@ -17,6 +18,17 @@ _LITERALS = {
     for op in pickletools.opcodes
     if op.arg and not op.stack_before and op.stack_after not in ([], [pickletools.anyobject])
 }
+_BY_CODE = {op.code.encode("latin-1"): op for op in pickletools.opcodes}
+# These opcodes are followed by a size of so many bytes, and then by that much data.
+_SIZED_BYTES = {"BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8}
+_SIZED_OTHERS = {"BINUNICODE": 4, "BINUNICODE8": 8, "BINSTRING": 4, "LONG4": 4}
+
+
+class Span(NamedTuple):
+    """Bytes that were left in the file."""
+
+    offset: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -57,12 +69,42 @@ def _call(function: Any, args: Any, rebuild: Callable[[Record], Any]) -> Any:
     return {} if name == "collections.OrderedDict" and not args else rebuild(Record(name, args))
 
 
-def load_inert(stream: Any, rebuild: Callable[[Record], Any] = lambda record: record) -> Any:
+def _operations_without_bytes(stream: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield each opcode with its argument, but seek past long runs of bytes."""
+    start = stream.tell()
+    end = stream.seek(0, io.SEEK_END)
+    stream.seek(start)
+    while True:
+        op = _BY_CODE.get(stream.read(1))
+        if op is None:
+            raise ValueError("its pickle ends early, or has an unknown opcode")
+        width = _SIZED_BYTES.get(op.name) or _SIZED_OTHERS.get(op.name, 0)
+        size = int.from_bytes(stream.read(width), "little")
+        if size > end - stream.tell():
+            raise ValueError("its pickle declares more bytes than the file has")
+        if op.name in _SIZED_BYTES:
+            yield op, Span(stream.tell(), size)
+            stream.seek(size, io.SEEK_CUR)
+            continue
+        stream.seek(-width, io.SEEK_CUR)
+        yield op, op.arg.reader(stream) if op.arg else None
+        if op.name == "STOP":
+            return
+
+
+def load_inert(
+    stream: Any,
+    rebuild: Callable[[Record], Any] = lambda record: record,
+    *,
+    skips_bytes: bool = False,
+) -> Any:
     """Read one pickle from `stream` into dicts, lists, tuples, scalars and records.
 
     Sets become lists. `rebuild` may replace each record as it is made; a persistent id arrives
-    as the record named "persistent". A malformed pickle raises a built-in exception.
+    as the record named "persistent". With `skips_bytes`, long runs of bytes are not read, and
+    arrive as spans. A malformed pickle raises a built-in exception.
     """
+    operations = _operations_without_bytes if skips_bytes else pickletools.genops
     stack: list[Any] = []
     outer: list[list[Any]] = []
     memo: dict[Any, Any] = {}
@@ -70,7 +112,7 @@ def load_inert(stream: Any, rebuild: Callable[[Record], Any] = lambda record: re
     def pop(count: int) -> list[Any]:
         return [stack.pop() for _ in range(count)][::-1]
 
-    for number, (op, arg, _) in enumerate(pickletools.genops(stream)):
+    for number, (op, arg, *_) in enumerate(operations(stream)):
         if number == MAX_OPCODES:
             raise ValueError(f"its pickle has more than {MAX_OPCODES:,} opcodes, the limit")
         if pickletools.markobject in op.stack_before:

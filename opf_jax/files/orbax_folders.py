@@ -1,6 +1,7 @@
 """Trees of arrays in Orbax's folders. No other module calls Orbax."""
 
 import errno
+import json
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from opf_jax.errors import InputError
 
 _TREE_MARKER = "_METADATA"
 _CHECKPOINT_MARKER = "_CHECKPOINT_METADATA"
@@ -48,6 +51,49 @@ def restore_tree(path: Path) -> Any:
         metadata = getattr(metadata, "tree", metadata)
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), metadata)
         return checkpointer.restore(path.absolute(), restore_args=as_numpy)
+
+
+class OrbaxLeaves:
+    """A saved tree, whose leaves are read one at a time, whichever devices they were saved from.
+
+    Attributes:
+        names: The leaves' keys, joined by dots.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._metadata = json.loads((path / _TREE_MARKER).read_bytes())
+            self.names = [
+                ".".join(str(own["key"]) for own in leaf["key_metadata"])
+                for leaf in self._metadata["tree_metadata"].values()
+                if not leaf["value_metadata"].get("skip_deserialize")
+            ]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.path}: this Orbax folder is incomplete or damaged ({str(error)[:200]}); "
+            "copy it again."
+        )
+
+    def read(self, name: str) -> np.ndarray:
+        import tensorstore
+
+        if name not in self.names:
+            raise InputError(f"{self.path}: it has no {name}, so another program wrote it.")
+        files = {"driver": "file", "path": f"{self.path.absolute()}/"}
+        if self._metadata.get("use_ocdbt", (self.path / "manifest.ocdbt").is_file()):
+            files = {"driver": "ocdbt", "base": files}  # type: ignore[dict-item]
+        driver = "zarr3" if self._metadata.get("use_zarr3") else "zarr"
+        spec: dict[str, Any] = {"driver": driver, "kvstore": files, "path": name}
+        if self._metadata.get("store_array_data_equal_to_fill_value"):
+            spec["fill_missing_data_reads"] = False  # A lost file must not read as zeros.
+        try:
+            return np.asarray(tensorstore.open(spec, open=True).result().read().result())
+        except ValueError as error:
+            raise self._damaged(error) from error
 
 
 def restore_step(path: Path) -> Any:

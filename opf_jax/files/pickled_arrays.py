@@ -1,21 +1,24 @@
 """Find the NumPy and JAX arrays in a plain pickle, which is read as data and never run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from opf_jax.files.inert_pickle import Record
+from opf_jax.files.inert_pickle import Record, Span
+
+ReadSpan = Callable[[Span], np.ndarray]
 
 
 def _last_name(record: Record) -> str:
     return record.name.rpartition(".")[2]
 
 
-def _bytes(data: Any) -> bytes | bytearray:
-    """Undo the way in which protocol 2 spells bytes."""
-    if isinstance(data, Record):
+def _bytes(data: Any, read: ReadSpan | None) -> Any:
+    if isinstance(data, Span) and read is not None:
+        return read(data)
+    if isinstance(data, Record):  # This is how protocol 2 spells bytes.
         return data.args[0].encode("latin-1") if data.args else b""
     return data
 
@@ -28,36 +31,35 @@ def _dtype(record: Record) -> np.dtype:
     return np.dtype(kind).newbyteorder(byte_order)
 
 
-def _from_bytes(data: Any, dtype: Record, shape: tuple[int, ...], order: Any) -> np.ndarray | None:
-    if _dtype(dtype).hasobject:
-        return None
-    return np.frombuffer(_bytes(data), _dtype(dtype)).reshape(shape, order=order)
-
-
-def _from_state(state: tuple[Any, ...]) -> np.ndarray | None:
-    _version, shape, dtype, is_fortran, data = state
-    return _from_bytes(data, dtype, shape, "F" if is_fortran else "C")
-
-
-def as_array(node: Any) -> np.ndarray | None:
-    """Give the array that a record stands for, if it stands for one."""
+def as_array(node: Any, read: ReadSpan | None = None) -> np.ndarray | None:
+    """Give the array that a record stands for, if any. `read` fetches bytes that were skipped."""
     if not isinstance(node, Record) or not node.name.startswith(("numpy.", "jax.")):
         return None
+
+    def from_bytes(data: Any, dtype: Record, shape: Any, order: Any) -> np.ndarray | None:
+        if _dtype(dtype).hasobject:
+            return None
+        return np.frombuffer(_bytes(data, read), _dtype(dtype)).reshape(shape, order=order)
+
+    def from_state(state: tuple[Any, ...]) -> np.ndarray | None:
+        _version, shape, dtype, is_fortran, data = state
+        return from_bytes(data, dtype, shape, "F" if is_fortran else "C")
+
     match _last_name(node):
         case "_reconstruct":
-            return _from_state(node.state)
+            return from_state(node.state)
         case "_reconstruct_array":
             _function, _arguments, state, *_ = node.args
-            return _from_state(state)
+            return from_state(state)
         case "_frombuffer":
             data, dtype, shape, order, *axis_order = node.args
             if order == "K":  # The shape is that of the memory, whose axes are permuted.
-                array = _from_bytes(data, dtype, shape, "C")
+                array = from_bytes(data, dtype, shape, "C")
                 return None if array is None else array.transpose(*axis_order)
-            return _from_bytes(data, dtype, shape, order)
+            return from_bytes(data, dtype, shape, order)
         case "scalar":
             dtype, data = node.args
-            return _from_bytes(data, dtype, (), "C")
+            return from_bytes(data, dtype, (), "C")
     return None
 
 

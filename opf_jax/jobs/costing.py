@@ -66,6 +66,8 @@ class Costing(Stage[Costed]):
             "policy": self.recording.policy,
             "proposal": self.bank.proposal,
             "starts": starts,
+            "dropped_starts": self.bank.dropped_starts,
+            "source_episodes": self.resampling.num_units,
             "candidates": candidates,
             "discount": self.bank.discount,
             "horizon": self.options.horizon,
@@ -75,11 +77,36 @@ class Costing(Stage[Costed]):
             **self.options.architecture_settings(),
         }
 
+    @property
+    def flags(self) -> list[Flag]:
+        """Give the flags on the bank itself."""
+        dropped = self.bank.dropped_starts
+        message = (
+            f"{dropped} of {dropped + len(self.bank.costs)} starts were dropped, because the "
+            "simulator did not reproduce them from their seed and actions."
+        )
+        return [Flag("dropped_starts", message)] if dropped else []
+
+    def _end_flags(self, checkpoint: Checkpoint, predicted: np.ndarray) -> list[Flag]:
+        """Say how much of the error is due to the candidates that end their episode."""
+        last = self.options.horizon - 1
+        has_ended = self.bank.has_ended[..., last]
+        if not has_ended.any():
+            return []
+        squared = (predicted[..., -1] - self.bank.costs[..., last]) ** 2
+        message = f"{has_ended.mean():.0%} of the candidates end their episode"
+        if 0 < squared.sum() < np.inf:
+            message += f", and carry {squared[has_ended].sum() / squared.sum():.0%} of the mse"
+        message += ". They earn nothing after that."
+        if checkpoint.model.terminal is None:
+            message += " The model has no `terminal`, so it cannot foresee an end."
+        return [Flag("episode_ends", message)]
+
     def predict(self, checkpoint: Checkpoint, device: SharedDevice) -> np.ndarray:
         """Give a checkpoint's predicted costs [B, Q, S], on the host."""
         bank, options = self.bank, self.options
         episodes = checkpoint.episodes_of(self.recording)
-        sequences = bank.sequences[:, :, : options.horizon]
+        sequences = checkpoint.actions_of(self.recording, bank.sequences[:, :, : options.horizon])
         candidates = place_candidates(
             checkpoint.model,
             episodes,
@@ -98,8 +125,9 @@ class Costing(Stage[Costed]):
         checkpoint = entry.load(self.recording)
         true = self.bank.costs[..., : self.options.horizon]
         with blamed_on(entry.location), device.running(checkpoint.model):
-            costed = regret_on_bank(true, self.predict(checkpoint, device), self.resampling)
-        flags = [*checkpoint.flags, *costed.flags]
+            predicted = self.predict(checkpoint, device)
+            costed = regret_on_bank(true, predicted, self.resampling)
+        flags = [*checkpoint.flags, *costed.flags, *self._end_flags(checkpoint, predicted)]
         if checkpoint.model.reward is None:
             message = "It has no reward head, so a probe fitted on the bank's episodes gives costs."
             flags.append(Flag("reward_probe", message))

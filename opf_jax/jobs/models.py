@@ -6,7 +6,7 @@ from typing import Any
 
 from opf_jax.architectures.checkpoint import InMemory
 from opf_jax.architectures.discovery import BUILT_IN, LATENTS, Kind, discover, locate, of_own_model
-from opf_jax.architectures.entries import Entry, FileEntry, LatentsEntry, Loader, MemoryEntry
+from opf_jax.architectures.entries import Entry, LatentsEntry, Loader, MemoryEntry, entry_at
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.own.adapter import Adapter, AdapterArguments, Load, ModelArgument
 from opf_jax.architectures.own.loader import AdapterLoader
@@ -55,9 +55,8 @@ class Models:
     def adapter(self) -> Adapter | None:
         return self._own.adapter if self._own else None
 
-    @property
-    def _kind(self) -> Kind:
-        return of_own_model(self.adapter.pattern) if self.adapter else BUILT_IN
+    def _kind(self, mixed: bool) -> Kind:
+        return of_own_model(self.adapter.pattern, mixed=mixed) if self.adapter else BUILT_IN
 
     def _loader(self, mixed: bool) -> Loader:
         if self._own is None:
@@ -67,8 +66,7 @@ class Models:
     def one(self, checkpoint: Any, name: str | None = None, *, mixed: bool = False) -> Entry:
         """Make the entry of a path or of weights. If `mixed`, a built-in model may be meant."""
         if is_path(checkpoint):
-            path = locate(checkpoint, self._kind)
-            return FileEntry(name or path.name, path, self._loader(mixed))
+            return entry_at(locate(checkpoint, self._kind(mixed)), self._loader(mixed), name)
         if self._own is None:
             raise InputError(
                 f"A checkpoint must be a path, not a {type(checkpoint).__name__}. To score weights "
@@ -104,5 +102,5 @@ class Models:
         paths: Any = [checkpoints] if is_path(checkpoints) else checkpoints
         if not all(map(is_path, paths)):
             raise InputError("Give weights that are in memory by name, as in {'step_100': params}.")
-        found = discover(paths, self._kind, skip=_paths_among(skip))
-        return [FileEntry(name, path, self._loader(mixed)) for name, path in found.items()]
+        found = discover(paths, self._kind(mixed), skip=_paths_among(skip))
+        return [entry_at(path, self._loader(mixed), name) for name, path in found.items()]

@@ -1,12 +1,14 @@
 """The options that the commands share. This imports nothing heavy, so that `--help` is quick."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_args
 
 from opf_jax.architectures.registry import architecture_options
 from opf_jax.data.selection import Alignment, Resets, Selection
+from opf_jax.data.tasks import GYMNASIUM
 from opf_jax.errors import InputError, check_at_least, check_choice
+from opf_jax.jobs.play_options import PlayOptions
 from opf_jax.kernel.choices import (
     CONTROL_ANCHORS,
     USUAL_CHUNK,
@@ -17,6 +19,7 @@ from opf_jax.kernel.choices import (
     check_control_anchors,
 )
 
+TaskArgument = str | Callable[[], Any]  # It is a name, or a function that makes an environment.
 LEADERS = 10  # A screened sweep scores at most so many checkpoints in full.
 
 
@@ -25,9 +28,12 @@ class Options:
     """Each field is the option of the same name, which `docs/commands.md` describes.
 
     `architecture_options` holds those of the architectures' own options that were given.
+    `environment` is the user's function for the task's environments, if they gave one for its name.
     """
 
     task: str | None = None
+    environment: Callable[[], Any] | None = None
+    playing: PlayOptions = field(default_factory=PlayOptions)
     horizon: int = 5
     stride: int = 1
     protocol: Protocol = "episode"
@@ -48,6 +54,11 @@ class Options:
     architecture_options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.task, str | None):
+            raise InputError(
+                "task must be a name, or a function that makes a Gymnasium environment, not a "
+                f"{type(self.task).__name__}."
+            )
         check_at_least(0, resamples=self.resamples)
         check_at_least(1, horizon=self.horizon, stride=self.stride, chunk=self.chunk)
         check_control_anchors(self.control_anchors)
@@ -65,7 +76,11 @@ class Options:
     def from_arguments(cls, arguments: Mapping[str, Any]) -> "Options":
         """Pick the options out of a command's arguments, which it passes as `locals()`."""
         names = {entry.name for entry in fields(cls)}
-        return cls(**{name: value for name, value in arguments.items() if name in names})
+        given = {name: value for name, value in arguments.items() if name in names}
+        if callable(factory := given.get("task")):
+            name = getattr(factory, "__name__", "environment")
+            given |= {"task": f"{GYMNASIUM}{name}()", "environment": factory}
+        return cls(**given, playing=PlayOptions.from_arguments(arguments))
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":

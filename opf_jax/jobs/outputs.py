@@ -11,11 +11,20 @@ import filelock
 
 from opf_jax.architectures.entries import Entry, FileEntry
 from opf_jax.data.layouts.episode_files import files_of
+from opf_jax.data.logs.dreamerv3 import replay_of
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz, scalar
 from opf_jax.files.paths import first_bytes, is_path
 from opf_jax.files.writing import writable_folder
-from opf_jax.results.folder import PAGE, PLAYED, POOLED_POLICY, RESAMPLES, RESULTS, TABLE
+from opf_jax.results.folder import (
+    PAGE,
+    PLAYED,
+    POOLED_POLICY,
+    RANDOM_POLICY,
+    RESAMPLES,
+    RESULTS,
+    TABLE,
+)
 
 LOCK = ".opf.lock"
 REGRET = "regret.json"
@@ -37,7 +46,7 @@ def _files_of(given: Any) -> list[Path]:
         if is_path(given):
             path = Path(given).expanduser()
             inner = [*path.glob("data/*")] if path.is_dir() else []  # These are Minari's.
-            return inner or files_of(path) or [path]
+            return inner or replay_of(path) or files_of(path) or [path]
     return []
 
 
@@ -61,7 +70,7 @@ def _is_ours(file: Path) -> bool:
     with suppress(InputError):
         arrays = Npz(file)
         if file.name == PLAYED:  # `opf collect` writes the same format, with another policy.
-            return scalar(arrays, "policy") == POOLED_POLICY
+            return scalar(arrays, "policy") in (POOLED_POLICY, RANDOM_POLICY)
         return "format" in arrays and "full_f" in arrays
     return False
 

@@ -12,12 +12,11 @@ class BankRecipe:
     """Each field is the option of `opf regret` with the same name."""
 
     policy: Any = None
-    planner: bool = True
     proposal: Proposal | None = None
     starts: int = 64
     candidates: int = 300
     num_episodes: int = 16
-    steps: int = EPISODE_STEPS
+    steps: int | None = None
     pixels: int | None = None
     shadows: bool = True
     renderer: str | None = None
@@ -31,4 +30,6 @@ class BankRecipe:
         """List the options that do not have their default."""
         others = [own for own in fields(self) if own.name != "policy"]
         changed = [own.name for own in others if getattr(self, own.name) != own.default]
+        if self.steps == EPISODE_STEPS:  # Programs pass it, since it is dm_control's default.
+            changed.remove("steps")
         return changed if self.policy is None else ["policy", *changed]

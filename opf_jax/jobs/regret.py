@@ -6,32 +6,36 @@ from pathlib import Path
 
 import numpy as np
 
+from opf_jax.architectures.steps import steps_of
 from opf_jax.data.bank import Bank, read_bank, write_bank
 from opf_jax.data.cost_table import Choice, read_costs
-from opf_jax.data.tasks import canonical
+from opf_jax.data.returns.rows import Wanted
+from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural, step_in_name
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
-from opf_jax.jobs.banks import make_bank, unused_in_playing
+from opf_jax.jobs.banks import make_bank
 from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.costing import Costing
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.recipe import BankRecipe
+from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, settings_of
 from opf_jax.jobs.runner import run_here
 from opf_jax.jobs.unused import spelled, those_set, unused, unused_by_models
+from opf_jax.results.conclude import conclude_regret
 from opf_jax.results.conclusions import RegretResult
 from opf_jax.results.records import Costed, Failed, Measured
-from opf_jax.results.regret import NamedChoice, Resampling, choose, find_reversals, regret_on_table
+from opf_jax.results.regret import NamedChoice, Resampling, choose, regret_on_table
 from opf_jax.results.to_json import Json
 
 
 def _result(
     models: Sequence[Measured], resampling: Resampling, flags: Sequence[Flag], settings: Json
 ) -> RegretResult:
-    reversals = find_reversals(models, resampling.num_units)
-    return RegretResult(models=models, reversals=reversals, flags=tuple(flags), settings=settings)
+    flags = [*flags, *(missing_flags(models) if settings["returns"] else [])]
+    return conclude_regret(models, resampling.num_units, flags, settings)
 
 
 def _choose(costs: Choice) -> NamedChoice:
@@ -40,28 +44,38 @@ def _choose(costs: Choice) -> NamedChoice:
     return choose(true, predicted)
 
 
-def regret_of_table(path: StrPath, options: Options, recipe: BankRecipe) -> RegretResult:
+def regret_of_table(
+    path: StrPath, options: Options, recipe: BankRecipe, returns: ReturnsTable | None
+) -> RegretResult:
     table = read_costs(path)
+    known = known_returns(returns, [Wanted(name, step=step_in_name(name)) for name in table])
     num_starts = len(next(iter(table.values())))
     resampling = Resampling.of(np.arange(num_starts), options.resamples, options.seed)
     models = []
     for name in sorted(table, key=natural):
         choices = {start: _choose(costs) for start, costs in table[name].items()}
-        models.append(Measured(name=name, costed=regret_on_table(choices, resampling)))
+        measured = Measured(
+            name=name,
+            step=step_in_name(name),
+            costed=regret_on_table(choices, resampling),
+            known_return=known.by_name.get(name),
+        )
+        models.append(measured)
     settings = {
         "costs": str(path),
         "starts": num_starts,
         "seed": options.seed,
         "resamples": options.resamples,
+        **settings_of(returns),
     }
     flags = unused(those_set(renderer=recipe.renderer), "nothing is simulated for a table")
-    return _result(models, resampling, flags, settings)
+    return _result(models, resampling, [*flags, *known.flags], settings)
 
 
 def _fitted_to(bank: Bank, options: Options, horizon_is_given: bool) -> Options:
     """Take the task and the horizon from an existing bank, unless the user has given them."""
     task = options.task or bank.recording.task
-    other_task = canonical(str(task)) != bank.recording.task
+    other_task = not is_same_task(str(task), str(bank.recording.task))
     if other_task or options.discount not in (None, bank.discount):
         raise InputError(
             f"{bank.recording.name}: this bank is of {bank.recording.task} with discount "
@@ -72,10 +86,10 @@ def _fitted_to(bank: Bank, options: Options, horizon_is_given: bool) -> Options:
     )
 
 
-def _reuse_flags(file: Path, recipe: BankRecipe) -> list[Flag]:
-    if not recipe.changed():
+def _reuse_flags(file: Path, recipe: BankRecipe, options: Options) -> list[Flag]:
+    idle = spelled([*recipe.changed(), *options.playing.changed()])
+    if not idle:
         return []
-    idle = spelled(recipe.changed())
     message = f"{file.name} exists and is reused as it is, so these had no effect: {idle}."
     return [Flag("bank_reused", message)]
 
@@ -86,30 +100,27 @@ def regret_of_checkpoints(
     bank_path: StrPath | None,
     options: Options,
     recipe: BankRecipe,
+    returns: ReturnsTable | None,
     horizon_is_given: bool,
 ) -> RegretResult:
     """Judge checkpoints on the bank at `bank_path`, which is simulated first if it is missing."""
     file = Path(bank_path).expanduser() if bank_path else None
-    if file and file.exists():
-        bank = read_bank(file)
-        options = _fitted_to(bank, options, horizon_is_given)
-        entries = models_under(options).many(checkpoints, skip=[file])
-        flags = _reuse_flags(file, recipe)
+    bank = read_bank(file) if file and file.exists() else None
+    options = options if bank is None else _fitted_to(bank, options, horizon_is_given)
+    models = models_under(options)
+    entries = models.many(checkpoints, skip=[file])
+    steps = steps_of(entries)
+    known = known_returns(
+        returns, [Wanted(own.name, own.location, steps[own.name]) for own in entries]
+    )
+    if file and bank is not None:
+        flags = _reuse_flags(file, recipe, options)
     else:
-        models = models_under(options)
-        entries = models.many(checkpoints)
         file = writable_file(file) if file else None
         policy = None if recipe.policy is None else models.one(recipe.policy, mixed=True)
-        bank = make_bank(entries, policy, options, recipe)
+        bank, flags = make_bank(entries, policy, options, recipe)
         if file:
             write_bank(file, bank)
-        flags = unused_in_playing(
-            has_policy=policy is not None,
-            has_camera=bank.recording.episodes.pixels is not None,
-            planner=recipe.planner,
-            shadows=recipe.shadows,
-            renderer=recipe.renderer,
-        )
 
     costing = Costing(None, options, bank)
     outcomes = run_here(costing, entries)
@@ -117,13 +128,15 @@ def regret_of_checkpoints(
     measured = [
         Measured(
             name=entry.name,
-            step=step_in_name(entry.name),
+            step=steps[entry.name],
+            known_return=known.by_name.get(entry.name),
             costed=outcome if isinstance(outcome, Costed) else None,
             failed=outcome if isinstance(outcome, Failed) else None,
         )
         for entry, outcome in zip(entries, outcomes, strict=True)
     ]
     architectures = [model.costed.settings["architecture"] for model in measured if model.costed]
-    flags += unused_by_models(options, architectures)
+    flags += [*costing.flags, *known.flags, *unused_by_models(options, architectures)]
     settings = costing.settings | {"bank": str(bank_path) if bank_path else None}
+    settings |= settings_of(returns)
     return _result(measured, costing.resampling, flags, settings)

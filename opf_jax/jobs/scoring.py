@@ -86,7 +86,8 @@ class Scoring(ScoreStage):
         """Give the episodes that a checkpoint reads and the plan, which are transferred once."""
         if isinstance(checkpoint.model, TorchWorldModel):
             return checkpoint.episodes_of(self.recording), self.plan
-        key = (device.device, checkpoint.reads_vectors, checkpoint.model.reads_pixels)
+        form = (checkpoint.reads_vectors, checkpoint.takes_unit_actions)
+        key = (device.device, *form, checkpoint.model.reads_pixels)
         if key not in self._placed:
             episodes = checkpoint.episodes_of(self.recording)
             if not checkpoint.model.reads_pixels:

@@ -41,10 +41,12 @@ def _thinning(scoring: ScoreStage) -> int:
     return min(_MOST_THINNING, anchors // _SCREENED_ANCHORS, per_episode // _FEWEST_PER_EPISODE)
 
 
-def why_not_screened(scoring: ScoreStage, count: int) -> str | None:
+def why_not_screened(scoring: ScoreStage, count: int, metric: str) -> str | None:
     """Say why screening `count` checkpoints would save nothing, or could not be trusted."""
     if not isinstance(scoring, Scoring):
         return "latents files hold finished predictions"
+    if "bank" in METRICS[metric].needs:
+        return f"{metric} is measured on the bank"
     if scoring.plan.pooling is None or scoring.options.resamples < FEW_RESAMPLES:
         return "it needs intervals under the episode protocol"
     if _thinning(scoring) < 2:

@@ -33,13 +33,14 @@ def recording_key(recording: Recording) -> Json:
         "numbers": recording.numbers,
         "task": recording.task,
         "action_repeat": recording.action_repeat,
+        "action_bounds": recording.action_bounds,
         "order_is_stated": recording.order_is_stated,
         "alignment": recording.alignment,
     }
 
 
 @contextmanager
-def _unchanged(entry: Entry) -> Iterator[None]:
+def unchanged(entry: Entry) -> Iterator[None]:
     """Refuse a checkpoint that training rewrites or deletes meanwhile, whatever that led to."""
 
     def content() -> list[FileStatus]:
@@ -55,23 +56,19 @@ def _unchanged(entry: Entry) -> Iterator[None]:
             raise InputError(message) from None
 
 
-class Stage(ABC, Generic[Result]):
-    """The base of the stages. Without a folder, nothing is saved.
+class Saving(ABC, Generic[Result]):
+    """Work whose result is saved for each checkpoint. Without a folder, nothing is saved.
 
     Attributes:
-        label: The stage's name in progress bars and in the names of its parts.
-        advice: What to tell a user who faces a long wait.
-        computed: The names of the checkpoints that had no saved result.
+        label: The work's name in progress bars and in the names of its parts.
         recording: The episodes that the checkpoints run on, if there are any.
     """
 
     label: str
-    advice: str | None = None
     recording: Recording | None = None
 
     def __init__(self, folder: Path | None, *arguments: Any) -> None:
         self.folder = folder
-        self.computed: set[str] = set()
         self._arguments = arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -81,10 +78,6 @@ class Stage(ABC, Generic[Result]):
     @abstractmethod
     def key(self) -> Json:
         """Give all that decides the result, besides the checkpoint."""
-
-    @abstractmethod
-    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Result:
-        """Load the checkpoint that has this digest, and run it on the device."""
 
     @abstractmethod
     def to_part(self, result: Result) -> Part:
@@ -124,9 +117,36 @@ class Stage(ABC, Generic[Result]):
         except InputError:
             return None  # Running it will give the cause.
 
+    def _write(self, file: Path | None, entry: Entry, result: Result) -> None:
+        if file:
+            write_part(file, self.to_part(result)._replace(dependencies=entry.dependencies()))
+
+    def keep(self, entry: Entry, digest: str, result: Result) -> None:
+        """Save the result of the checkpoint that has this digest."""
+        self._write(self._file(entry, digest), entry, result)
+
+
+class Stage(Saving[Result]):
+    """The base of the stages, which do all their work for a checkpoint in one go.
+
+    Attributes:
+        advice: What to tell a user who faces a long wait.
+        computed: The names of the checkpoints that had no saved result.
+    """
+
+    advice: str | None = None
+
+    def __init__(self, folder: Path | None, *arguments: Any) -> None:
+        super().__init__(folder, *arguments)
+        self.computed: set[str] = set()
+
+    @abstractmethod
+    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Result:
+        """Load the checkpoint that has this digest, and run it on the device."""
+
     def run(self, entry: Entry, device: SharedDevice) -> Result:
         """Give the saved result, or compute one and save it."""
-        with _unchanged(entry):
+        with unchanged(entry):
             digest = remembered_digest(entry, self.folder)
             file = self._file(entry, digest)
             result = self._read(file)
@@ -134,6 +154,5 @@ class Stage(ABC, Generic[Result]):
                 return result
             result = self.compute(entry, digest, device)
             self.computed.add(entry.name)
-        if file:
-            write_part(file, self.to_part(result)._replace(dependencies=entry.dependencies()))
+        self._write(file, entry, result)
         return result

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.entries import Entry, LatentsEntry
 from opf_jax.architectures.steps import steps_of
 from opf_jax.data.episodes import stored_arrays
+from opf_jax.data.recording import Recording
 from opf_jax.data.returns.rows import Wanted
-from opf_jax.data.tasks import canonical
+from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError, check_at_least
 from opf_jax.files.arrays import write_npz
 from opf_jax.files.paths import StrPath
+from opf_jax.jobs.arena import Arena, habitats_of, unused_by_agents
 from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.cluster import ArrayJob, run_stage
 from opf_jax.jobs.copies import copy_flags, without_copies
@@ -23,8 +25,10 @@ from opf_jax.jobs.latents import LatentsScoring
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
+from opf_jax.jobs.own_replay import own_replay, sampling
 from opf_jax.jobs.playing import Playing, returns_of
-from opf_jax.jobs.rehearsal import made_up_episode, require_one_that_fits
+from opf_jax.jobs.racing import Racing
+from opf_jax.jobs.rehearsal import first_that_fits
 from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, settings_of
 from opf_jax.jobs.score_stage import ScoreStage
 from opf_jax.jobs.scoring import Scoring
@@ -36,11 +40,15 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.results.comparison import restrict
 from opf_jax.results.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.conclusions import SweepResult
-from opf_jax.results.folder import PLAYED, RESAMPLES
+from opf_jax.results.folder import PLAYED, RANDOM_POLICY, RESAMPLES
 from opf_jax.results.metrics import METRICS
+from opf_jax.results.race import check_budget
+from opf_jax.results.ranking import order_by
 from opf_jax.results.records import Costed, Failed, Measured, Return, Scored, Screened
 from opf_jax.results.regret import find_reversals
-from opf_jax.simulation.registry import open_task
+from opf_jax.simulation.defaults import SAMPLED_EPISODES
+from opf_jax.simulation.play import record
+from opf_jax.simulation.simulator import Camera
 
 _ADVICE = (
     "With --screen, all are first scored on fewer anchors and only the leaders in full, which is "
@@ -58,6 +66,7 @@ class SweepRequest:
     out: Path
     returns: ReturnsTable | None
     plan_episodes: int | None
+    race: int | None
     bank: StrPath | None
     metric: str
     screen: bool
@@ -68,6 +77,7 @@ class SweepRequest:
 
     def __post_init__(self) -> None:
         check_at_least(1, plan_episodes=self.plan_episodes, leaders=self.leaders)
+        check_budget("--race", self.race)
         check_ranking_metric(self.metric)
         needs = METRICS[self.metric].needs
         if "controls" in needs and not self.options.controls:
@@ -76,8 +86,14 @@ class SweepRequest:
             raise InputError(f"Ranking by {self.metric}, or grouping, needs --probe.")
         if "functionals" in needs and not self.models.functionals:
             raise InputError(f"Ranking by {self.metric} needs functionals of your own.")
-        if self.plan_episodes and (self.returns or not self.options.task):
-            raise InputError("--plan-episodes needs --task, and takes the place of --returns.")
+        if "bank" in needs and not self.bank:
+            raise InputError(f"Ranking by {self.metric} needs --bank, which `opf regret` makes.")
+        if self.plan_episodes and self.returns:
+            raise InputError("--plan-episodes takes the place of --returns; give one of them.")
+
+    @property
+    def plays(self) -> bool:
+        return bool(self.plan_episodes or self.race)
 
 
 def _measured(
@@ -106,10 +122,10 @@ def _measured(
 
 def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
     """Flag the ways in which the bank differs from the rest of the sweep."""
-    flags = []
+    flags = costing.flags
     task = scoring.recording.task if scoring.recording else None
     bank = costing.bank
-    if task and canonical(task) != bank.recording.task:
+    if task and not is_same_task(task, str(bank.recording.task)):
         message = f"The episodes are of {task}, but the bank of {bank.recording.task}."
         flags.append(Flag("task_mismatch", message))
     discount = costing.options.discount
@@ -125,8 +141,10 @@ def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
 def _unused_flags(request: SweepRequest, checkpoints: Sequence[Measured]) -> list[Flag]:
     options = request.options
     scored = [checkpoint.scored for checkpoint in checkpoints if checkpoint.scored]
-    flags = [] if request.plan_episodes else unused_discount(options, scored)
-    if request.episodes is None and not request.plan_episodes:
+    flags = [] if request.plays else unused_discount(options, scored)
+    if not request.plays:
+        flags += unused(options.playing.changed(), "no episodes are played")
+    if request.episodes is None and not request.plays:
         return flags  # The stage of latents files flags the rest itself.
     flags += unused_by_models(options, [own.settings["architecture"] for own in scored])
     if request.episodes is None:
@@ -138,18 +156,29 @@ def _unused_flags(request: SweepRequest, checkpoints: Sequence[Measured]) -> lis
 def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[Entry]:
     outputs = [request.out / name for name in ("parts", "logs", PLAYED, RESAMPLES)]
     skip = [request.episodes, request.bank, *outputs]
-    if request.episodes is not None or request.plan_episodes:
-        is_comparison = request.groups is not None
-        return request.models.many(checkpoints, skip=skip, mixed=is_comparison)
-    entries = request.models.latents(checkpoints, skip=skip)
-    if entries is None:
-        raise InputError(
-            "Give --episodes FILE, or --task NAME with --plan-episodes N. Only a sweep over "
-            "latents files needs neither."
-        )
-    if request.bank or request.models.functionals:
+    models = request.models
+    needs_models = request.episodes is not None or request.plays
+    latents = None if needs_models else models.latents(checkpoints, skip=skip)
+    if latents is None:
+        return models.many(checkpoints, skip=skip, mixed=request.groups is not None)
+    if request.bank or models.functionals:
         raise InputError("Latents files hold no model, which --bank and functionals need.")
-    return entries
+    return latents
+
+
+def _with_episodes(request: SweepRequest, entries: Sequence[Entry]) -> SweepRequest:
+    """Fall back on the run's own replay, if there are no other episodes to score on."""
+    are_latents = isinstance(entries[0], LatentsEntry)
+    if request.episodes is not None or request.plan_episodes or are_latents:
+        return request
+    if replay := own_replay(entries):
+        return replace(request, episodes=replay, options=sampling(request.options))
+    if not request.race:
+        raise InputError(
+            "Give --episodes FILE, or --task NAME with --race N or --plan-episodes N. Only a sweep "
+            "over latents files, or over one run that has its replay, needs neither."
+        )
+    return request
 
 
 class _Stages:
@@ -164,31 +193,63 @@ class _Stages:
         self.scoring: ScoreStage | None = None
         if request.episodes is not None:
             self.scoring = Scoring(self._parts, options, request.episodes)
-        elif not request.plan_episodes:
+        elif not request.plays:
             self.scoring = LatentsScoring.of(self._parts, options, entries)
         self.costing = Costing(self._parts, options, request.bank) if request.bank else None
-        self.playing = None
+        self.playing: Playing | None = None
+        self.racing: Racing | None = None
+        if request.plays:
+            self._prepare_playing()
+
+    def _prepare_playing(self) -> None:
+        entries, request = self._entries, self._request
+        recording = self.scoring.recording if self.scoring else None
+        habitats = habitats_of(entries)
+        self._frame_size = max(filter(None, (own.frame_size for own in habitats)), default=None)
+        if recording is not None and not request.plan_episodes:
+            # In a race they share no episodes, so each can keep its own action repeat.
+            habitats = [own._replace(action_repeat=None) for own in habitats]
+        arena = Arena.of(habitats, request.options, "to play in", recording)
+        made_up = arena.made_up_episode(None if request.plan_episodes else self._frame_size)
+        first_that_fits(entries, lambda entry: entry.load(recording or made_up))
+        agent = first_that_fits(entries, arena.agent)
+        self.flags += unused_by_agents(request.options, [agent])
         if request.plan_episodes:
-            task = open_task(str(options.task))
-            self.playing = Playing(self._parts, options, task, request.plan_episodes)
-            recording = self.scoring.recording if self.scoring else None
-            require_one_that_fits(entries, recording or made_up_episode(task, None))
+            self.playing = Playing(self._parts, arena, request.plan_episodes)
+        if request.race:
+            self.racing = Racing(self._parts, arena, entries)
 
     def _run(self, stage: Stage[Result] | None) -> Sequence[Result | Failed | None]:
         if stage is None:
             return [None] * len(self._entries)
         return run_stage(stage, self._entries, self._request.job)
 
+    def _at_random(self, arena: Arena) -> Recording:
+        """Record episodes that cost no planning, to order the checkpoints for a race."""
+        count = arena.options.max_episodes or SAMPLED_EPISODES
+        camera = Camera(self._frame_size) if self._frame_size else None
+        recording = record(arena.task, count, arena.options.seed, arena.behaviour(None), camera)
+        message = (
+            f"With no --episodes, the checkpoints were scored on {count} episodes of random "
+            "actions, which --race does not count. A good policy visits other states."
+        )
+        self.flags.append(Flag("random_episodes", message))
+        return replace(recording, policy=RANDOM_POLICY)
+
     def _score_on_own_episodes(self, played: Sequence[Episodes | Failed | None]) -> ScoreStage:
-        assert self.playing is not None
+        if self.playing is not None:
+            recording = self.playing.pool(played)
+        else:
+            assert self.racing is not None
+            recording = self._at_random(self.racing.arena)
         pooled = self._request.out / PLAYED
-        write_npz(pooled, stored_arrays(self.playing.pool(played)))
+        write_npz(pooled, stored_arrays(recording))
         return Scoring(self._parts, self._request.options.without_reading(), pooled)
 
     def _score(self, scoring: ScoreStage) -> Screening:
         """Score every checkpoint in full, or screen them if that was asked for and can be done."""
         request, entries = self._request, self._entries
-        obstacle = why_not_screened(scoring, len(entries))
+        obstacle = why_not_screened(scoring, len(entries), request.metric)
         if request.screen and obstacle is None:
             assert isinstance(scoring, Scoring)
             run = partial(run_stage, job=request.job)
@@ -233,6 +294,7 @@ def _group_of(checkpoints: Sequence[Wanted], groups: Groups | None) -> dict[str,
 def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
     """Run a sweep, and keep other runs out of its folder until its result has been written."""
     entries = _find_entries(given, request)
+    request = _with_episodes(request, entries)
     steps = steps_of(entries)
     wanted = [Wanted(entry.name, entry.location, steps[entry.name]) for entry in entries]
     group_of = _group_of(wanted, request.groups)
@@ -241,7 +303,7 @@ def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
     table = request.returns.path if request.returns else None
     inputs = input_files(entries, request.episodes, request.bank, table, *request.models.files)
     outputs = [*SWEEP_FILES, *([PLAYED] if stages.scoring is None else [])]
-    flags = [*request.flags, *returns.flags, *skipped_flags(given, inputs, request.out)]
+    flags = [*request.flags, *returns.flags, *skipped_flags(given, entries, inputs, request.out)]
     with claimed(request.out, outputs, inputs):
         checkpoints, scoring = stages.measure(wanted, returns.by_name)
         checkpoints = without_copies(checkpoints, group_of)
@@ -262,6 +324,8 @@ def _concluded(
     flags = [*scoring.flags, *stages.flags, *request.flags, *_unused_flags(request, checkpoints)]
     settings = scoring.settings | settings_of(request.returns)
     settings["plan_episodes"] = request.plan_episodes
+    settings["race"] = request.race
+    settings |= request.options.playing.settings() if request.plays else {}
     settings["screen"] = request.screen
     settings["leaders"] = request.leaders if request.screen else None
     reversals = None
@@ -269,7 +333,14 @@ def _concluded(
         settings["bank"] = stages.costing.settings
         flags += _bank_flags(scoring, stages.costing)
         reversals = find_reversals(checkpoints, stages.costing.resampling.num_units)
+    race = None
+    if stages.racing is not None and request.race:
+        order = order_by(checkpoints, request.metric)
+        names = [checkpoints[index].name for index in order if checkpoints[index].scored]
+        race = stages.racing.race(names, request.race)
+        flags += stages.racing.flags()
     run = Run(
+        race=race,
         metric=request.metric,
         units=scoring.design.units,
         reversals=reversals,

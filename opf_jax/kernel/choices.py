@@ -1,7 +1,7 @@
 """The kernel's choices and defaults. This imports nothing heavy, so that `--help` is quick."""
 
 from numbers import Integral
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opf_jax.errors import InputError
 
@@ -12,6 +12,24 @@ AnchorCount = int | Literal["all"]
 
 CONTROL_ANCHORS = 400
 USUAL_CHUNK = 512  # This suits a CPU's cache.
+
+
+class PlanSizes(NamedTuple):
+    """How far a planner looks ahead, how many sequences it tries, and how often it refines them.
+
+    None stands for the planner's own size.
+    """
+
+    horizon: int | None = None
+    candidates: int | None = None
+    iterations: int | None = None
+
+    def over(self, other: "PlanSizes") -> "PlanSizes":
+        """Fill the gaps in these sizes from `other`."""
+        return PlanSizes(*(mine or theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+GENERAL_PLANNER = PlanSizes(horizon=15, candidates=256, iterations=3)
 
 
 def count_controlled(wanted: AnchorCount, evaluated: int) -> int:

@@ -30,6 +30,7 @@ from opf_jax.render.axes import (
 )
 from opf_jax.render.labels import label_points
 from opf_jax.results.from_json import value_of
+from opf_jax.results.metrics import METRICS
 
 _MOST_TICKS = 24
 _MOST_BARS = 40
@@ -74,9 +75,9 @@ def _overview_panel(
         color=colour,
         ecolor=(colour, 1 if few else 0.2),
     )
-    better = "higher" if name == "return" else "lower"
+    better = "higher" if name == "return" or METRICS[name].higher_is_better else "lower"
     axes.set(title=f"{name} ({better} is better)", xlabel=axis.label)
-    if name != "return":
+    if better == "lower":
         log_if_wide(axes, "y", values)
     if axis.label == "parameters":
         log_if_wide(axes, "x", axis.places)

@@ -12,7 +12,7 @@ from opf_jax.render import figures
 from opf_jax.render.caveats import caveats
 from opf_jax.render.figure_files import Drawings, save_figures
 from opf_jax.render.headings import VERDICT_PARTS
-from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables import correlations, race, regret, scores
 from opf_jax.render.tables.table import ranked
 from opf_jax.render.text import printable
 from opf_jax.results.folder import PAGE
@@ -54,7 +54,7 @@ def _drawings(results: Json) -> Drawings:
         functionals = [checkpoint.get("functionals", {}) for checkpoint in best_first]
     r2 = [_of_probes(checkpoint, "r2") for checkpoint in best_first]
     episodes = [_of_episodes(checkpoint, headline) for checkpoint in best_first]
-    with_curve = headline if metric == "restricted_f" else metric
+    with_curve = headline if metric in ("restricted_f", "rank_agreement") else metric
     return {
         "overview": lambda: figures.overview(checkpoints, metric),
         "comparison": lambda: figures.comparison(best_first),
@@ -83,6 +83,7 @@ def write_report(folder: Path, results: Json) -> None:
         verdict_parts=VERDICT_PARTS,
         scores=scores,
         correlations=correlations,
+        race=race,
         regret=regret,
         metrics=METRICS,
         caveats=caveats(results["checkpoints"], results["flags"]),

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from opf_jax.render.caveats import caveats
 from opf_jax.render.headings import VERDICT_PARTS
-from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables import correlations, race, regret, scores
 from opf_jax.render.tables.table import MEANING, Table
 from opf_jax.render.text import printable, shown, with_interval
 from opf_jax.results.metrics import METRICS
@@ -117,11 +117,13 @@ def _sweep(results: Json) -> str:
     judged = [
         results["metric"],
         "regret",
+        "rank_agreement",
         *(own.name for own in METRICS.values() if own.is_customary),
     ]
     explained: set[str] = set()
     return _join(
         *parts,
+        _grid(race.race_table(results), MOST_LINES, explained),
         _grid(scores.ranking_table(results), MOST_LINES, explained),
         _wrapped([_BRACKETS, *([results["regret"]["note"]] if "regret" in results else [])], "  "),
         _grid(scores.group_table(results["comparison"]), None, explained) if has_seeds else "",
@@ -144,9 +146,11 @@ def _stats(result: Json) -> str:
 def _regret(result: Json) -> str:
     models = result["models"]
     reversals = regret.reversal_sentences(result) if len(models) > 1 else []
+    explained: set[str] = set()
     return _join(
-        _grid(regret.regret_table(models)),
+        _grid(regret.regret_table(models), None, explained),
         _grid(regret.horizon_table(models)),
+        _grid(correlations.tracking_table(result, only=list(METRICS)), None, explained),
         _wrapped([*reversals, result["note"]]),
     )
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.functionals import GOOD_R2
+from opf_jax.kernel.plan import MIN_EPISODES
 from opf_jax.results.comparison import compare_groups
-from opf_jax.results.conclusions import Reversals, Samples, SweepResult
+from opf_jax.results.conclusions import Ranking, RegretResult, Reversals, Samples, SweepResult
 from opf_jax.results.correlations import (
     between_metrics,
     judged_metrics,
@@ -20,12 +21,15 @@ from opf_jax.results.diagnosis import diagnose
 from opf_jax.results.flags import resample_flags
 from opf_jax.results.links import Series, rho_ceiling
 from opf_jax.results.metrics import METRICS
+from opf_jax.results.race import Race
+from opf_jax.results.race_sentences import with_race
 from opf_jax.results.ranking import rank, stack_all_episodes, stack_samples
 from opf_jax.results.records import Measured
+from opf_jax.results.regret import find_reversals
 from opf_jax.results.verdict import Evidence, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
-DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files")
+DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files", "leaders_only")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,7 @@ class Run:
         units: The number of episodes that were resampled, or None under the "paper" protocol.
         reversals: The pairs of checkpoints that MSE and regret order differently, on a bank.
         groups: The positions of the checkpoints that are seeds of each model, for a comparison.
+        race: The race between the leaders. Its returns judge no metric, as only they have any.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
@@ -45,6 +50,7 @@ class Run:
     reversals: Reversals | None = None
     groups: Mapping[str, Sequence[int]] | None = None
     restricted_to: Sequence[str] | None = None
+    race: Race | None = None
     flags: Sequence[Flag] = ()
     settings: Mapping[str, Any]
 
@@ -64,7 +70,8 @@ def _run_flags(checkpoints: Sequence[Measured], run: Run) -> list[Flag]:
         message = f"No probe reaches R² ≥ {GOOD_R2} in every model, so there is no restricted_f."
         flags.append(Flag("no_restricted_f", message))
     architectures = {own.scored.settings.get("architecture") for own in checkpoints if own.scored}
-    if len(architectures) > 1 and not METRICS[run.metric].compares_architectures:
+    metric = METRICS[run.metric]
+    if len(architectures) > 1 and not (metric.compares_architectures or "bank" in metric.needs):
         message = (
             f"{run.metric} lies in each model's own latent space; use `opf compare` across them."
         )
@@ -90,6 +97,48 @@ def _judged(checkpoints: Sequence[Measured], samples: Samples) -> Samples:
     }
 
 
+def _units(run: Run) -> int | None:
+    """Count the episodes that the ranking metric's resamples draw from."""
+    if "bank" not in METRICS[run.metric].needs:
+        return run.units
+    # If a stored result lacks the count, the fewest that give an interval are the cautious guess.
+    return run.settings["bank"].get("source_episodes", MIN_EPISODES)
+
+
+def _leaders_only_flags(ranking: Ranking, returns: np.ndarray) -> list[Flag]:
+    """Flag returns that were measured only for the checkpoints that the metric has chosen."""
+    is_known = ~np.isnan(returns[list(ranking.order)])
+    count = int(is_known.sum())
+    if not 1 < count <= len(returns) / 2 or not is_known[:count].all():
+        return []
+    message = (
+        f"Only the {count} leaders by {ranking.metric} have a return. They are no fair sample, so "
+        "no metric is judged on them."
+    )
+    return [Flag("leaders_only", message)]
+
+
+def _series(checkpoints: Sequence[Measured]) -> Series:
+    return Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+
+
+def conclude_regret(
+    models: Sequence[Measured], units: int, flags: Sequence[Flag], settings: Mapping[str, Any]
+) -> RegretResult:
+    """Find where MSE and regret disagree, and hold each metric against any known returns."""
+    too_few = resample_flags(settings["resamples"])
+    returns, return_errors = np.array([own.return_and_error() for own in models]).T
+    judged = judged_metrics(stack_samples(models))
+    return RegretResult(
+        models=models,
+        reversals=find_reversals(models, units),
+        tracking=track_returns(judged, returns, _series(models), {}, can_find=not too_few),
+        rho_ceiling=rho_ceiling(returns, return_errors),
+        flags=(*flags, *too_few),
+        settings=settings,
+    )
+
+
 def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
     samples = stack_samples(checkpoints)
@@ -98,12 +147,14 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     can_conclude = not {flag.code for flag in flags} & {"few_resamples", "different_episodes"}
     trusted = samples if can_conclude else {name: own[:, :1] for name, own in samples.items()}
     all_episodes = stack_all_episodes(checkpoints)
-    ranking = rank(checkpoints, samples, all_episodes, run.metric, run.units)
+    ranking = rank(checkpoints, samples, all_episodes, run.metric, _units(run))
     if not can_conclude:
         ranking = replace(ranking, shortlist=None)
     returns, return_errors = np.array([own.return_and_error() for own in checkpoints]).T
     judged = _judged(checkpoints, trusted)
-    series = Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+    leaders_only = _leaders_only_flags(ranking, returns)
+    flags += leaders_only
+    can_judge = can_conclude and not leaders_only
     screened = {run.metric: np.array([own.screened is not None for own in checkpoints])}
     comparison = None
     if run.groups is not None:
@@ -112,18 +163,19 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
     evidence = Evidence(
         checkpoints=checkpoints,
         ranking=ranking,
-        tracking=track_returns(judged, returns, series, screened, can_find=can_conclude),
+        tracking=track_returns(judged, returns, _series(checkpoints), screened, can_find=can_judge),
         comparison=comparison,
-        units=run.units,
+        units=_units(run),
         rho_ceiling=rho_ceiling(returns, return_errors),
     )
+    verdict = make_verdict(evidence)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,
         all_episodes=all_episodes,
         ranking=ranking,
         diagnoses=[diagnose(checkpoints, ranking, index) for index in range(len(checkpoints))],
-        verdict=make_verdict(evidence),
+        verdict=with_race(verdict, run.race) if run.race else verdict,
         tracking=evidence.tracking,
         rho_ceiling=evidence.rho_ceiling,
         between_metrics=between_metrics(judged if len(checkpoints) > 2 else {}),
@@ -131,6 +183,7 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
         restricted_to=run.restricted_to,
         comparison=comparison,
         reversals=run.reversals,
+        race=run.race,
         flags=tuple(dict.fromkeys(flags)),
         settings=run.settings,
     )

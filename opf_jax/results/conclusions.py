@@ -9,6 +9,7 @@ import numpy as np
 from opf_jax.errors import Flag
 from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.links import Link
+from opf_jax.results.race import Race
 from opf_jax.results.records import Measured
 
 Samples = Mapping[str, np.ndarray]  # It holds each metric's values [C, 1+R].
@@ -144,6 +145,7 @@ class SweepResult:
         rho_ceiling: The strongest correlation that the noise in the returns would let one see.
         between_metrics: Spearman's ρ of every two metrics.
         given_reward_error: Each metric's partial correlation with return, given `reward_error`.
+        race: The race between the leaders, if there was one.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
@@ -160,16 +162,19 @@ class SweepResult:
     restricted_to: Sequence[str] | None
     comparison: Comparison | None
     reversals: Reversals | None
+    race: Race | None
     flags: tuple[Flag, ...]
     settings: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegretResult:
-    """The whole result of `opf regret`."""
+    """The whole result of `opf regret`. `tracking` is empty if no returns are known."""
 
     models: Sequence[Measured]
     reversals: Reversals
+    tracking: Mapping[str, Tracking]
+    rho_ceiling: float
     flags: tuple[Flag, ...]
     settings: Mapping[str, Any]
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opf_jax.results.conclusions import Ranking
+from opf_jax.results.metrics import METRICS
 from opf_jax.results.records import Measured
 
 _REASONS = {
@@ -43,6 +44,9 @@ def diagnose(checkpoints: Sequence[Measured], ranking: Ranking, index: int) -> s
     is_a_leader = checkpoint is best or index in (ranking.shortlist or ())
     if reasons or is_a_leader or best.value(metric) == 0:
         return "; ".join(reasons)
+    if METRICS[metric].higher_is_better:
+        gap = best.value(metric) - checkpoint.value(metric)
+        return "" if math.isnan(gap) else f"{gap:.2f} below the best {metric}"
     ratio = checkpoint.value(metric) / best.value(metric)
     if math.isnan(ratio):
         return ""

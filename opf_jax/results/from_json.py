@@ -9,6 +9,7 @@ import numpy as np
 from opf_jax.errors import Flag
 from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.conclusions import Reversal, Reversals
+from opf_jax.results.race import Race
 from opf_jax.results.records import Costed, Curve, ProbeFit, ProbeSamples, Scored
 from opf_jax.results.to_json import Json
 
@@ -93,6 +94,16 @@ def read_reversals(regret: Json) -> Reversals:
         for pair in regret["reversals"]
     ]
     return Reversals(regret["reversal_count"], widest)
+
+
+def read_race(race: Json) -> Race:
+    return Race(
+        budget=race["budget"],
+        candidates=race["candidates"],
+        returns={entrant["name"]: entrant["returns"] for entrant in race["entrants"]},
+        confirming=race["confirming_returns"],
+        settings=race["settings"],
+    )
 
 
 def value_of(checkpoint: Json, metric: str) -> float:

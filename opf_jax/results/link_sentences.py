@@ -23,7 +23,7 @@ def link_sentences(name: str, link: Link, against: str, higher_is_better: bool |
             f"{max(link.independent, 1):.0f} independent ones, so this may only reflect training "
             "progress."
         ),
-        "untrusted": f"{went} ({figure}), but no conclusion can rest on these scores.",
+        "untrusted": f"{went} ({figure}), but no conclusion can rest on that here.",
     }
     if link.doubt:
         return [doubts[link.doubt]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Need = Literal["reward head", "value head", "controls", "probe", "functionals", "bank"]
 
@@ -16,7 +16,7 @@ class Metric:
         meaning: A plain sentence on what it measures.
         higher_is_better: Its direction. Most metrics are errors, for which lower is better.
         needs: What the model or the run must have for it to exist.
-        ranks: Whether a sweep can be ranked by it, which takes a positive error with resamples.
+        ranks: Whether a sweep can be ranked by it, which takes resamples and a best value.
         is_operator_error: Whether it is normalised so that predicting the mean scores 1.
         is_customary: Whether people commonly choose by it, so that a verdict warns if it misleads.
         describes_model: Whether it depends on the model at all.
@@ -30,6 +30,10 @@ class Metric:
     is_operator_error: bool = False
     is_customary: bool = False
     describes_model: bool = True
+
+    def as_error(self, values: Any) -> Any:
+        """Give the distance from the best value, which is 1 if higher is better, and else 0."""
+        return 1 - values if self.higher_is_better else values
 
     @property
     def compares_architectures(self) -> bool:
@@ -165,6 +169,7 @@ _TABLE = (
         meaning="It says how well the model orders the plans, from -1 to +1; higher is better.",
         higher_is_better=True,
         needs=("bank",),
+        ranks=True,
     ),
     Metric(
         name="certified",

@@ -7,7 +7,7 @@ import numpy as np
 
 from opf_jax.kernel.statistics.selection import gaps_to, shortlist
 from opf_jax.results.conclusions import Ranking, Samples
-from opf_jax.results.metrics import in_order
+from opf_jax.results.metrics import METRICS, in_order
 from opf_jax.results.records import Measured, as_estimate
 
 
@@ -39,6 +39,13 @@ def members_of(table: np.ndarray, units: int | None, pooled: np.ndarray | None) 
     return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, pooled)).tolist())
 
 
+def order_by(checkpoints: Sequence[Measured], metric: str) -> list[int]:
+    """Order the checkpoints from best to worst, with those that were only screened behind."""
+    errors = METRICS[metric].as_error(np.array([own.value(metric) for own in checkpoints]))
+    is_screened = [own.screened is not None for own in checkpoints]
+    return np.lexsort((errors, is_screened, np.isnan(errors))).tolist()
+
+
 def rank(
     checkpoints: Sequence[Measured],
     samples: Samples,
@@ -46,15 +53,12 @@ def rank(
     metric: str,
     units: int | None,
 ) -> Ranking:
-    """Rank the checkpoints by a metric, which perhaps none of them has.
-
-    Those that were only screened come after those that were scored in full.
-    """
-    table = samples.get(metric, np.full((len(checkpoints), 1), np.nan))
+    """Rank the checkpoints by a metric, which perhaps none of them has."""
+    table = METRICS[metric].as_error(samples.get(metric, np.full((len(checkpoints), 1), np.nan)))
     pooled = all_episodes.get(metric)
     values, resampled = table[:, 0], table[:, 1:]
     is_screened = np.array([own.screened is not None for own in checkpoints])
-    order = np.lexsort((values, is_screened, np.isnan(values))).tolist()
+    order = order_by(checkpoints, metric)
     members = None
     if not np.isnan(values).all() and resampled.shape[1] > 1:
         kept = {index for index, own in enumerate(checkpoints) if own.screened == "kept"}

@@ -5,7 +5,13 @@ import math
 from opf_jax.files.names import step_in_name
 from opf_jax.results.conclude import DERIVED_FLAGS, Run
 from opf_jax.results.folder import StoredSweep
-from opf_jax.results.from_json import read_costed, read_flags, read_reversals, read_scored
+from opf_jax.results.from_json import (
+    read_costed,
+    read_flags,
+    read_race,
+    read_reversals,
+    read_scored,
+)
 from opf_jax.results.metrics import REGRET_METRICS
 from opf_jax.results.records import Failed, Measured, Return, Screened
 from opf_jax.results.to_json import Json
@@ -82,6 +88,7 @@ def reopen(sweep: StoredSweep) -> tuple[list[Measured], Run]:
         metric=results["metric"],
         units=_units(results),
         reversals=read_reversals(results["regret"]) if "regret" in results else None,
+        race=read_race(results["race"]) if "race" in results else None,
         groups=_groups(results),
         restricted_to=results.get("restricted_to"),
         flags=[flag for flag in read_flags(results["flags"]) if flag.code not in DERIVED_FLAGS],

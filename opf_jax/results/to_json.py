@@ -21,6 +21,7 @@ from opf_jax.results.conclusions import (
     Verdict,
 )
 from opf_jax.results.links import Link
+from opf_jax.results.race import Race
 from opf_jax.results.records import Costed, Curve, Measured, Return, Scored, as_float, has_interval
 from opf_jax.results.regret import NamedChoice
 
@@ -108,6 +109,14 @@ def _failure(checkpoint: Measured) -> Json:
     return {"error": checkpoint.failed.cause, "traceback": checkpoint.failed.traceback}
 
 
+def _known_return(checkpoint: Measured) -> Json:
+    known = checkpoint.known_return
+    if known is None:
+        return {}
+    error = {} if known.standard_error is None else {"return_error": known.standard_error}
+    return plain({"return": known.mean, **error})
+
+
 def _checkpoint(checkpoint: Measured) -> Json:
     result: Json = {"name": checkpoint.name, "step": checkpoint.step, "format": FORMAT}
     if checkpoint.scored is not None:
@@ -119,11 +128,7 @@ def _checkpoint(checkpoint: Measured) -> Json:
         result["regret_curve"] = _curve(checkpoint.costed.curve)
     if checkpoint.copies:
         result["copies"] = list(checkpoint.copies)
-    if checkpoint.known_return is not None:
-        result["return"] = plain(checkpoint.known_return.mean)
-        if checkpoint.known_return.standard_error is not None:
-            result["return_error"] = plain(checkpoint.known_return.standard_error)
-    return result | _failure(checkpoint)
+    return result | _known_return(checkpoint) | _failure(checkpoint)
 
 
 def _link(link: Link) -> Json:
@@ -150,6 +155,35 @@ def _tracking(tracking: Tracking) -> Json:
         "return_lost": plain({"top_1": tracking.lost_by_top_1, "top_3": tracking.lost_by_top_3}),
         "finding": tracking.finding,
     }
+
+
+def _against_returns(tracking: Mapping[str, Tracking], rho_ceiling: float) -> Json:
+    if not tracking:
+        return {}
+    by_metric = {name: _tracking(own) for name, own in tracking.items()}
+    return {"spearman": by_metric, "rho_ceiling": plain(rho_ceiling)}
+
+
+def race_json(race: Race) -> Json:
+    def entrant(name: str, returns: Sequence[float]) -> Json:
+        own = Return.of_episodes(returns) if returns else Return(math.nan)
+        summary = {"mean": own.mean, "standard_error": own.standard_error}
+        return {"name": name, "returns": returns, **summary}
+
+    return plain(
+        {
+            "pick": race.pick,
+            "return": race.estimate.mean,
+            "standard_error": race.estimate.standard_error,
+            "optimistic": not race.confirming,
+            "confirming_returns": race.confirming,
+            "budget": race.budget,
+            "episodes": race.episodes,
+            "candidates": race.candidates,
+            "entrants": [entrant(name, own) for name, own in race.returns.items()],
+            "settings": race.settings,
+        }
+    )
 
 
 def _verdict(verdict: Verdict) -> Json:
@@ -242,9 +276,9 @@ def sweep_json(sweep: SweepResult) -> Json:
     }
     if sweep.restricted_to is not None:
         result["restricted_to"] = list(sweep.restricted_to)
-    if sweep.tracking:
-        result["spearman"] = {name: _tracking(own) for name, own in sweep.tracking.items()}
-        result["rho_ceiling"] = plain(sweep.rho_ceiling)
+    if sweep.race is not None:
+        result |= {"pick": sweep.race.pick, "race": race_json(sweep.race)}
+    result |= _against_returns(sweep.tracking, sweep.rho_ceiling)
     if sweep.given_reward_error is not None:
         result["partial"] = _partial(sweep.given_reward_error)
         result["given"] = "reward_error"
@@ -265,11 +299,13 @@ def regret_json(regret: RegretResult) -> Json:
     for model in regret.models:
         own = costed_json(model.costed) if model.costed else {"metrics": {}}
         flags = flags_json([*model.flags, *regret.flags])
-        models.append({"name": model.name} | own | {"flags": flags} | _failure(model))
+        own |= {"step": model.step, "flags": flags} | _known_return(model) | _failure(model)
+        models.append({"name": model.name} | own)
     return {
         "format": FORMAT,
         "models": models,
         **_reversals(regret.reversals),
+        **_against_returns(regret.tracking, regret.rho_ceiling),
         "flags": flags_json(regret.flags),
         "settings": plain(regret.settings),
     }

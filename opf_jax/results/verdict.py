@@ -31,6 +31,15 @@ class Evidence:
         return self.ranking.metric
 
     @property
+    def is_on_a_bank(self) -> bool:
+        return "bank" in METRICS[self.metric].needs
+
+    @property
+    def best_score(self) -> str:
+        """Name what the best checkpoint has."""
+        return f"highest {self.metric}" if self.is_on_a_bank else "lowest error"
+
+    @property
     def scored(self) -> list[int]:
         """List the positions of the checkpoints that have a score, best first."""
         values = [own.value(self.metric) for own in self.checkpoints]
@@ -43,6 +52,8 @@ class Evidence:
     @property
     def episodes(self) -> int:
         """Count the episodes of both halves. A stored sweep may know only those of one."""
+        if self.is_on_a_bank:
+            return self.units or 0
         total = self.best.scored.total_episodes if self.best.scored else None
         return total or 2 * (self.units or 0)
 
@@ -55,6 +66,9 @@ class Evidence:
     @property
     def has_skill(self) -> bool:
         """Say whether the best beats the trivial predictors on the F that the metric belongs to."""
+        if self.is_on_a_bank:
+            estimate = self.best.estimate(self.metric)
+            return bool((estimate.low if has_interval(estimate) else estimate.value) > 0)
         has_own_f = {"probe", "functionals"} & set(METRICS[self.metric].needs)
         return not skill_flags(self.best.metrics, self.metric if has_own_f else "full_f")
 
@@ -63,13 +77,15 @@ def _why_inconclusive(evidence: Evidence) -> str | None:
     count, best = len(evidence.scored), evidence.best.name
     if count == 1:
         return f"{best} is the only checkpoint with a score, so there is nothing to choose between"
+    if not evidence.has_skill and evidence.is_on_a_bank:
+        return f"even the best checkpoint, {best}, may order plans no better than chance"
     if not evidence.has_skill:
         return (
             f"even the best checkpoint, {best}, predicts no better than guessing the average or "
             "that nothing changes, so the order means nothing"
         )
     if evidence.ranking.shortlist is None:
-        return f"{best} has the lowest error, but with no interval to rely on, that may be chance"
+        return f"{best} has the {evidence.best_score}, but without an interval that may be chance"
     if len(evidence.kept) == count:
         everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
         return f"keep {everyone} for now, because these episodes cannot separate them"
@@ -93,7 +109,7 @@ def _best_player(evidence: Evidence) -> list[str]:
         return []
     player, best = max(returns, key=lambda name: returns[name]), evidence.best.name
     if returns.get(best) == returns[player]:
-        return [f"{best} has the lowest error, and also the highest known return."]
+        return [f"{best} has the {evidence.best_score}, and also the highest known return."]
     against = "has no known return"
     if best in returns:
         against = f"earned {returns[best]:.4g}"
@@ -101,15 +117,18 @@ def _best_player(evidence: Evidence) -> list[str]:
     advice = "" if is_kept else " Keep it too, since return is what counts."
     return [
         f"{player} has the highest known return, {returns[player]:.4g}, while {best}, with the "
-        f"lowest error, {against}.{advice}"
+        f"{evidence.best_score}, {against}.{advice}"
     ]
 
 
-def _lowest_error(evidence: Evidence) -> str:
+def _best_figures(evidence: Evidence) -> str:
     estimate = evidence.best.estimate(evidence.metric)
     figures = f"{estimate.value:.3g}"
     if has_interval(estimate):
         figures += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+    if evidence.is_on_a_bank:
+        scale = "where 1 is the true order of the plans and 0 is a random one"
+        return f"The {evidence.metric} of {evidence.best.name} is {figures}, {scale}."
     scale = ""
     if METRICS[evidence.metric].is_operator_error:
         scale = ", where 0 is a perfect prediction and 1 is no better than guessing the average"
@@ -140,7 +159,7 @@ def _reliability(evidence: Evidence) -> list[str]:
         ]
     sentences = sample_sentences(evidence.episodes)
     if len(evidence.kept) < len(evidence.scored):
-        odds = "The risk of having dropped the truly lowest error is usually below 5%."
+        odds = f"The risk of having dropped the truly {evidence.best_score} is usually below 5%."
         sentences.insert(0, odds)
     return sentences
 
@@ -165,7 +184,7 @@ def _ratio_sentence(pair: Ratio) -> str:
 
 
 def _tracking_sentences(evidence: Evidence) -> list[str]:
-    """Report on the ranking metric and on regret, and warn of customary metrics that went wrong."""
+    """Report on the ranking metric and the bank's, and warn of customary ones that went wrong."""
     if not evidence.tracking:
         return []
     sentences = []
@@ -177,7 +196,7 @@ def _tracking_sentences(evidence: Evidence) -> list[str]:
         described = link_sentences(name, link, "return", metric.higher_is_better)
         if name == evidence.metric:
             sentences.append(" ".join(described))
-        elif name == "regret" and link.doubt is None:
+        elif name in ("regret", "rank_agreement") and link.doubt is None:
             sentences.append(described[0])
         elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
             sentences.append(
@@ -203,6 +222,10 @@ def _more_episodes(evidence: Evidence) -> list[str]:
     if not growth <= _MOST_GROWTH:
         return [f"Recording more episodes is unlikely to separate {pair}; they are too close."]
     needed = evidence.episodes * 2 ** max(1, math.ceil(math.log2(max(growth, 1))))
+    if evidence.is_on_a_bank:
+        return [
+            f"A bank along {needed} episodes in place of {evidence.episodes} may separate {pair}."
+        ]
     return [f"Scoring about {needed} episodes in place of {evidence.episodes} may separate {pair}."]
 
 
@@ -218,12 +241,12 @@ def _next_steps(evidence: Evidence) -> list[str]:
     tracking = evidence.tracking.get(evidence.metric)
     if not all(own.known_return for own in kept):
         sentences.append(
-            "A low error does not promise a high return. Let what you keep play the task for some "
-            "episodes, and give the returns to `opf report --returns`."
+            "Good predictions do not promise a high return. Add --race 100 to let the leaders play "
+            "100 real episodes, or do that with your own agent through opf.race."
         )
     elif len(kept) > 1:
         sentences.append(
-            "Among those kept, choose by return, and play more episodes where returns are close."
+            "Among those kept, choose by return. Where returns are close, --race plays more."
         )
     if tracking and tracking.link.doubt in ("too_few", "chance", "dependent"):
         sentences.append(
@@ -246,7 +269,7 @@ def make_verdict(evidence: Evidence) -> Verdict:
     unscored = [own.name for own in evidence.checkpoints if math.isnan(own.value(evidence.metric))]
     if unscored:
         keep.append(f"These have no score, and so are ranked last: {listed(unscored)}.")
-    certainty = [_lowest_error(evidence)]
+    certainty = [_best_figures(evidence)]
     if evidence.comparison and evidence.comparison.ratios:
         certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
     certainty += _reliability(evidence) + _screening(evidence) + _tracking_sentences(evidence)

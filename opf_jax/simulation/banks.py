@@ -12,21 +12,30 @@ from opf_jax.data.bank import Bank
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError, check_at_least, check_choice
 from opf_jax.kernel.agent import Spec
-from opf_jax.kernel.episodes import FrameIndex
+from opf_jax.kernel.episodes import Episodes, FrameIndex
+from opf_jax.kernel.numerics.chunks import take
+from opf_jax.kernel.subject import rows_after
+from opf_jax.simulation.candidates import Start, execute_candidates
 from opf_jax.simulation.defaults import Proposal
-from opf_jax.simulation.simulator import Task, episode_seeds
-from opf_jax.simulation.workers import true_costs, workers
+from opf_jax.simulation.simulator import Task, episode_seeds, padded
+from opf_jax.simulation.workers import workers
 
-PERTURBATION = 0.25  # The noise on the recorded actions has this share of their range as its SD.
+# The noise on the recorded actions has this share of their range as its SD. Discrete actions are
+# drawn anew with this probability.
+PERTURBATION = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
 class BankShape:
-    """How many candidates a bank has, and how they are drawn and costed."""
+    """How many candidates a bank has, and how they are drawn and costed.
+
+    `steps` is the limit on the length of the episodes that it lies along.
+    """
 
     starts: int
     candidates: int
     horizon: int
+    steps: int
     proposal: Proposal
     discount: float
 
@@ -35,72 +44,85 @@ class BankShape:
         check_choice("proposal", self.proposal, get_args(Proposal))
 
 
-def _spread_starts(count: int, last_time: int, starts: int, rng: np.random.Generator) -> FrameIndex:
+def _spread_starts(last_times: np.ndarray, starts: int, rng: np.random.Generator) -> FrameIndex:
     """Give each episode an equal share of the starts, with one in each stretch of its time."""
+    count = len(last_times)
     episode = np.sort(np.arange(starts) % count)
     place_in_episode = np.arange(starts) - np.searchsorted(episode, episode)
     share = (place_in_episode + rng.random(starts)) / np.bincount(episode)[episode]
-    return FrameIndex(episode, (share * (last_time + 1)).astype(int))
+    return FrameIndex(episode, (share * (last_times[episode] + 1)).astype(int))
 
 
 def _draw_sequences(
     recorded: np.ndarray, spec: Spec, shape: BankShape, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw candidates [B, Q, H, A], given the actions [B, H, A] that were recorded at the starts.
+    """Draw candidates [B, Q, H, ...], given the actions [B, H, ...] recorded at the starts.
 
     No candidate is the recorded sequence itself. Ties go to the first candidate, and a model that
     predicts nothing must not inherit the policy's skill.
     """
-    size = (shape.starts, shape.candidates, shape.horizon, spec.action_dim)
+    lead = (shape.starts, shape.candidates, shape.horizon)
     if shape.proposal == "uniform":
-        drawn = rng.uniform(spec.action_low, spec.action_high, size)
+        return spec.applicable(spec.random_actions(rng, *lead))
+    size = (*lead, *spec.action_shape)
+    if spec.is_discrete:
+        is_redrawn = rng.random(size) < PERTURBATION
+        drawn = np.where(is_redrawn, spec.random_actions(rng, *lead), recorded[:, None])
     else:
         std = PERTURBATION * (spec.action_high - spec.action_low)
         drawn = recorded[:, None] + rng.normal(0, std, size)
-    return drawn.clip(spec.action_low, spec.action_high).astype(np.float32)
+    return spec.applicable(drawn)
 
 
-def _snapshots(
-    task: Task, seeds: Sequence[int], actions: np.ndarray, starts: FrameIndex
-) -> np.ndarray:
-    """Replay each episode, and take a snapshot at each of its starts."""
-    snapshots = []
-    for episode in np.unique(starts.episode):
-        simulator = task.start(seeds[episode])
-        now = 0
-        for time in starts.time[starts.episode == episode]:
-            for action in actions[episode, now:time]:
-                simulator.step(action)
-            now = time
-            snapshots.append(simulator.snapshot())
-    return np.stack(snapshots)
+def _start_at(episodes: Episodes, seeds: Sequence[int], frame: FrameIndex, horizon: int) -> Start:
+    episode, time = frame
+    later = min(time + horizon, episodes.length[episode])
+    return Start(
+        seed=seeds[episode],
+        history=episodes.action[episode, :time],
+        following=episodes.action[episode, time:later],
+        reached=take(episodes.obs, (episode, later)),
+    )
 
 
 def build_bank(task: Task, recording: Recording, seed: int, shape: BankShape) -> Bank:
-    """Build a bank along the episodes that `record` played with this seed."""
-    actions = recording.episodes.action
-    count, steps = recording.episodes.shape
-    if shape.horizon > steps:
-        raise InputError(f"A horizon of {shape.horizon} does not fit into {steps} steps.")
-    seeds = episode_seeds(seed, count)
+    """Build a bank along the episodes that `record` played with this seed.
+
+    The starts reach up to an episode's early end, since choices matter most there. No candidate
+    runs into the limit on its time, which a model cannot foresee.
+    """
+    episodes = recording.episodes
+    if shape.horizon > shape.steps:
+        raise InputError(f"A horizon of {shape.horizon} does not fit into {shape.steps} steps.")
+    seeds = episode_seeds(seed, len(episodes.length))
     rng = np.random.default_rng(seed)
-    starts = _spread_starts(count, steps - shape.horizon, shape.starts, rng)
-    recorded = actions[starts.spans(np.arange(shape.horizon))]
+    last_times = np.minimum(episodes.length - 1, shape.steps - shape.horizon)
+    starts = _spread_starts(last_times, shape.starts, rng)
+    recorded = episodes.action[rows_after(starts, shape.horizon, episodes.length)]
     sequences = _draw_sequences(recorded, task.start(seed).spec, shape, rng)
-    snapshots = _snapshots(task, seeds, actions, starts)
+    moments = [
+        _start_at(episodes, seeds, take(starts, index), shape.horizon)
+        for index in range(shape.starts)
+    ]
     with workers(shape.starts) as pool:
-        start_seeds = [seeds[episode] for episode in starts.episode]
-        jobs = pool.map(
-            partial(true_costs, task, shape.discount), start_seeds, snapshots, sequences
+        jobs = pool.map(partial(execute_candidates, task, shape.discount), moments, sequences)
+        outcomes = list(tqdm(jobs, "simulating", shape.starts, disable=None, leave=False))
+    is_kept = np.array([own is not None for own in outcomes])
+    kept = [own for own in outcomes if own is not None]
+    if not kept:
+        raise InputError(
+            f"{task.name} does not repeat an episode under the same seed and actions, so the true "
+            "costs are unknown. Draw all that is random from the generator that reset(seed) sets."
         )
-        costs = list(tqdm(jobs, "simulating", shape.starts, disable=None, leave=False))
     return Bank(
         recording=recording,
         episode_seeds=np.array(seeds),
-        starts=starts,
-        snapshots=snapshots,
-        sequences=sequences,
-        costs=np.stack(costs),
+        starts=take(starts, is_kept),
+        snapshots=padded([own.snapshot for own in kept]),
+        sequences=sequences[is_kept],
+        costs=np.stack([own.costs for own in kept]),
+        has_ended=np.stack([own.has_ended for own in kept]),
+        dropped_starts=len(outcomes) - len(kept),
         discount=shape.discount,
         proposal=shape.proposal,
     )

@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -14,15 +14,11 @@ from typing import Any
 import numpy as np
 
 from opf_jax.data.tasks import ACTION_REPEAT, DISCOUNT, canonical
-from opf_jax.errors import InputError, check_choice
+from opf_jax.errors import InputError
 from opf_jax.kernel.agent import Spec
-from opf_jax.simulation.defaults import EPISODE_STEPS, RENDERER_VARIABLE
+from opf_jax.simulation.defaults import EPISODE_STEPS, RENDERER_VARIABLE, RENDERERS, renderers_for
 from opf_jax.simulation.simulator import Camera
 
-RENDERERS = {
-    "egl": "on Debian or Ubuntu, apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri",
-    "osmesa": "on Debian or Ubuntu, apt-get install libosmesa6",
-}
 _IMPORTING = threading.Lock()
 
 
@@ -65,11 +61,14 @@ def _suite() -> Any:
 
 
 class DmControlSimulator:
-    """One episode. Actions lie in [-1, 1], and each is applied twice.
+    """One episode. Actions lie in [-1, 1].
 
     The seed fixes all that the reset draws, also what lives outside the physics state, such as
     reacher's target.
     """
+
+    can_end_early = False
+    has_ended = False
 
     def __init__(self, task: "DmControlTask", seed: int) -> None:
         env = _suite().load(task.domain, task.goal, task_kwargs={"random": seed})
@@ -83,10 +82,10 @@ class DmControlSimulator:
         self._reach = (bounds.maximum - bounds.minimum) / 2
         self.spec = Spec(
             task=task.name,
-            obs_dim=len(self.observe()),
+            obs=self.observe(),
             action_low=np.full(bounds.shape, -1.0),
             action_high=np.full(bounds.shape, 1.0),
-            action_repeat=ACTION_REPEAT,
+            action_repeat=task.action_repeat,
         )
 
     def observe(self) -> np.ndarray:
@@ -97,7 +96,7 @@ class DmControlSimulator:
     def step(self, action: np.ndarray) -> float:
         command = self._middle + self._reach * action
         reward = 0.0
-        for _ in range(ACTION_REPEAT):
+        for _ in range(self.spec.action_repeat):
             self._task.before_step(command, self._physics)
             self._physics.step(self._substeps)
             self._task.after_step(self._physics)
@@ -135,16 +134,23 @@ class DmControlTask:
     domain: str
     goal: str
     steps: int = EPISODE_STEPS
+    action_repeat: int = ACTION_REPEAT
     discount: float = DISCOUNT
 
     @property
     def name(self) -> str:
         return canonical(f"{self.domain}-{self.goal}")
 
+    @property
+    def time_limit(self) -> None:
+        return None
+
+    def repeating(self, action_repeat: int) -> "DmControlTask":
+        steps = max(1, self.steps * self.action_repeat // action_repeat)
+        return replace(self, action_repeat=action_repeat, steps=steps)
+
     def renderers(self, wanted: str | None) -> Mapping[str, str]:
-        check_choice("renderer", wanted, (None, *RENDERERS))
-        wanted = wanted or os.environ.get("MUJOCO_GL")
-        return {wanted: RENDERERS[wanted]} if wanted in RENDERERS else RENDERERS
+        return renderers_for(wanted)
 
     def start(self, seed: int) -> DmControlSimulator:
         return DmControlSimulator(self, seed)
@@ -160,7 +166,8 @@ def find_task(name: str) -> DmControlTask:
     by_name = {task.name: task for task in tasks}
     if canonical(name) not in by_name:
         raise InputError(
-            f"{name!r} is not a task that can be simulated here; record its episodes elsewhere "
-            f"and pass --episodes, or choose one of: {', '.join(by_name)}."
+            f"{name!r} is not a task that can be simulated here; write a Gymnasium task as gym:ID, "
+            f"record its episodes elsewhere and pass --episodes, or choose one of: "
+            f" {', '.join(by_name)}."
         )
     return by_name[canonical(name)]

@@ -1,10 +1,10 @@
 """Play episodes under random actions or under an agent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,13 +16,13 @@ from opf_jax.kernel.agent import Agent, Seen
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.params import put_params
 from opf_jax.simulation.rendering import render, working_renderer
-from opf_jax.simulation.simulator import Camera, Task, episode_seeds
+from opf_jax.simulation.simulator import Camera, Task, episode_seeds, padded
 from opf_jax.simulation.workers import BATCH, frame_at, workers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Behaviour:
-    """Who acts, and for how long. Without an agent, actions are uniformly random.
+    """Who acts, and for how long at most. Without an agent, actions are uniformly random.
 
     `noise` is the SD of Gaussian noise on the agent's actions.
     """
@@ -32,82 +32,149 @@ class Behaviour:
     noise: float = 0.0
 
 
+class Played(NamedTuple):
+    """One finished episode of T steps."""
+
+    obs: Any  # [T+1, ...]
+    action: np.ndarray  # [T, ...]
+    reward: np.ndarray  # [T]
+
+
+def _stacked(items: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *items)
+
+
 @jax.jit
 def _step_keys(seeds: jax.Array, step: int) -> jax.Array:
     """Derive each episode's key from its seed and the step, not from its place in the batch."""
     return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), step))(seeds)
 
 
-def _play_batch(
-    task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any, bar: tqdm
-) -> Episodes:
-    simulators = [task.start(seed) for seed in seeds]
-    rngs = [np.random.default_rng(seed) for seed in seeds]
-    spec = simulators[0].spec
-    agent = behaviour.agent
-    params = put_params(agent.params) if agent else None
-    memory = agent.init(len(seeds)) if agent else None
-    obs = [np.stack([simulator.observe() for simulator in simulators])]
-    actions: list[np.ndarray] = []
-    rewards = []
-    for step in range(behaviour.steps):
+class _Batch:
+    """Episodes side by side. The agent acts in this process, and a `pool` draws what it sees."""
+
+    def __init__(self, task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any) -> None:
+        self._task = task
+        self._seeds = seeds
+        self._behaviour = behaviour
+        self._pool = pool
+        self._simulators = [task.start(seed) for seed in seeds]
+        self._spec = self._simulators[0].spec
+        self._rngs = [np.random.default_rng(seed) for seed in seeds]
+        agent = behaviour.agent
+        self._params = put_params(agent.params) if agent else None
+        self._memory = agent.init(len(seeds)) if agent else None
+        self._obs = [[simulator.observe()] for simulator in self._simulators]
+        self._actions: list[np.ndarray] = []
+        self._rewards: list[list[float]] = [[] for _ in seeds]
+        self.is_running = np.ones(len(seeds), bool)
+
+    def _seen(self, agent: Agent) -> Seen:
+        pixels = None
+        if agent.frame_size:
+            draw = partial(frame_at, self._task, Camera(agent.frame_size))
+            snapshots = [simulator.snapshot() for simulator in self._simulators]
+            pixels = np.stack(list(self._pool.map(draw, self._seeds, snapshots)))
+        return Seen(
+            obs=_stacked([own[-1] for own in self._obs]),
+            pixels=pixels,
+            last_action=self._actions[-1] if self._actions else None,
+            is_running=self.is_running.copy() if self._simulators[0].can_end_early else None,
+        )
+
+    def _choose(self, step: int) -> np.ndarray:
+        agent, spec = self._behaviour.agent, self._spec
         if agent is None:
-            action = np.stack([rng.uniform(spec.action_low, spec.action_high) for rng in rngs])
-        else:
-            seen = Seen(obs[-1], last_action=actions[-1] if actions else None)
-            if agent.frame_size:
-                draw = partial(frame_at, task, Camera(agent.frame_size))
-                snapshots = [simulator.snapshot() for simulator in simulators]
-                seen = seen._replace(pixels=np.stack(list(pool.map(draw, seeds, snapshots))))
-            keys = _step_keys(np.array(seeds, np.uint32), step)
-            chosen, memory = agent.act(params, memory, seen, keys, step)
-            noise = np.stack([rng.normal(0, behaviour.noise, spec.action_dim) for rng in rngs])
-            action = np.asarray(chosen)[:, : spec.action_dim] + noise
-            if not np.isfinite(action).all():
-                raise InputError(f"{agent.name}: its action at step {step} holds NaN or inf.")
-        # The float32 action that is stored is the one applied, so a replay is exact.
-        applied = np.clip(action, spec.action_low, spec.action_high).astype(np.float32)
-        actions.append(applied)
-        rewards.append([own.step(a) for own, a in zip(simulators, applied, strict=True)])
-        obs.append(np.stack([simulator.observe() for simulator in simulators]))
-        bar.update(len(seeds))
-    return Episodes(np.stack(obs, 1), np.stack(actions, 1), np.array(rewards, np.float32).T)
+            return np.stack([spec.random_actions(rng) for rng in self._rngs])
+        keys = _step_keys(np.array(self._seeds, np.uint32), step)
+        chosen, self._memory = agent.act(self._params, self._memory, self._seen(agent), keys, step)
+        noise = [rng.normal(0, self._behaviour.noise, spec.action_shape) for rng in self._rngs]
+        actions = np.asarray(chosen) + np.stack(noise)
+        actions[~self.is_running] = 0
+        if not np.isfinite(actions).all():
+            raise InputError(f"{agent.description}: its action at step {step} holds NaN or inf.")
+        return actions
+
+    def advance(self, step: int) -> Iterator[tuple[int, Played]]:
+        """Take one step in each running episode, and yield those that end, with their places."""
+        # The action that is stored is the one applied, so a replay is exact.
+        self._actions.append(self._spec.applicable(self._choose(step)))
+        for index in np.flatnonzero(self.is_running):
+            simulator = self._simulators[index]
+            self._rewards[index].append(simulator.step(self._actions[-1][index]))
+            self._obs[index].append(simulator.observe())
+            if simulator.has_ended or step + 1 == self._behaviour.steps:
+                self.is_running[index] = False
+                yield (
+                    int(index),
+                    Played(
+                        obs=_stacked(self._obs[index]),
+                        action=np.stack([actions[index] for actions in self._actions]),
+                        reward=np.array(self._rewards[index], np.float32),
+                    ),
+                )
 
 
-def _play(task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any) -> Episodes:
-    """The agent acts in this process, on its device, and the `pool` draws what it looks at."""
-    total = len(seeds) * behaviour.steps
-    with tqdm(desc="playing", total=total, disable=None, leave=False) as bar:
-        batches = [
-            _play_batch(task, seeds[start : start + BATCH], behaviour, pool, bar)
-            for start in range(0, len(seeds), BATCH)
-        ]
-    return jax.tree.map(lambda *fields: np.concatenate(fields), *batches)
+def play(
+    task: Task, seeds: Sequence[int], behaviour: Behaviour, camera: Camera | None = None
+) -> Iterator[tuple[int, Played]]:
+    """Yield each episode as it ends, with the position of its seed.
+
+    A `camera` chooses the renderer for an agent that looks at frames.
+    """
+    check_at_least(1, steps=behaviour.steps)
+    check_at_least(0, noise=behaviour.noise)
+    agent = behaviour.agent
+    if agent and behaviour.noise and task.start(0).spec.is_discrete:
+        raise InputError(f"--noise is for continuous actions, and {task.name} has discrete ones.")
+    renderer = working_renderer(task, camera or Camera()) if agent and agent.frame_size else None
+    bar = tqdm(desc="playing", total=len(seeds) * behaviour.steps, disable=None, leave=False)
+    with workers(1, renderer) if renderer else nullcontext() as pool, bar:
+        for first in range(0, len(seeds), BATCH):
+            batch = _Batch(task, seeds[first : first + BATCH], behaviour, pool)
+            for step in range(behaviour.steps):
+                if batch.is_running.any():
+                    yield from ((first + index, own) for index, own in batch.advance(step))
+                bar.update(len(batch.is_running))
+
+
+def joined(episodes: Sequence[Played]) -> Episodes:
+    """Pad some episodes to the longest."""
+    return Episodes(
+        obs=jax.tree.map(lambda *leaves: padded(leaves), *(own.obs for own in episodes)),
+        action=padded([own.action for own in episodes]),
+        reward=padded([own.reward for own in episodes]),
+        length=np.array([len(own.reward) for own in episodes]),
+    )
+
+
+def recording_of(task: Task, episodes: Episodes, name: str, policy: str) -> Recording:
+    """Describe episodes that were played in this task."""
+    spec = task.start(0).spec
+    return Recording(
+        episodes=episodes,
+        name=name,
+        numbers=range(len(episodes.length)),
+        task=task.name,
+        action_repeat=spec.action_repeat,
+        action_bounds=spec.action_bounds,
+        policy=policy,
+        resets_are_known=True,
+    )
 
 
 def record(
     task: Task, count: int, seed: int, behaviour: Behaviour, camera: Camera | None = None
 ) -> Recording:
     """Play the episodes of `episode_seeds(seed, count)`. With a camera, keep their frames too."""
-    check_at_least(1, num_episodes=count, steps=behaviour.steps)
-    check_at_least(1, pixels=camera.size if camera else None)
-    check_at_least(0, noise=behaviour.noise, seed=seed)
+    check_at_least(1, num_episodes=count, pixels=camera.size if camera else None)
+    check_at_least(0, seed=seed)
     seeds = episode_seeds(seed, count)
-    agent_looks = behaviour.agent is not None and behaviour.agent.frame_size is not None
-    renderer = None
-    if camera or agent_looks:  # This comes first, so that a missing library costs no playing time.
-        renderer = working_renderer(task, camera or Camera())
-    with workers(1, renderer) if agent_looks and renderer else nullcontext() as pool:
-        episodes = _play(task, seeds, behaviour, pool)
-    if camera and renderer:
-        episodes = episodes._replace(pixels=render(task, seeds, episodes.action, camera, renderer))
-    policy = behaviour.agent.name if behaviour.agent else "random"
-    return Recording(
-        resets_are_known=True,
-        episodes=episodes,
-        name=f"{count} episodes of {task.name} under {policy}",
-        numbers=range(count),
-        task=task.name,
-        action_repeat=task.start(seed).spec.action_repeat,
-        policy=policy,
-    )
+    if camera:  # This comes first, so that a missing library costs no playing time.
+        camera = camera._replace(renderer=working_renderer(task, camera))
+    finished = dict(play(task, seeds, behaviour, camera))
+    episodes = joined([finished[index] for index in range(count)])
+    if camera:
+        episodes = episodes._replace(pixels=render(task, seeds, episodes, camera))
+    policy = behaviour.agent.description if behaviour.agent else "random"
+    return recording_of(task, episodes, f"{count} episodes of {task.name} under {policy}", policy)

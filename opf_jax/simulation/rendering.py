@@ -1,5 +1,6 @@
 """Draw the frames of episodes that have been played."""
 
+import math
 import tempfile
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from opf_jax.errors import InputError
+from opf_jax.kernel.episodes import Episodes
 from opf_jax.simulation.simulator import Camera, Task
 from opf_jax.simulation.workers import replay_frames, workers
 
@@ -26,15 +28,15 @@ def working_renderer(task: Task, camera: Camera) -> str:
     raise InputError(f"Frames of {task.name} cannot be rendered. {' '.join(causes)}")
 
 
-def render(
-    task: Task, seeds: Sequence[int], actions: np.ndarray, camera: Camera, renderer: str
-) -> np.ndarray:
-    """Replay actions [E, T, A], and give their frames [E, T+1, size, size, 3] from the disk."""
-    count, steps = actions.shape[:2]
-    with workers(count, renderer) as pool, tempfile.TemporaryFile() as scratch:
-        episodes = pool.map(partial(replay_frames, task, camera), seeds, actions)
-        for frames in tqdm(episodes, "rendering", count, disable=None):
-            scratch.write(frames.tobytes())  # Through a memory map, a full disk would be a crash.
+def render(task: Task, seeds: Sequence[int], episodes: Episodes, camera: Camera) -> np.ndarray:
+    """Replay some episodes, and give their frames [E, T+1, size, size, 3] from the disk."""
+    count, steps = episodes.shape
+    shape = (count, steps + 1, camera.size, camera.size, 3)
+    actions = [own[:length] for own, length in zip(episodes.action, episodes.length, strict=True)]
+    with workers(count, str(camera.renderer)) as pool, tempfile.TemporaryFile() as scratch:
+        replays = pool.map(partial(replay_frames, task, camera), seeds, actions)
+        for frames in tqdm(replays, "rendering", count, disable=None):
+            # Through a memory map, a full disk would be a crash.
+            scratch.write(frames.tobytes().ljust(math.prod(shape[1:]), b"\0"))
         scratch.flush()
-        shape = (count, steps + 1, camera.size, camera.size, 3)
         return np.memmap(scratch, np.uint8, "r", shape=shape)

@@ -1,11 +1,17 @@
 """What a simulator provides. Worker processes import this, so it loads no JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from opf_jax.kernel.agent import Spec
+
+Observation = np.ndarray | dict[str, np.ndarray]
+
+
+class NotReproduced(Exception):
+    """The same seed and actions have led to another state than before."""
 
 
 class Camera(NamedTuple):
@@ -23,8 +29,16 @@ class Simulator(Protocol):
     def spec(self) -> Spec:
         """Describe the observations and actions."""
 
-    def observe(self) -> np.ndarray:
-        """Give the present observation as a float32 vector."""
+    @property
+    def can_end_early(self) -> bool:
+        """Say whether an episode of this task can end before its last step."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Say whether the last step has ended the episode."""
+
+    def observe(self) -> Observation:
+        """Give the present observation, with any floats as float32."""
 
     def step(self, action: np.ndarray) -> float:
         """Take one step of the agent, and give its reward."""
@@ -33,7 +47,7 @@ class Simulator(Protocol):
         """Give the state that, with the episode's seed, identifies the present moment."""
 
     def restore(self, snapshot: np.ndarray) -> None:
-        """Return to a snapshot of an episode with the same seed."""
+        """Return to a snapshot of an episode with the same seed, or raise `NotReproduced`."""
 
     def render(self, camera: Camera) -> np.ndarray:
         """Draw the present moment as uint8 [size, size, 3]."""
@@ -51,14 +65,37 @@ class Task(Protocol):
         """Give the length of a whole episode."""
 
     @property
+    def time_limit(self) -> int | None:
+        """Give the step at which the simulator itself ends an episode, if it does."""
+
+    @property
     def discount(self) -> float:
         """Give the discount that is usual for the task."""
+
+    def repeating(self, action_repeat: int) -> "Task":
+        """Give the same task with another action repeat. Its episodes last as long."""
 
     def renderers(self, wanted: str | None) -> Mapping[str, str]:
         """List the renderers to try in order, each with advice on how to install it."""
 
     def start(self, seed: int) -> Simulator:
         """Begin the episode that this seed stands for."""
+
+
+def are_same(first: Observation, second: Observation) -> bool:
+    """Say whether two observations of one task are equal, up to float32's rounding."""
+    if isinstance(first, dict):
+        return all(are_same(first[key], second[key]) for key in first)
+    return bool(np.allclose(first, np.asarray(second), rtol=1e-5, atol=1e-6, equal_nan=True))
+
+
+def padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Stack arrays whose first axes differ, with zeros after the shorter ones."""
+    first = arrays[0]
+    table = np.zeros((len(arrays), max(map(len, arrays)), *first.shape[1:]), first.dtype)
+    for row, array in zip(table, arrays, strict=True):
+        row[: len(array)] = array
+    return table
 
 
 def episode_seeds(seed: int, count: int) -> list[int]:

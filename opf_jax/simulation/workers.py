@@ -34,7 +34,7 @@ def workers(count: int, renderer: str = NO_RENDERER) -> Iterator[Any]:
 
 
 def replay_frames(task: Task, camera: Camera, seed: int, actions: np.ndarray) -> np.ndarray:
-    """Replay one episode's actions [T, A], and draw its frames [T+1, size, size, 3]."""
+    """Replay one episode's actions [T, ...], and draw its frames [T+1, size, size, 3]."""
     simulator = task.start(seed)
     frames = [simulator.render(camera)]
     for action in actions:
@@ -53,15 +53,3 @@ def frame_at(task: Task, camera: Camera, seed: int, snapshot: np.ndarray) -> np.
     simulator = _started(cast(Hashable, task), seed)
     simulator.restore(snapshot)
     return simulator.render(camera)
-
-
-def true_costs(
-    task: Task, discount: float, seed: int, snapshot: np.ndarray, sequences: np.ndarray
-) -> np.ndarray:
-    """Execute sequences [Q, H, A] from one start, and give their costs [Q, H] at each horizon."""
-    simulator = task.start(seed)
-    rewards = np.empty(sequences.shape[:2])
-    for candidate, sequence in enumerate(sequences):
-        simulator.restore(snapshot)
-        rewards[candidate] = [simulator.step(action) for action in sequence]
-    return -np.cumsum(rewards * discount ** np.arange(sequences.shape[1]), axis=1)

@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 
 import opf_jax as opf
-from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.kernel import precision
-from opf_jax.kernel.agent import Seen, Spec
+from opf_jax.kernel.agent import Acting, Seen, Spec
 from opf_jax.kernel.costs import COSTS, place_candidates
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.running import ask
 from opf_jax.kernel.subject import Work
 
-CHEETAH = Spec("cheetah-run", 17, -np.ones(6), np.ones(6), action_repeat=2)
+CHEETAH = Spec("cheetah-run", np.zeros(17), -np.ones(6), np.ones(6), action_repeat=2)
 
 
 def lowered(function, *arguments, platforms=("cuda", "tpu")):
@@ -91,7 +90,7 @@ def test_the_precision_option_reaches_the_networks_alone(best, short_episodes):
     [(True, "float32", "HIGHEST"), (False, "float32", "HIGHEST"), (True, "tf32", "HIGH")],
 )
 def test_an_agent_asks_for_its_precision_in_every_product(best, planner, precision, asked):
-    agent = BuiltInLoader().agent(best, Acting(CHEETAH, planner, precision))
+    agent = BuiltInLoader().agent(best, Acting(CHEETAH, 500, planner, precision))
     obs, keys = np.ones((2, 17), "f"), jax.random.split(jax.random.key(0))
     text = lowered(agent.act, agent.params, agent.init(2), Seen(obs), keys, 0)
     assert all(f"[{asked}, {asked}]" in line for line in products(text))

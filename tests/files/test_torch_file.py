@@ -11,7 +11,7 @@ from opf_jax import InputError
 from opf_jax.files import torch_file
 from opf_jax.files.inert_pickle import load_inert
 from opf_jax.files.torch_file import TorchFile
-from tests.helpers import View, read_weights, save_archive, save_torch, state_dict
+from tests.helpers import View, mutate, read_weights, save_archive, save_torch, state_dict
 
 FOUR = np.arange(4, dtype=np.float32)
 
@@ -123,20 +123,6 @@ for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     ).splitlines()
     harmless = {"hash": "0", "memo": "0", "copies": "0"}
     assert dict(map(str.split, lines)) == dict.fromkeys([*pickles, "zip"], "refused") | harmless
-
-
-def mutate(content, rng):
-    content, start = bytearray(content), rng.integers(len(content))
-    match rng.integers(4):
-        case 0:
-            del content[start:]
-        case 1:
-            content[start] = rng.integers(256)
-        case 2:
-            content[start : start + 4] = b"\xff\xff\xff\x7f"
-        case _:
-            content[start : start + rng.integers(9)] = rng.bytes(rng.integers(4))
-    return bytes(content)
 
 
 @pytest.mark.parametrize(

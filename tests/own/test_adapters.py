@@ -244,7 +244,7 @@ class TestInASimulator:
         exact, backwards = opf_jax.regret(self.WEIGHTS, model=model, **recipe)["models"]
         assert values(exact)["regret"] == 0 < values(backwards)["regret"]
         policy = self.WEIGHTS["exact"]
-        opf_jax.collect("puck", tmp_path / "x.npz", policy=policy, model=model, steps=20)
+        opf_jax.collect("puck", tmp_path / "x.npz", policy=policy, model=model, planner=False)
         assert np.abs(opf_jax.load_episodes(tmp_path / "x.npz").obs[:, -1]).max() < 1e-6
 
     def test_a_recurrent_policy_remembers_the_actions_that_were_applied(self, tmp_path):
@@ -254,7 +254,7 @@ class TestInASimulator:
             update=lambda w, total, action, seen: total + action,
             policy=lambda w, total: 1 - total,
         )
-        options = {"policy": {}, "model": model, "steps": 2, "noise": 0.001}
+        options = {"policy": {}, "model": model, "planner": False, "steps": 2, "noise": 0.001}
         opf_jax.collect("puck", tmp_path / "x.npz", **options)
         first, second = opf_jax.load_episodes(tmp_path / "x.npz").action.swapaxes(0, 1)
         np.testing.assert_allclose(first, 1, atol=0.005)

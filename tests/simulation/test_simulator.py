@@ -7,28 +7,26 @@ import numpy as np
 import pytest
 
 import opf_jax as opf
-from opf_jax.architectures.checkpoint import Acting
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.tdmpc2 import model as tdmpc2
 from opf_jax.architectures.tdmpc2 import planner
 from opf_jax.architectures.tdmpc2.agent import make_agent
 from opf_jax.data.bank import read_bank, write_bank
-from opf_jax.kernel.agent import Seen
+from opf_jax.kernel.agent import Acting, Seen
 from opf_jax.results.regret import Resampling, regret_on_bank
-from opf_jax.simulation import dm_control_suite
+from opf_jax.simulation import defaults
 from opf_jax.simulation.banks import BankShape, build_bank
 from opf_jax.simulation.play import Behaviour, record
 from opf_jax.simulation.registry import open_task
 from opf_jax.simulation.rendering import working_renderer
 from opf_jax.simulation.simulator import Camera, episode_seeds
-from opf_jax.simulation.workers import true_costs
 from tests.helpers import read_weights
 
 pytestmark = pytest.mark.usefixtures("simulator")
 
 
 def acting_in(task, **options):
-    return Acting(open_task(task).start(0).spec, **options)
+    return Acting(open_task(task).start(0).spec, 500, **options)
 
 
 def stock(domain, name, seed):
@@ -61,14 +59,20 @@ def test_episodes_follow_tdmpc2s_conventions(task, domain, name):
 @pytest.mark.parametrize("task", ["cheetah-run", "walker-walk", "reacher-easy"])
 def test_a_bank_replays_exactly_and_the_simulator_has_no_regret(tmp_path, task):
     task = open_task(task)
-    shape = BankShape(starts=12, candidates=6, horizon=20, proposal="uniform", discount=0.9)
+    shape = BankShape(
+        starts=12, candidates=6, horizon=20, steps=200, proposal="uniform", discount=0.9
+    )
     built = build_bank(task, record(task, 4, 1, Behaviour(steps=200)), 1, shape)
     write_bank(tmp_path / "bank.npz", built)
     bank, replayed = read_bank(tmp_path / "bank.npz"), []
     assert np.ptp(bank.costs[..., -1], axis=1).any()
     for start, (episode, time) in enumerate(zip(*bank.starts, strict=True)):
-        seed, backwards = bank.episode_seeds[episode], bank.sequences[start, ::-1]
-        replayed.append(true_costs(task, 0.9, seed, bank.snapshots[start], backwards)[::-1])
+        seed, restored = bank.episode_seeds[episode], task.start(bank.episode_seeds[episode])
+        earned = []
+        for sequence in bank.sequences[start, ::-1]:
+            restored.restore(bank.snapshots[start])
+            earned.insert(0, [restored.step(action) for action in sequence])
+        replayed.append(-np.cumsum(earned * 0.9 ** np.arange(20)[None], axis=1))
         # The same cost without any restoring: play the episode up to the start, and go on.
         env = task.start(seed)
         actions = [*bank.recording.episodes.action[episode, :time], *bank.sequences[start, 2]]
@@ -128,8 +132,8 @@ def test_a_multitask_planner_masks_its_actions(data):
     agent = loader.agent(data / "tdmpc2/mt80_old.pt", acting_in("reacher-easy"))
     keys = jax.random.key(0)[None]
     action, memory = agent.act(agent.params, agent.init(1), Seen(np.ones((1, 6), "f")), keys, 0)
-    assert action[0, :2].all()
-    assert not action[:, 2:].any()
+    assert action.shape == (1, 2)
+    assert action.all()
     assert not memory.mean[..., 2:].any()
 
 
@@ -156,7 +160,7 @@ def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path, renderer
 
 
 def test_a_missing_renderer_names_its_package(monkeypatch):
-    monkeypatch.setattr(dm_control_suite, "RENDERERS", {"disable": "apt-get install libosmesa6"})
+    monkeypatch.setattr(defaults, "RENDERERS", {"disable": "apt-get install libosmesa6"})
     with pytest.raises(opf.InputError, match="apt-get install libosmesa6"):
         working_renderer(open_task("cheetah-run"), Camera())
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opf_jax.architectures.interface import Architecture, Option, OptionValues
 from opf_jax.architectures.lewm.config import STORED_KEYS, LeWMConfig
+from opf_jax.data.tasks import Habitat
 
 if TYPE_CHECKING:
     from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
@@ -66,8 +67,8 @@ class LeWMArchitecture(Architecture):
 
         return bind(weights, request)
 
-    def frame_size(self, config: LeWMConfig) -> int:
-        return config.image_size
+    def habitat(self, config: LeWMConfig, task: str | None) -> Habitat:
+        return Habitat(frame_size=config.image_size)
 
     def store_config(self, config: LeWMConfig) -> dict[str, Any]:
         return {key: getattr(config, key) for key in STORED_KEYS}

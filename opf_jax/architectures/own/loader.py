@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from opf_jax.architectures.checkpoint import Acting, Checkpoint, InMemory, Source
+from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Source
 from opf_jax.architectures.fit import action_range_flags
 from opf_jax.architectures.loading import discount_for, task_flags
 from opf_jax.architectures.own.adapter import AdapterArguments
-from opf_jax.architectures.own.agent import policy_agent
+from opf_jax.architectures.own.agent import own_agent
 from opf_jax.architectures.own.users_code import (
     Dependencies,
     faults_of,
@@ -17,11 +17,13 @@ from opf_jax.architectures.own.users_code import (
     imported_sources,
 )
 from opf_jax.architectures.own.weights import count_weights, weights_digest
+from opf_jax.data.made_up import made_up_episode
 from opf_jax.data.recording import Recording
+from opf_jax.data.tasks import Habitat
 from opf_jax.errors import InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.files.weights import load_weights
-from opf_jax.kernel.agent import Agent
+from opf_jax.kernel.agent import Acting, Agent
 from opf_jax.kernel.dry_run import dry_run, program_text
 from opf_jax.kernel.model import TorchWorldModel
 
@@ -132,12 +134,17 @@ class AdapterLoader:
         read = self._read_in_loading.get(source, {})
         return self.adapter.dependencies | read | imported_sources()
 
-    def frame_size(self, source: Source) -> int | None:
+    def habitat(self, source: Source) -> Habitat:
         if not self.adapter.model.reads_pixels:
-            return None
-        return self.adapter.frame_size or FRAME_SIZE
+            return Habitat()
+        return Habitat(frame_size=self.adapter.frame_size or FRAME_SIZE)
 
     def agent(self, source: Source, acting: Acting) -> Agent:
-        params = self._params(source)
-        size = self.frame_size(source)
-        return policy_agent(str(source), source.name, self.adapter.model, params, acting, size)
+        frame_size = self.habitat(source).frame_size
+        checkpoint = self.load(source, made_up_episode(acting.spec, frame_size))
+        if any(flag.code == "action_range" for flag in checkpoint.flags):
+            raise InputError(
+                f"{source}: its action_range is {self.adapter.action_range}, and the actions of "
+                f"{acting.spec.task} have other bounds. Rescale them in the model's functions."
+            )
+        return own_agent(source, checkpoint, acting, frame_size)

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, STORED_KEYS, TDMPC2Config
+from opf_jax.data.tasks import Habitat, action_repeat_of
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Acting, Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
-    from opf_jax.kernel.agent import Agent
+    from opf_jax.kernel.agent import Acting, Agent
 
 MARKER = "_pi.0.weight"
 
@@ -19,6 +20,7 @@ MARKER = "_pi.0.weight"
 class TDMPC2Architecture(Architecture):
     name = "tdmpc2"
     title = "TD-MPC2"
+    takes_unit_actions = True
 
     def recognises(self, file: CheckpointFile) -> bool:
         return bool(file.homes_of(MARKER))
@@ -41,8 +43,11 @@ class TDMPC2Architecture(Architecture):
 
         return make_agent(request.path.name, weights.config, self.bind(weights, request), acting)
 
-    def frame_size(self, config: TDMPC2Config) -> int | None:
-        return FRAME_SIZE if config.channels else None
+    def habitat(self, config: TDMPC2Config, task: str | None) -> Habitat:
+        return Habitat(
+            action_repeat=action_repeat_of(task) if task else None,
+            frame_size=FRAME_SIZE if config.channels else None,
+        )
 
     def store_config(self, config: TDMPC2Config) -> dict[str, Any]:
         return {key: getattr(config, key) for key in STORED_KEYS}

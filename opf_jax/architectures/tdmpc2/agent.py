@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.architectures.checkpoint import Acting, Checkpoint
-from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
+from opf_jax.architectures.checkpoint import Checkpoint
+from opf_jax.architectures.fit import check_can_act
+from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, MPPI, TDMPC2Config
 from opf_jax.architectures.tdmpc2.model import Params, apply
-from opf_jax.architectures.tdmpc2.planner import MPPI, search
+from opf_jax.architectures.tdmpc2.planner import search
 from opf_jax.errors import InputError
-from opf_jax.kernel.agent import Agent, Seen, Spec
+from opf_jax.kernel.acting.batches import plan_in_each
+from opf_jax.kernel.agent import Acting, Agent, Seen, Spec
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.precision import in_precision
 
@@ -37,7 +39,7 @@ def _push(frames: jax.Array, latest: Any, step: int) -> jax.Array:
     return jnp.where(step == 0, latest[:, None], shifted)
 
 
-@partial(jax.jit, static_argnames=("config", "mppi", "precision"))
+@partial(jax.jit, static_argnames=("config", "mppi", "precision", "width"))
 def _act(
     params: Params,
     memory: _Memory,
@@ -49,6 +51,7 @@ def _act(
     config: TDMPC2Config,
     mppi: MPPI | None,
     precision: Precision,
+    width: int,
 ) -> tuple[jax.Array, _Memory]:
     frames = None if memory.frames is None else _push(memory.frames, seen.pixels, step)
     # The Q heads are drawn from the step alone, so that the whole batch shares their weights.
@@ -64,18 +67,23 @@ def _act(
     episodes = (seen.obs if frames is None else frames, memory.mean, keys)
 
     def act_in_all() -> tuple[jax.Array, jax.Array]:
-        if mppi is not None and jax.default_backend() == "cpu":
-            # One episode's candidates already fill the cores' cache.
-            return jax.lax.map(lambda episode: act_once(*episode), episodes)
-        return jax.vmap(act_once)(*episodes)
+        if mppi is None:
+            return jax.vmap(act_once)(*episodes)
+        return plan_in_each(act_once, episodes, seen.is_running)
 
     actions, means = in_precision(precision, act_in_all)
-    return actions, _Memory(means, frames)
+    return actions[:, :width], _Memory(means, frames)
 
 
 def _check_fit(name: str, config: TDMPC2Config, spec: Spec) -> None:
+    takes_vectors = not spec.is_discrete and len(spec.action_shape) == 1
+    if not (takes_vectors and (config.channels or np.ndim(spec.obs) == 1)):
+        raise InputError(
+            f"{name}: its observations and continuous actions are vectors, and those of "
+            f"{spec.task} are not; check --task."
+        )
     own = (config.obs_dim, config.action_dim)
-    simulated = (0 if config.channels else spec.obs_dim, spec.action_dim)
+    simulated = (0 if config.channels else len(spec.obs), *spec.action_shape)
     if not config.num_tasks and own != simulated:
         raise InputError(
             f"{name}: it takes observations and actions of widths {own}, but {spec.task} has "
@@ -91,11 +99,10 @@ def make_agent(
     mppi: MPPI = UPSTREAM_MPPI,
 ) -> Agent:
     _check_fit(name, config, acting.spec)
-    # The planner reads a value of NaN as 0, so broken weights would not show in its actions.
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(checkpoint.params)):
-        raise InputError(f"{name}: its weights hold NaN or inf, so it cannot act.")
+    check_can_act(name, checkpoint.params)
+    mppi = mppi.resized(acting.sizes)
     return Agent(
-        name=f"{name} ({'planner' if acting.planner else 'policy'})",
+        name=name,
         params=checkpoint.params,
         init=partial(_init, config, mppi.horizon),
         act=partial(
@@ -104,6 +111,8 @@ def make_agent(
             config=config,
             mppi=mppi if acting.planner else None,
             precision=acting.precision,
+            width=acting.spec.action_low.size,
         ),
         frame_size=FRAME_SIZE if config.channels else None,
+        plans=acting.planner,
     )

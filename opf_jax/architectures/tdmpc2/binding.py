@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
-from opf_jax.architectures.fit import action_range_flags, check_frames, check_width
+from opf_jax.architectures.fit import action_range_flags, check_frames, check_width, habitat_flags
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
-from opf_jax.architectures.tdmpc2.model import select_task, world_model
+from opf_jax.architectures.tdmpc2.model import Params, select_task, world_model
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import TASKS, Task, action_repeat_of, canonical
+from opf_jax.data.tasks import TASKS, Habitat, Task, action_repeat_of, canonical
 from opf_jax.errors import Flag, InputError
 
 
@@ -41,15 +41,8 @@ def _width_flags(
     return check_width(path, recording, "action", config.action_dim)
 
 
-def _repeat_flags(task: str | None, recording: Recording) -> list[Flag]:
-    repeat = action_repeat_of(task or recording.task)
-    if recording.action_repeat in (None, repeat):
-        return []
-    message = (
-        f"The episodes have an action repeat of {recording.action_repeat}, and TD-MPC2 is "
-        f"trained with {repeat}; its steps then span another time than a row does."
-    )
-    return [Flag("action_repeat_mismatch", message)]
+def count_learned(params: Params) -> int:
+    return count_parameters({name: own for name, own in params.items() if name != "action_mask"})
 
 
 def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -> Checkpoint:
@@ -75,13 +68,13 @@ def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -
             flags.append(Flag("resized_frames", message))
     if recording is not None:
         flags += _width_flags(path, recording, config, task)
-        flags += _repeat_flags(request.task, recording)
+        repeat = action_repeat_of(request.task or recording.task)
+        flags += habitat_flags(Habitat(action_repeat=repeat), recording)
         flags += action_range_flags(recording, -1, 1)
-    learned = {name: tree for name, tree in weights.params.items() if name != "action_mask"}
     return Checkpoint(
         model=model,
         params=params,
-        num_parameters=count_parameters(learned),
+        num_parameters=count_learned(weights.params),
         discount=request.discount,
         settings={"config": stored_config},
         screens_in_bfloat16=not config.channels,

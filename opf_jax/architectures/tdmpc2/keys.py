@@ -69,6 +69,14 @@ def _encoder(state: StateDict, c: TDMPC2Config) -> Tree:
     return layers
 
 
+def q_heads(ensemble: Tree, config: TDMPC2Config) -> Tree:
+    """Split layers whose leading axis runs over the Q heads into one network for each."""
+    return {
+        f"q_head_{head}": jax.tree.map(lambda leaf, head=head: leaf[head], ensemble)
+        for head in range(config.num_q)
+    }
+
+
 def _assumptions(state: StateDict, config: TDMPC2Config) -> tuple[Flag, ...]:
     flags = []
     if config.num_bins == 1:
@@ -101,9 +109,7 @@ def to_flax(state: StateDict) -> Weights:
         "reward_head": _mlp(state, "_reward", [joined, *hidden, c.num_bins]),
         "policy_head": _mlp(state, "_pi", [c.latent_dim + c.task_dim, *hidden, 2 * c.action_dim]),
     }
-    ensemble = _mlp(state, "_Qs.params", [joined, *hidden, c.num_bins], c.num_q)
-    for head in range(c.num_q):
-        params[f"q_head_{head}"] = jax.tree.map(lambda x, head=head: x[head], ensemble)
+    params |= q_heads(_mlp(state, "_Qs.params", [joined, *hidden, c.num_bins], c.num_q), c)
     if c.termination:
         params["termination_head"] = _mlp(state, "_termination", [c.latent_dim, *hidden, 1])
     if c.num_tasks:

@@ -4,7 +4,7 @@ The model is always single-task: `select_task` folds a multitask model's task ve
 first bias of each network, so every task of every checkpoint of one shape runs the same program.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ def world_model(config: TDMPC2Config) -> WorldModel:
         heads=lambda params, z: apply(config, "heads", params, z),
         reward=lambda params, z, action, _: apply(config, "reward", params, z, action),
         policy=lambda params, z: apply(config, "policy", params, z),
+        terminal=partial(apply, config, "termination") if config.termination else None,
         frame_stack=FRAME_STACK if config.channels else 1,
         reads_pixels=bool(config.channels),
     )

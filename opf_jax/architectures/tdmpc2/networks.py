@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from opf_jax.architectures.tdmpc2.config import (
     CONVOLUTIONS,
     FRAME_SIZE,
-    SIMNORM_GROUP,
     TDMPC2Config,
 )
 
@@ -19,17 +18,18 @@ def mish(x: jax.Array) -> jax.Array:
     return x * (numerator / (numerator + 2))
 
 
-def simnorm(x: jax.Array) -> jax.Array:
-    """Apply a softmax within each run of eight features."""
-    return jax.nn.softmax(x.reshape(*x.shape[:-1], -1, SIMNORM_GROUP)).reshape(x.shape)
+def simnorm(x: jax.Array, group: int) -> jax.Array:
+    """Apply a softmax within each run of `group` features."""
+    return jax.nn.softmax(x.reshape(*x.shape[:-1], -1, group)).reshape(x.shape)
 
 
-def decode(logits: jax.Array) -> jax.Array:
+def decode(config: TDMPC2Config, logits: jax.Array) -> jax.Array:
     """Decode two-hot logits [..., bins] to a scalar: take the expectation, and then symexp."""
     if logits.shape[-1] == 1:
         squashed = logits[..., 0]
     else:
-        bins = jnp.broadcast_to(jnp.linspace(-10, 10, logits.shape[-1]), logits.shape)
+        bins = jnp.linspace(config.lowest_bin, config.highest_bin, logits.shape[-1])
+        bins = jnp.broadcast_to(bins, logits.shape)
         weights = jnp.exp(logits - logits.max(-1, keepdims=True))
         squashed = (weights * bins).sum(-1) / weights.sum(-1)
     return jnp.sign(squashed) * jnp.expm1(jnp.abs(squashed))
@@ -38,6 +38,7 @@ def decode(logits: jax.Array) -> jax.Array:
 class MLP(nn.Module):
     """Hidden layers with LayerNorm and mish, and an output layer that may be a SimNorm latent."""
 
+    config: TDMPC2Config
     hidden: tuple[int, ...]
     output: int
     latent: bool = False
@@ -47,18 +48,22 @@ class MLP(nn.Module):
         def norm(index: int) -> nn.Module:
             # The one-pass variance is safe here: the norm passes no gradient to the mean of a
             # layer's outputs, so training leaves it as small as it began.
-            return nn.LayerNorm(1e-5, use_fast_variance=True, name=f"norm_{index}")
+            return nn.LayerNorm(
+                self.config.norm_epsilon, use_fast_variance=True, name=f"norm_{index}"
+            )
 
         for index, width in enumerate(self.hidden):
             x = mish(norm(index)(nn.Dense(width, name=f"dense_{index}")(x)))
         x = nn.Dense(self.output, name=f"dense_{len(self.hidden)}")(x)
-        return simnorm(norm(len(self.hidden))(x)) if self.latent else x
+        if not self.latent:
+            return x
+        return simnorm(norm(len(self.hidden))(x), self.config.simnorm_group)
 
 
 class PixelEncoder(nn.Module):
     """It encodes frames [3, H, W, 3] or their stack [H, W, 9]. There is no random shift."""
 
-    channels: int
+    config: TDMPC2Config
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> jax.Array:
@@ -67,8 +72,10 @@ class PixelEncoder(nn.Module):
         for index, (size, stride) in enumerate(CONVOLUTIONS):
             if index > 0:
                 x = nn.relu(x)
-            x = nn.Conv(self.channels, (size, size), stride, "VALID", name=f"conv_{index}")(x)
-        return simnorm(x.transpose(2, 0, 1).ravel())
+            x = nn.Conv(self.config.channels, (size, size), stride, "VALID", name=f"conv_{index}")(
+                x
+            )
+        return simnorm(x.transpose(2, 0, 1).ravel(), self.config.simnorm_group)
 
 
 def resize_last(x: jax.Array, width: int) -> jax.Array:
@@ -86,15 +93,15 @@ class TDMPC2(nn.Module):
         c = self.config
         hidden = (c.hidden_dim, c.hidden_dim)
         self.encoder = (
-            PixelEncoder(c.channels)
+            PixelEncoder(c)
             if c.channels
-            else MLP((c.encoder_dim,) * c.encoder_layers, c.latent_dim, latent=True)
+            else MLP(c, (c.encoder_dim,) * c.encoder_layers, c.latent_dim, latent=True)
         )
-        self.dynamics = MLP(hidden, c.latent_dim, latent=True)
-        self.reward_head = MLP(hidden, c.num_bins)
-        self.policy_head = MLP(hidden, 2 * c.action_dim)
-        self.q_head = [MLP(hidden, c.num_bins) for _ in range(c.num_q)]
-        self.termination_head = MLP(hidden, 1)
+        self.dynamics = MLP(c, hidden, c.latent_dim, latent=True)
+        self.reward_head = MLP(c, hidden, c.num_bins)
+        self.policy_head = MLP(c, hidden, 2 * c.action_dim)
+        self.q_head = [MLP(c, hidden, c.num_bins) for _ in range(c.num_q)]
+        self.termination_head = MLP(c, hidden, 1)
         self.action_mask = self.param("action_mask", nn.initializers.ones, (c.action_dim,))
 
     def __call__(self, obs: jax.Array) -> None:
@@ -112,16 +119,19 @@ class TDMPC2(nn.Module):
         return jnp.concatenate([latent, action], axis=-1)
 
     def encode(self, obs: jax.Array) -> jax.Array:
-        return self.encoder(obs if self.config.channels else resize_last(obs, self.config.obs_dim))
+        if self.config.channels:
+            return self.encoder(obs)
+        x = resize_last(obs, self.config.obs_dim)
+        return self.encoder(jnp.sign(x) * jnp.log1p(jnp.abs(x)) if self.config.symlog_obs else x)
 
     def step(self, latent: jax.Array, action: jax.Array) -> jax.Array:
         return self.dynamics(self._joined(latent, action))
 
     def reward(self, latent: jax.Array, action: jax.Array) -> jax.Array:
-        return decode(self.reward_head(self._joined(latent, action)))
+        return decode(self.config, self.reward_head(self._joined(latent, action)))
 
     def q(self, latent: jax.Array, action: jax.Array, head: int) -> jax.Array:
-        return decode(self.q_head[head](self._joined(latent, action)))
+        return decode(self.config, self.q_head[head](self._joined(latent, action)))
 
     def gaussian(self, latent: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Give the policy's mean and log standard deviation, before squashing."""

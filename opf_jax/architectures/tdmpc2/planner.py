@@ -1,30 +1,15 @@
 """TD-MPC2's MPPI planner in evaluation mode, for one episode."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from opf_jax.architectures.tdmpc2.config import TDMPC2Config
+from opf_jax.architectures.tdmpc2.config import MPPI, TDMPC2Config
 from opf_jax.architectures.tdmpc2.model import Params, apply
 
 WIDE_ACTIONS = 20  # From this width on, upstream runs two more iterations.
-
-
-@dataclass(frozen=True, kw_only=True)
-class MPPI:
-    """The sizes of the search. The defaults are upstream's."""
-
-    horizon: int = 3
-    candidates: int = 512
-    from_policy: int = 24
-    elites: int = 64
-    iterations: int = 6
-    temperature: float = 0.5
-    min_std: float = 0.05
-    max_std: float = 2.0
 
 
 def _policy_sequences(
@@ -52,8 +37,9 @@ def sequence_values(
     actions: jax.Array,
     noise: jax.Array,
     discount: float,
+    value_heads: int = MPPI.value_heads,
 ) -> jax.Array:
-    """Value actions [H, Q, A] by their discounted rewards and the mean of the first two Q heads."""
+    """Value actions [H, Q, A] by their discounted rewards and the mean of the first Q heads."""
 
     def advance(now: _Imagined, action: jax.Array) -> tuple[_Imagined, jax.Array]:
         reward = now.weight * apply(config, "reward", params, now.latents, action)
@@ -67,18 +53,18 @@ def sequence_values(
     start = _Imagined(jnp.tile(latent, (count, 1)), jnp.ones(count))
     end, rewards = jax.lax.scan(advance, start, actions)
     last_action = apply(config, "policy", params, end.latents, noise)
-    heads = range(min(2, config.num_q))
+    heads = range(min(value_heads, config.num_q))
     values = [apply(config, "q", params, end.latents, last_action, head) for head in heads]
     return jnp.nan_to_num(rewards.sum(0) + end.weight * jnp.stack(values).mean(0))
 
 
-def _with_heads_first(config: TDMPC2Config, params: Params, key: jax.Array) -> Params:
-    """Put two distinct random Q heads in the first two places of the parameters."""
-    if config.num_q <= 2:
+def _with_heads_first(config: TDMPC2Config, params: Params, count: int, key: jax.Array) -> Params:
+    """Put `count` distinct random Q heads in the first places of the parameters."""
+    if config.num_q <= count:
         return params
     getters = [partial(params.get, f"q_head_{i}") for i in range(config.num_q)]
-    chosen = jax.random.choice(key, config.num_q, (2,), replace=False)
-    return params | {f"q_head_{i}": jax.lax.switch(chosen[i], getters) for i in range(2)}
+    chosen = jax.random.choice(key, config.num_q, (count,), replace=False)
+    return params | {f"q_head_{i}": jax.lax.switch(chosen[i], getters) for i in range(count)}
 
 
 class _Proposal(NamedTuple):
@@ -122,8 +108,10 @@ def search(
         last_noise, sequence_noise = draws[0], draws[1:, mppi.from_policy :]
         sampled = jnp.clip(proposal.mean[:, None] + proposal.std[:, None] * sequence_noise, -1, 1)
         actions = jnp.concatenate([from_policy, sampled], axis=1) * mask[None]
-        with_heads = _with_heads_first(config, params, keys.heads)
-        values = sequence_values(config, with_heads, latent, actions, last_noise, discount)
+        with_heads = _with_heads_first(config, params, mppi.value_heads, keys.heads)
+        values = sequence_values(
+            config, with_heads, latent, actions, last_noise, discount, mppi.value_heads
+        )
         best_values, best = jax.lax.top_k(values, mppi.elites)
         elites = actions[:, best]
         logits = mppi.temperature * best_values

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from opf_jax.data.layouts import stable_worldmodel, transitions
 from opf_jax.data.layouts.columns import (
     ACTIONS,
@@ -15,6 +17,7 @@ from opf_jax.data.layouts.columns import (
     find_columns,
     next_observations,
 )
+from opf_jax.data.layouts.dreamer_replay import replay_source
 from opf_jax.data.layouts.episode_files import files_of, joined_source, single_episode
 from opf_jax.data.layouts.lanes import Lanes, time_axis_of
 from opf_jax.data.layouts.minari import data_folder, minari_source
@@ -26,7 +29,10 @@ from opf_jax.data.layouts.padded import (
 )
 from opf_jax.data.layouts.source import Source
 from opf_jax.data.layouts.tdmpc2_chunks import chunk_source, is_chunk, tensors_of
+from opf_jax.data.layouts.tdmpc2_jax_buffer import buffer_source
 from opf_jax.data.layouts.tracked import Tracked
+from opf_jax.data.logs.dreamerv3 import CHUNK, replay_of
+from opf_jax.data.logs.tdmpc2_jax import buffer_of
 from opf_jax.data.selection import Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz, check_version, datasets, open_hdf5, reading, scalar
@@ -92,13 +98,17 @@ def _array_source(path: Path, stored: Arrays, selection: Selection) -> Source:
         task=task if isinstance(task, str) else None,
         action_repeat=scalar(arrays, "action_repeat"),
         policy=scalar(arrays, "policy"),
+        action_bounds=np.asarray(arrays["action_bounds"]) if "action_bounds" in arrays else None,
     )
     is_ours = "format" in arrays and "length" in arrays
-    return replace(source, is_ours=is_ours, flags=() if is_ours else source.flags + arrays.flags())
+    flags = () if is_ours else source.flags + arrays.flags()
+    return replace(source, marks_all_resets=is_ours, flags=flags)
 
 
 def holds_episodes(path: Path) -> bool:
     """Say whether an `.npz` has arrays that are named like observations and actions."""
+    if CHUNK.fullmatch(path.name):
+        return True
     try:
         fields = {name.partition("/")[0] for name in Npz(path)}
     except InputError:
@@ -127,6 +137,20 @@ def _file_source(path: Path, selection: Selection) -> Source:
     return _array_source(path, tensors, selection)
 
 
+def has_replay(folder: Path) -> bool:
+    """Say whether a folder is a training run's, and holds the episodes that it has played."""
+    return bool(replay_of(folder) or buffer_of(folder))
+
+
+def _folder_source(folder: Path) -> Source | None:
+    if minari_folder := data_folder(folder):
+        return minari_source(minari_folder)
+    if chunks := replay_of(folder):
+        return replay_source(chunks)
+    buffer = buffer_of(folder)
+    return None if buffer is None else buffer_source(buffer)
+
+
 def open_source(path: Path, selection: Selection) -> Source:
     """Find the episodes in a file, a folder or a glob of any known layout."""
 
@@ -134,7 +158,9 @@ def open_source(path: Path, selection: Selection) -> Source:
         with reading(file):
             return _file_source(file, selection)
 
-    if path.is_dir() and (minari_folder := data_folder(path)):
-        return minari_source(minari_folder)
+    if path.is_dir() and (source := _folder_source(path)):
+        return source
     files = files_of(path)
+    if all(CHUNK.fullmatch(file.name) for file in files or [path]):
+        return replay_source(files or [path])
     return open_file(path) if files is None else joined_source(files, open_file)

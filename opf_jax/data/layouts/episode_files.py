@@ -28,7 +28,8 @@ def files_of(path: Path) -> list[Path] | None:
         raise InputError(f"{path}: a Lance dataset; convert it to HDF5.")
     if not files:
         raise InputError(
-            f"{path}: it is no Minari dataset, and has no episode files ({', '.join(SUFFIXES)})."
+            f"{path}: it is no Minari dataset or run with a replay, and has no episode files "
+            f"({', '.join(SUFFIXES)})."
         )
     return sorted(files, key=lambda file: natural(str(file)))
 

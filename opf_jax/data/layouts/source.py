@@ -11,12 +11,16 @@ from opf_jax.errors import Flag
 
 
 class Rows(NamedTuple):
-    """One episode within an array of a file. It stands for `array[*lead, start:stop]`."""
+    """One episode within an array of a file. It stands for `array[*lead, start:stop]`.
+
+    `is_frames` marks rows that the layout knows to be frames, whatever their channels.
+    """
 
     array: Any
     start: int = 0
     stop: int | None = None
     lead: tuple[int, ...] = ()
+    is_frames: bool = False
 
     @property
     def size(self) -> int:
@@ -33,7 +37,7 @@ class Rows(NamedTuple):
         shape = self.item_shape
         if self.array.dtype != np.uint8 or len(shape) != 3:
             return False
-        return shape[0] in (3, 9) or shape[-1] in (3, 9)
+        return self.is_frames or shape[0] in (3, 9) or shape[-1] in (3, 9)
 
     def read(self, first: int, count: int) -> np.ndarray:
         """Read `count` rows, beginning with the episode's row `first`."""
@@ -61,6 +65,14 @@ class RawEpisode(NamedTuple):
         return [self.obs[key], self.final[key]] if self.final else [self.obs[key]]
 
 
+def training_data_flag(store: str) -> Flag:
+    message = (
+        f"These episodes are a run's own {store}. Its checkpoints were trained on them, and later "
+        "ones on more of them, which flatters their scores; `opf collect` records fresh ones."
+    )
+    return Flag("training_data", message)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """The episodes of a file, and what the file says about them.
@@ -73,7 +85,8 @@ class Source:
             layout, or leaves it "unknown".
         may_be_padded: Whether its episodes may end in padding that nothing marks.
         is_one_episode: Whether the file has no means to hold more than one episode.
-        is_ours: Whether opf-jax wrote the file.
+        marks_all_resets: Whether its writer is known to leave no reset unmarked.
+        action_bounds: The lowest and highest actions [2, A] that the environment takes.
     """
 
     count: int
@@ -84,7 +97,8 @@ class Source:
     alignment_is: Literal["stated", "usual", "unknown"] = "stated"
     may_be_padded: bool = False
     is_one_episode: bool = False
-    is_ours: bool = False
+    marks_all_resets: bool = False
+    action_bounds: np.ndarray | None = None
     task: str | None = None
     action_repeat: int | None = None
     policy: str | None = None

@@ -1,11 +1,12 @@
 """Read each checkpoint's return from a table or a training log."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from opf_jax.data.returns import columns
+from opf_jax.data.returns import columns, training_episodes
 from opf_jax.data.returns.by_name import match_names
 from opf_jax.data.returns.by_step import match_steps
 from opf_jax.data.returns.rows import Logged, Matches, Wanted, lines_of_seed
@@ -35,13 +36,16 @@ def _by_name(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str
     return Matches(lines, matches.flags)
 
 
-def read_returns(
-    path: StrPath,
-    checkpoints: Sequence[Wanted],
-    column: str | None = None,
-    seed: str | None = None,
+def _by_step(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str | None) -> Matches:
+    matches = None
+    if column == training_episodes.COLUMN and seed is None:
+        matches = training_episodes.match_training_episodes(table, checkpoints)
+    return matches or match_steps(table, checkpoints, seed)
+
+
+def _of_table(
+    path: StrPath, checkpoints: Sequence[Wanted], column: str | None, seed: str | None
 ) -> tuple[dict[str, Logged], list[Flag]]:
-    """Read the returns by the checkpoints' names, and flag whatever is doubtful."""
     table = read_table_under(path, columns.is_header, "name or step, and return")
     column = columns.return_column(table, column)
     values = pd.Series(table.numbers(column), table.cells.index)
@@ -51,7 +55,8 @@ def read_returns(
         names = next(name for name in columns.NAMES if name in table.cells)
         matches = _by_name(table, names, checkpoints, seed)
     else:
-        matches = match_steps(table._replace(cells=table.cells[values.notna()]), checkpoints, seed)
+        filled = table._replace(cells=table.cells[values.notna()])
+        matches = _by_step(filled, column, checkpoints, seed)
     with_errors = columns.error_column(table, column)
     errors = pd.Series(table.numbers(with_errors) if with_errors else np.nan, table.cells.index)
     returns = {}
@@ -60,6 +65,27 @@ def read_returns(
         if len(own):
             error = float(errors[own.index[0]]) if with_errors else None
             returns[name] = Logged(own.tolist(), error)
-    if not returns:
-        raise InputError(f"{table.path}: it gives no return for any checkpoint; they are empty.")
     return returns, matches.flags
+
+
+def read_returns(
+    path: StrPath,
+    checkpoints: Sequence[Wanted],
+    column: str | None = None,
+    seed: str | None = None,
+) -> tuple[dict[str, Logged], list[Flag]]:
+    """Read the returns by the checkpoints' names, and flag whatever is doubtful.
+
+    A folder stands for the logs of the DreamerV3 runs in it.
+    """
+    given = Path(path).expanduser()
+    tables = training_episodes.score_logs_under(given, checkpoints) if given.is_dir() else [given]
+    returns: dict[str, Logged] = {}
+    flags: list[Flag] = []
+    for table in tables:
+        found, own_flags = _of_table(table, checkpoints, column, seed)
+        returns |= found
+        flags += [flag for flag in own_flags if flag not in flags]
+    if not returns:
+        raise InputError(f"{given}: it gives no return for any checkpoint; they are empty.")
+    return returns, flags

@@ -9,7 +9,13 @@ from opf_jax.files.names import seed_in
 if TYPE_CHECKING:  # A sweep without returns has no need of pandas.
     from opf_jax.files.tables import Table
 
-RETURN_FLAGS = ("unmatched_returns", "missing_returns", "moved_returns", "inexact_steps")
+RETURN_FLAGS = (
+    "unmatched_returns",
+    "missing_returns",
+    "moved_returns",
+    "inexact_steps",
+    "training_returns",
+)
 
 
 class Logged(NamedTuple):

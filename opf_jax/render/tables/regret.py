@@ -11,7 +11,6 @@ _REGRET_HEADINGS = {
     "mse": "mse",
     "normalised_regret": "normalised",
     "elite_regret": "elite",
-    "rank_agreement": "rank agreement",
     "certified": "certified",
 }
 
@@ -22,7 +21,9 @@ def regret_table(models: Sequence[Json]) -> Table:
         return {
             "model": model["name"],
             "regret": with_interval(model["metrics"].get("regret")),
+            "rank_agreement": with_interval(model["metrics"].get("rank_agreement"), "+.2f"),
             **{heading: shown_value(model, name) for name, heading in _REGRET_HEADINGS.items()},
+            "return": shown(model.get("return")),
             "chosen": chosen[0] if len(chosen) == 1 else "",
         }
 

@@ -10,10 +10,10 @@ from opf_jax.results.to_json import Json
 KEEP = "keep"
 _PERSISTENCE = "It is the error of predicting that nothing changes. A useful model lies far below."
 _RANKING_NOTES = {
-    KEEP: "Yes means that these episodes cannot rule it out as the one with the lowest error.",
+    KEEP: "Yes means that these episodes cannot rule it out as the best by this metric.",
     "scoring": "A screened checkpoint was scored on fewer starting points than a full one.",
     "gap to best": (
-        "It is the excess over the best error, on the same episodes. Its interval looks at one "
+        "It is the distance from the best score, on the same episodes. Its interval looks at one "
         "pair, while keep allows for comparing many."
     ),
     "persistence": _PERSISTENCE,
@@ -76,7 +76,7 @@ def ranking_table(results: Json, *, wide: bool = False) -> Table:
 
     def line(checkpoint: Json) -> Line:
         shows_gap = wide and checkpoint["rank"] > 1
-        others = [name for name in (*beside, "regret") if name != metric]
+        others = [name for name in (*beside, "regret", "rank_agreement") if name != metric]
         return {
             "#": str(checkpoint["rank"]),
             "checkpoint": checkpoint["name"],

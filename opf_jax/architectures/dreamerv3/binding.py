@@ -1,0 +1,108 @@
+"""Hold DreamerV3's weights against some episodes, and name every way in which they differ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
+from opf_jax.architectures.dreamerv3.config import DreamerConfig, Entry, stored
+from opf_jax.architectures.dreamerv3.inputs import flat_order, images_in, pick
+from opf_jax.architectures.dreamerv3.model import world_model
+from opf_jax.architectures.fit import action_range_flags, check_frames, habitat_flags
+from opf_jax.data.recording import Recording, is_frames, named_leaves
+from opf_jax.errors import Flag, InputError
+from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.states import inputs_of
+
+_RULE = Flag(
+    "latent_probabilities",
+    "DreamerV3 samples its latent. It is scored with the probabilities in place of each sample, "
+    "which its networks were not trained on, because samples would score mostly their own noise.",
+)
+
+
+def _item(field: PyTree) -> PyTree:
+    """Make zeros in the shape of one observation or action."""
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape[2:], leaf.dtype), field)
+
+
+def _check_classes(entries: Sequence[Entry], field: PyTree, name: str) -> None:
+    """Refuse integers for which the model has no class, as they would encode as nothing."""
+    if not any(entry.is_integer for entry in entries):
+        return
+    arrays = {key: leaf for key, leaf in named_leaves(field, "").items() if not is_frames(leaf)}
+    for entry in (entry for entry in entries if entry.is_integer):
+        values = arrays.get(entry.name, next(iter(arrays.values())))
+        classes = entry.width // values[0, 0].size
+        if not np.isin(values, np.arange(-1, max(classes, 2))).all():
+            raise InputError(
+                f"The model's {entry.name} has {classes} classes, but the episodes' {name} has "
+                "other values. Check that they are of the model's task."
+            )
+
+
+def _check_fit(config: DreamerConfig, model: WorldModel, params: Any, recording: Recording) -> None:
+    episodes = recording.episodes
+    jax.eval_shape(model.encode, params, _item(inputs_of(model, episodes)))
+    pick(config.actions, _item(episodes.action), "action")
+    _check_classes(config.vectors, episodes.obs, "obs")
+    _check_classes(config.actions, episodes.action, "action")
+
+
+def _action_flags(config: DreamerConfig, recording: Recording) -> list[Flag]:
+    if any(entry.is_integer for entry in config.actions):
+        return []
+    outside = np.mean(np.abs(recording.action_rows) > 1)
+    if not outside > 0.001:
+        return action_range_flags(recording, -1, 1)
+    message = (
+        f"{outside:.0%} of the actions' entries lie outside -1 to 1 and are clipped, as DreamerV3 "
+        "clips its own samples. If they are on another scale, rescale them."
+    )
+    return [Flag("clipped_actions", message)]
+
+
+def _observation_flags(config: DreamerConfig, recording: Recording) -> list[Flag]:
+    flags = []
+    is_flat = len(named_leaves(recording.episodes.obs, "")) == 1
+    order = flat_order(config)
+    if is_flat and order and order != sorted(order) and recording.policy is None:
+        message = f"The observation was taken to join {', '.join(order)}, in dm_control's order."
+        flags.append(Flag("assumed_obs_order", message))
+    side = config.habitat.frame_size
+    sizes = {frames.shape[2:4] for frames in recording.frame_arrays}
+    if side and sizes != {(side, side)}:
+        message = f"The frames were resized to the {side}×{side} that the model reads."
+        flags.append(Flag("resized_frames", message))
+    return flags
+
+
+def bind(weights: Weights, request: Request) -> Checkpoint:
+    config: DreamerConfig = weights.config
+    recording = request.recording
+    has_images_in_obs = recording is not None and images_in(_item(recording.episodes.obs))
+    model = world_model(config, reads_pixels=bool(config.channels) and not has_images_in_obs)
+    flags = [_RULE]
+    if recording is not None:
+        if model.reads_pixels:
+            check_frames(request.path, recording, (config.channels,))
+        try:
+            _check_fit(config, model, weights.params, recording)
+        except InputError as error:
+            raise InputError(f"{request.path} does not fit {recording.name}. {error}") from None
+        flags += habitat_flags(config.habitat, recording)
+        flags += _observation_flags(config, recording)
+        flags += _action_flags(config, recording)
+    return Checkpoint(
+        model=model,
+        params={name: tree for name, tree in weights.params.items() if name != "pol"},
+        num_parameters=count_parameters(weights.params),
+        discount=request.discount if request.discount_is_given else config.discount,
+        reads_vectors=False,
+        frame_size=config.habitat.frame_size,
+        settings={"config": stored(config), "latent": "probabilities"},
+        flags=tuple(flags),
+    )

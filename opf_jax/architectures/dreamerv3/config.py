@@ -1,0 +1,126 @@
+"""What a DreamerV3 model computes, beyond what the shapes of its weights say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from opf_jax.data.tasks import Habitat
+
+
+class Style(NamedTuple):
+    """How a network's layers end. An `epsilon` belongs to the norm "rms" or "layer"."""
+
+    activation: str
+    norm: str
+    epsilon: float
+
+
+class Entry(NamedTuple):
+    """An entry of the observation or the action. Its `width` is that of its encoding."""
+
+    name: str
+    width: int
+    is_integer: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class DreamerConfig:
+    """The settings of one model.
+
+    Attributes:
+        deter: The width of the deterministic state.
+        stoch: The number of latent variables.
+        classes: The classes of each of them.
+        unimix: The share of a uniform distribution in their probabilities.
+        absolute: Whether the posterior reads the observation alone.
+        symlog: Whether vector observations pass through symlog.
+        strided: Whether the image encoder strides instead of pooling.
+        outer: Whether its first stage keeps the frame's size.
+        styles: The style of each network, in the order of `NETWORKS`.
+        vectors: The observation's entries other than images, sorted by name.
+        actions: The action's entries, sorted by name.
+        channels: The channels of all the images together, or 0.
+        discount: The γ of the value.
+        continue_target: What the continue head is trained to give if an episode goes on.
+        min_std: The least SD of the policy's continuous actions.
+        max_std: Their largest SD.
+        habitat: The task, which has a `frame_size` if opf-jax can draw its frames.
+        is_dm_control: Whether that task is of dm_control's suite.
+        cannot_act: The setting that keeps it from acting in opf-jax's simulators, if any does.
+    """
+
+    deter: int
+    stoch: int
+    classes: int
+    unimix: float
+    absolute: bool
+    symlog: bool
+    strided: bool
+    outer: bool
+    styles: tuple[Style, ...]
+    vectors: tuple[Entry, ...]
+    actions: tuple[Entry, ...]
+    channels: int
+    discount: float
+    continue_target: float
+    min_std: float
+    max_std: float
+    habitat: Habitat
+    is_dm_control: bool
+    cannot_act: str | None
+
+    def style(self, network: str) -> Style:
+        return self.styles[NETWORKS.index(network)]
+
+
+NETWORKS = ("enc", "dyn", "rew", "con", "val", "pol")
+# These and the keys below are those of "config" in converted folders and results.
+_PLAIN_KEYS = (
+    "deter",
+    "stoch",
+    "classes",
+    "unimix",
+    "absolute",
+    "symlog",
+    "strided",
+    "outer",
+    "channels",
+    "discount",
+    "continue_target",
+    "min_std",
+    "max_std",
+    "is_dm_control",
+    "cannot_act",
+)
+
+
+def stored(config: DreamerConfig) -> dict[str, Any]:
+    def entries(own: tuple[Entry, ...]) -> list[dict[str, Any]]:
+        return [{"name": x.name, "width": x.width, "is_integer": x.is_integer} for x in own]
+
+    styles = {
+        network: {"activation": style.activation, "norm": style.norm, "epsilon": style.epsilon}
+        for network, style in zip(NETWORKS, config.styles, strict=True)
+    }
+    return {key: getattr(config, key) for key in _PLAIN_KEYS} | {
+        "styles": styles,
+        "vectors": entries(config.vectors),
+        "actions": entries(config.actions),
+        "task": config.habitat.task,
+        "action_repeat": config.habitat.action_repeat,
+        "frame_size": config.habitat.frame_size,
+    }
+
+
+def restored(keys: Mapping[str, Any]) -> DreamerConfig:
+    def entries(name: str) -> tuple[Entry, ...]:
+        return tuple(Entry(x["name"], x["width"], x["is_integer"]) for x in keys[name])
+
+    styles = [keys["styles"][network] for network in NETWORKS]
+    return DreamerConfig(
+        **{key: keys[key] for key in _PLAIN_KEYS},
+        styles=tuple(Style(own["activation"], own["norm"], own["epsilon"]) for own in styles),
+        vectors=entries("vectors"),
+        actions=entries("actions"),
+        habitat=Habitat(keys["task"], keys["action_repeat"], keys["frame_size"]),
+    )

@@ -1,0 +1,131 @@
+"""DreamerV3 as a world model."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+
+from opf_jax.architectures.dreamerv3 import networks
+from opf_jax.architectures.dreamerv3.config import DreamerConfig
+from opf_jax.architectures.dreamerv3.inputs import (
+    images_in,
+    joined_action,
+    joined_image,
+    joined_vector,
+)
+from opf_jax.architectures.dreamerv3.networks import Normal, Params
+from opf_jax.errors import InputError
+from opf_jax.kernel.model import WorldModel
+from opf_jax.kernel.numerics.chunks import PyTree
+
+
+@dataclass(frozen=True)
+class _Dreamer:
+    """The model's functions. Given a key, they sample the stochastic state, as upstream does.
+
+    Without one, they carry its probabilities, because a sample would score mostly its own noise.
+    """
+
+    config: DreamerConfig
+    reads_pixels: bool
+
+    def encode(self, params: Params, inputs: PyTree) -> jax.Array:
+        config = self.config
+        obs, pixels = inputs, None
+        if self.reads_pixels:
+            obs, pixels = (inputs["obs"], inputs["pixels"]) if config.vectors else (None, inputs)
+        image = joined_image(config, images_in(obs) or images_in(pixels))
+        token = networks.token(config, params, joined_vector(config, obs), image)
+        posterior_inputs = len(params["dyn"]["posterior"]["layer_0"]["kernel"])
+        if len(token) != posterior_inputs - (0 if config.absolute else config.deter):
+            size = "" if image is None else " of {}×{}".format(*image.shape)
+            raise InputError(f"The model was trained on other observations than these{size}.")
+        return token
+
+    def _latent(self, deter: jax.Array, logits: jax.Array, key: jax.Array | None) -> jax.Array:
+        stoch = networks.probabilities(self.config, logits)
+        if key is not None:
+            stoch = jax.nn.one_hot(jax.random.categorical(key, jnp.log(stoch)), self.config.classes)
+        return jnp.concatenate([deter, stoch.ravel()])
+
+    def _observe(
+        self, params: Params, deter: jax.Array, token: jax.Array, key: jax.Array | None
+    ) -> jax.Array:
+        logits = networks.posterior_logits(self.config, params, deter, token)
+        return self._latent(deter, logits, key)
+
+    def _advance(self, params: Params, latent: jax.Array, action: PyTree) -> jax.Array:
+        return networks.advance(self.config, params, latent, joined_action(self.config, action))
+
+    def initial(self, params: Params, token: jax.Array, key: jax.Array | None = None) -> jax.Array:
+        """Run the core once on zeros. No action's encoding is all zeros if it is discrete."""
+        config = self.config
+        latent = jnp.zeros(config.deter + config.stoch * config.classes)
+        action = jnp.zeros(sum(entry.width for entry in config.actions))
+        return self._observe(params, networks.advance(config, params, latent, action), token, key)
+
+    def update(
+        self,
+        params: Params,
+        latent: jax.Array,
+        action: PyTree,
+        token: jax.Array,
+        key: jax.Array | None = None,
+    ) -> jax.Array:
+        return self._observe(params, self._advance(params, latent, action), token, key)
+
+    def step(self, params: Params, latent: jax.Array, action: PyTree) -> jax.Array:
+        deter = self._advance(params, latent, action)
+        return self._latent(deter, networks.prior_logits(self.config, params, deter), None)
+
+    def heads(self, params: Params, latent: jax.Array) -> dict[str, jax.Array]:
+        return {
+            "reward": networks.two_hot(self.config, params, "rew", latent),
+            "value": networks.two_hot(self.config, params, "val", latent),
+        }
+
+    def reward(self, params: Params, _latent: PyTree, _action: PyTree, to: jax.Array) -> jax.Array:
+        """Read the head at the state arrived at, since it gives the reward for arriving."""
+        return networks.two_hot(self.config, params, "rew", to)
+
+    def terminal(self, params: Params, latent: jax.Array) -> jax.Array:
+        going_on = networks.continues(self.config, params, latent) / self.config.continue_target
+        return 1 - jnp.minimum(going_on, 1)
+
+    def policy(self, params: Params, latent: jax.Array, key: jax.Array) -> jax.Array:
+        """Sample an action that has a single entry."""
+        (distribution,) = networks.policy(self.config, params, latent)
+        if isinstance(distribution, Normal):
+            noise = jax.random.normal(key, distribution.mean.shape)
+            return distribution.mean + distribution.std * noise
+        return jax.random.categorical(key, distribution)
+
+
+@cache
+def world_model(config: DreamerConfig, reads_pixels: bool) -> WorldModel:
+    """Make the model that is scored. Unless it `reads_pixels`, any images are in the obs."""
+    dreamer = _Dreamer(config, reads_pixels)
+    return WorldModel(
+        encode=dreamer.encode,
+        initial=dreamer.initial,
+        update=dreamer.update,
+        step=dreamer.step,
+        heads=dreamer.heads,
+        reward=dreamer.reward,
+        terminal=dreamer.terminal,
+        reads_pixels=reads_pixels,
+        with_obs=reads_pixels and bool(config.vectors),
+    )
+
+
+@cache
+def acting_model(config: DreamerConfig) -> WorldModel:
+    """Make the model that acts, which samples its states and actions as upstream's agent does."""
+    dreamer = _Dreamer(config, reads_pixels=config.habitat.frame_size is not None)
+    return replace(
+        world_model(config, dreamer.reads_pixels),
+        initial=lambda params, token, key: dreamer.initial(params, token, key),
+        update=lambda params, z, action, token, key: dreamer.update(params, z, action, token, key),
+        policy=dreamer.policy,
+    )

@@ -1,0 +1,60 @@
+"""tdmpc2-jax, Shane Flandermeyer's Flax version of TD-MPC2. It runs on TD-MPC2's networks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opf_jax.architectures.interface import Architecture, OptionValues, Save
+from opf_jax.architectures.tdmpc2_jax.config import RunConfig, restored, stored
+
+if TYPE_CHECKING:
+    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint_file import CheckpointFile
+    from opf_jax.data.tasks import Habitat
+    from opf_jax.kernel.agent import Acting, Agent
+
+
+class TDMPC2JaxArchitecture(Architecture):
+    name = "tdmpc2_jax"
+    title = "tdmpc2-jax"
+    takes_unit_actions = True
+
+    def save_at(self, path: Path) -> Save | None:
+        from opf_jax.architectures.tdmpc2_jax.saves import save_at
+
+        return save_at(path)
+
+    def recognises(self, file: CheckpointFile) -> bool:
+        return self.save_at(file.path) is not None
+
+    def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
+        from opf_jax.architectures.tdmpc2_jax.keys import to_flax
+
+        return to_flax(file.path)
+
+    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+        from opf_jax.architectures.tdmpc2_jax.binding import bind
+
+        return bind(weights, request)
+
+    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+        from opf_jax.architectures.tdmpc2.agent import make_agent
+
+        config: RunConfig = weights.config
+        acting = acting._replace(planner=acting.planner and config.plans)
+        checkpoint = self.bind(weights, request)
+        return make_agent(request.path.name, config.networks, checkpoint, acting, config.planner)
+
+    def habitat(self, config: RunConfig, task: str | None) -> Habitat:
+        return config.habitat
+
+    def store_config(self, config: RunConfig) -> dict[str, Any]:
+        return stored(config)
+
+    def restore_config(self, stored: Mapping[str, Any]) -> RunConfig:
+        return restored(stored)
+
+
+ARCHITECTURE = TDMPC2JaxArchitecture()

@@ -1,0 +1,86 @@
+"""Give DreamerV3's saves the returns of the training episodes that ended near them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from opf_jax.data.logs.dreamerv3 import SCORES, habitat_of, run_settings
+from opf_jax.data.returns.rows import Matches, Wanted
+from opf_jax.errors import Flag, InputError
+from opf_jax.files.settings_file import SettingsFile
+from opf_jax.files.tables import Table
+
+COLUMN = "episode/score"
+_NEAREST = 16  # Upstream runs so many environments, whose episodes end at about the same step.
+
+
+def _settings_of(checkpoint: Wanted) -> SettingsFile | None:
+    return run_settings(Path(checkpoint.location)) if checkpoint.location else None
+
+
+def _runs_of(checkpoints: Sequence[Wanted]) -> dict[str, Path]:
+    """Find the log folder of each checkpoint that still lies in one."""
+    found = {own.name: _settings_of(own) for own in checkpoints}
+    return {name: settings.path.parent.resolve() for name, settings in found.items() if settings}
+
+
+def score_logs_under(folder: Path, checkpoints: Sequence[Wanted]) -> list[Path]:
+    """List the logs of those runs in a folder that the checkpoints are from."""
+    runs = sorted(set(_runs_of(checkpoints).values()))
+    logs = [run / SCORES for run in runs if run.is_relative_to(folder.resolve())]
+    logs = [log for log in logs if log.is_file() and log.stat().st_size]
+    if not logs:
+        raise InputError(
+            f"{folder}: it holds no {SCORES} with returns of these checkpoints' runs; give a table."
+        )
+    return logs
+
+
+def _of_the_logs_run(log: Path, checkpoints: Sequence[Wanted]) -> list[Wanted]:
+    """Leave out the saves of other runs. A log that was moved can serve only a single run."""
+    runs = _runs_of(checkpoints)
+    if run_settings(log) is None:
+        if len(set(runs.values())) > 1:
+            raise InputError(
+                f"{log}: it is of one run, and the checkpoints are of several. Give --returns the "
+                "folder that holds their log folders."
+            )
+        return list(checkpoints)
+    if not runs:  # The checkpoints were converted or moved.
+        return list(checkpoints)
+    own = [own for own in checkpoints if runs.get(own.name) == log.parent.resolve()]
+    if not own:
+        raise InputError(f"{log}: it is the log of another run than the checkpoints are from.")
+    return own
+
+
+def _near(step: int, steps: np.ndarray, ended_at: pd.Series) -> list[int]:
+    """Find the lines of the nearest episodes that are no nearer to another save."""
+    distance = (ended_at - step).abs()
+    to_any = np.abs(ended_at.to_numpy()[:, None] - steps[None]).min(1)
+    reach = max(step / 10, 2 * ended_at.min())  # The first episode ends after one round of them.
+    return list(distance[(distance <= to_any) & (distance <= reach)].nsmallest(_NEAREST).index)
+
+
+def match_training_episodes(table: Table, checkpoints: Sequence[Wanted]) -> Matches | None:
+    """Match a log of DreamerV3's. Without its run's settings, its steps cannot be read."""
+    candidates = (run_settings(table.path), *map(_settings_of, checkpoints))
+    settings = next(filter(None, candidates), None)
+    if settings is None or "step" not in table.cells:
+        return None
+    repeat = habitat_of(settings).action_repeat or 1
+    # The log counts the environment's frames, and a save counts the agent's steps.
+    ended_at = pd.Series(table.numbers("step"), table.cells.index).dropna() / repeat
+    saves = _of_the_logs_run(table.path, checkpoints)
+    step_of = {own.name: own.step for own in saves if own.step is not None}
+    if not step_of:
+        return None
+    steps = np.unique(list(step_of.values()))
+    message = (
+        f"Each return is the mean of up to {_NEAREST} training episodes that ended near the "
+        "save's step. The agent was changing as it played them; --race measures real returns."
+    )
+    lines = {name: _near(step, steps, ended_at) for name, step in step_of.items()}
+    return Matches(lines, [Flag("training_returns", message)])

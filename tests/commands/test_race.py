@@ -1,0 +1,139 @@
+"""Races: with the user's own `play`, and at the end of a sweep."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import opf_jax
+from opf_jax.jobs import racing
+from opf_jax.simulation.registry import SIMULATORS
+from tests import toy
+from tests.helpers import codes, messages
+
+
+@given(st.integers(1, 120), st.integers(2, 400), st.integers(0, 99))
+def test_a_race_keeps_its_budget_and_its_starts_apart(count, budget, seed):
+    rng = np.random.default_rng(seed)
+    skill, luck, calls = rng.normal(size=count), 100 * rng.normal(size=budget), []
+
+    def play(name, start):
+        calls.append((name, start))
+        return skill[name] + luck[start]
+
+    result = opf_jax.race(range(count), play, episodes=budget)
+    assert budget - 1 <= len(set(calls)) == len(calls) == result["episodes"] <= budget
+    entrants = {name for name, _ in calls}
+    assert entrants == set(range(len(entrants)))
+    # The luck of a start is the same for all, so only shared starts can find the best.
+    assert result["pick"] == skill[: len(entrants)].argmax()
+    last_shared = max((start for name, start in calls if name != result["pick"]), default=-1)
+    fresh = [play(*call) for call in list(calls) if call[1] > last_shared]
+    assert result["confirming_returns"] == pytest.approx(fresh)
+    assert result["optimistic"] == (not fresh)
+    assert result["optimistic"] == ("optimistic" in result["sentences"][1])
+    if fresh:
+        assert result["return"] == pytest.approx(np.mean(fresh))
+
+
+def test_each_round_drops_the_worse_half_and_ties_keep_their_order():
+    calls = Counter()
+
+    def play(name, start):
+        calls[name] += 1
+        return name in "gh"
+
+    result = opf_jax.race(list("abcdefgh"), play, episodes=57)
+    assert [own["name"] for own in result["entrants"]] == list("ghabcdef")
+    assert calls == dict.fromkeys("cdef", 2) | {"a": 6, "b": 6, "h": 14, "g": 14 + 9}
+
+
+@pytest.mark.parametrize(
+    ("names", "earned", "episodes", "message"),
+    [
+        (["a", "a"], 1, 9, "distinct names"),
+        ("ab", 1, 9, "distinct names"),
+        (["a", "b"], np.nan, 9, r"play\('a', 0\) gave nan"),
+        (["a", "b"], None, 9, "not a finite return"),
+        (["a", "b"], 1, 1, "at least 2 episodes"),
+    ],
+)
+def test_bad_races_are_refused(names, earned, episodes, message):
+    with pytest.raises(opf_jax.InputError, match=message):
+        opf_jax.race(names, lambda name, start: earned, episodes=episodes)
+
+
+ADAPTER = """
+from tests.toy import MODEL as model
+"""
+PUSHES = {"exact": 0.1, "strong": 1.5, "backwards": -0.1, "mad": 40.0}
+
+
+class TestInASweep:
+    @pytest.fixture
+    def sweep(self, opf, tmp_path, no_figures):
+        (tmp_path / "run").mkdir()
+        for name, push in PUSHES.items():
+            np.savez(tmp_path / f"run/{name}.npz", drag=np.float32(0.9), push=np.float32(push))
+        (tmp_path / "adapter.py").write_text(ADAPTER)
+        options = ("--model", tmp_path / "adapter.py", "--task", "puck", "--out", tmp_path / "out")
+        options += ("--plan-horizon", 2, "--plan-candidates", 32, "--no-controls", "--json")
+        SIMULATORS.insert(0, toy.find_task)
+        yield lambda *more: json.loads(opf("sweep", tmp_path / "run", *options, *more).stdout)
+        SIMULATORS.pop(0)
+
+    @pytest.fixture
+    def played(self, monkeypatch):
+        """List the finished episodes. Once it holds "stop", the next one is never finished."""
+        episodes, play = [], racing.play
+
+        def spy(*arguments):
+            for episode in play(*arguments):
+                if episodes.count("stop") and len(episodes) > 5:
+                    raise OSError("the disk is full")
+                yield episode
+                episodes.append(episode[0])
+
+        monkeypatch.setattr(racing, "play", spy)
+        return episodes
+
+    def test_it_leads_with_the_pick_resumes_and_grows(self, opf, sweep, played, tmp_path):
+        played.append("stop")
+        with pytest.raises(AssertionError, match="disk is full"):
+            sweep("--race", 19)
+        played.clear()
+        results = sweep("--race", 19)
+        assert len(played) == 19 - 5
+        assert results["pick"] == results["race"]["pick"] == "exact.npz"
+        assert results["verdict"]["keep"][0].startswith("Deploy exact.npz.")
+        assert "random_episodes" in codes(results)
+        assert "spearman" not in results
+        assert not any("return" in own for own in results["checkpoints"])
+        page = (tmp_path / "out/report.html").read_text()
+        assert page.index("Deploy exact.npz") < page.index("The race") < page.index("Ranking")
+        assert opf_jax.report(tmp_path / "out") == results
+
+        played.clear()
+        assert sweep("--race", 19) == results
+        assert not played
+        larger = sweep("--race", 38)
+        assert len(played) == 38 - 19
+        first_returns = results["race"]["entrants"][0]["returns"]
+        assert larger["race"]["entrants"][0]["returns"][: len(first_returns)] == first_returns
+
+    def test_one_that_cannot_play_drops_out(self, sweep, tmp_path):
+        np.savez(tmp_path / "run/broken.npz", drag=np.float32(np.nan), push=np.float32(0.1))
+        results = sweep("--race", 38)
+        assert "broken.npz could not play" in messages(results, "did_not_race")
+        assert len(results["race"]["entrants"]) == 4
+
+    def test_returns_of_the_leaders_alone_judge_no_metric(self, sweep, tmp_path):
+        first, second, _, last = sweep("--race", 2)["ranking"]
+        of_leaders = opf_jax.report(tmp_path / "out", returns={first: 2, second: 1})
+        assert "leaders_only" in codes(of_leaders)
+        assert "leaders_only" not in codes(
+            opf_jax.report(tmp_path / "out", returns={first: 2, last: 1})
+        )
