@@ -148,7 +148,7 @@ def _score(run: Path, episodes: Path, cache: Path) -> tuple[float, float]:
 def dreamer(bench: Bench) -> Measurements:
     """Score the 200m preset on 16 episodes of 250 steps, from vectors and from frames."""
     preset = bench.pick(Preset(deter=8192, hidden=1024, classes=64), Preset(16, 8, 2))
-    results = {}
+    results = Measurements()
     for name, reads_images in bench.pick(
         {"vectors": False, "frames": True}, {"frames": True}
     ).items():

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+import numpy as np
+
 from opf_jax.architectures.checkpoint import Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.dreamerv3 import ARCHITECTURE
@@ -103,6 +105,12 @@ def _encoder(network: _Network, settings: SettingsFile, config: DreamerConfig) -
     return tree
 
 
+def _as_blocks(layer: Tree) -> Tree:
+    """Store a kernel [G, I, O] as [G, O, I], which is three times as fast for few rows on a CPU."""
+    blocks = np.ascontiguousarray(layer.pop("kernel").swapaxes(1, 2))
+    return layer | {"blocks": blocks}
+
+
 def _dynamics(network: _Network, config: DreamerConfig, posterior_inputs: int) -> Tree:
     deter, sampled = config.deter, config.stoch * config.classes
     hidden, blocks = network.setting("hidden"), network.setting("blocks")
@@ -117,8 +125,8 @@ def _dynamics(network: _Network, config: DreamerConfig, posterior_inputs: int) -
         "from_deter": network.layer("dynin0", deter, hidden),
         "from_stoch": network.layer("dynin1", sampled, hidden),
         "from_action": network.layer("dynin2", sum(x.width for x in config.actions), hidden),
-        "mixers": mixers,
-        "gates": network.linear("dyngru", blocks, block, 3 * block, outputs=3 * deter),
+        "mixers": {name: _as_blocks(layer) for name, layer in mixers.items()},
+        "gates": _as_blocks(network.linear("dyngru", blocks, block, 3 * block, outputs=3 * deter)),
         "posterior": network.stack("obs", posterior_inputs, hidden, network.setting("obslayers")),
         "posterior_logits": network.linear("obslogit", hidden, sampled),
         "prior": network.stack("prior", deter, hidden, network.setting("imglayers")),

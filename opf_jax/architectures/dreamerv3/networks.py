@@ -58,8 +58,8 @@ def _stack(style: Style, layers: Params, x: jax.Array) -> jax.Array:
 
 
 def _by_blocks(layer: Params, parts: jax.Array) -> jax.Array:
-    """Multiply each of the parts [G, I] by its own kernel, and join the results."""
-    return jnp.einsum("gi,gio->go", parts, layer["kernel"]).ravel() + layer["bias"]
+    """Multiply each of the parts [G, I] by its own matrix [O, I], and join the results."""
+    return jnp.einsum("goi,gi->go", layer["blocks"], parts).ravel() + layer["bias"]
 
 
 def _encode_image(config: DreamerConfig, layers: Params, image: jax.Array) -> jax.Array:
@@ -102,7 +102,7 @@ def advance(
     deter, stoch = jnp.split(latent, [config.deter])
     inputs = {"from_deter": deter, "from_stoch": stoch, "from_action": action}
     shared = jnp.concatenate([_layer(style, core[name], x) for name, x in inputs.items()])
-    blocks = len(core["gates"]["kernel"])
+    blocks = len(core["gates"]["blocks"])
     parts = jnp.hstack([deter.reshape(blocks, -1), jnp.tile(shared, (blocks, 1))])
     for layer in _in_order(core["mixers"]):
         parts = _finish(style, layer, _by_blocks(layer, parts)).reshape(blocks, -1)
