@@ -11,6 +11,7 @@ _CONTEXT = (
     ".stock",
     ".baseline",
     ".loop",
+    ".torch",
     ".ridge_cv",
     ".tuned_eager",
     ".tuned_compiled",

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -51,7 +52,9 @@ def test_training_logs_what_opf_scores_afterwards(short_episodes, tmp_path, caps
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
-def test_the_cartpole_models_train_and_are_swept(framework, opf, tmp_path, monkeypatch, no_figures):
+def test_the_cartpole_models_are_trained_swept_and_raced(
+    framework, opf, tmp_path, monkeypatch, no_figures
+):
     pytest.importorskip(framework)
     monkeypatch.setattr(sys, "path", list(sys.path))
     adapter = CARTPOLE / f"{framework}_adapter.py"
@@ -59,5 +62,9 @@ def test_the_cartpole_models_train_and_are_swept(framework, opf, tmp_path, monke
     train = [sys.executable, CARTPOLE / f"{framework}_train.py", tmp_path, "--save-at", "5", "100"]
     subprocess.run(train, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     data = ("--episodes", tmp_path / "episodes.npz", "--model", adapter, "--no-controls")
-    printed = opf("sweep", tmp_path, *data, "--metric", "custom_f", "--out", tmp_path / "results")
-    assert printed.stdout.startswith("What to keep\n  Keep step_100.")
+    race = ("--task", f"gym:{CARTPOLE / 'play.py'}:make_env", "--race", 2, "--plan-candidates", 32)
+    options = (*data, *race, "--metric", "custom_f", "--out", tmp_path / "results", "--json")
+    results = json.loads(opf("sweep", tmp_path, *options).stdout)
+    assert results["pick"] == results["best"]
+    assert results["pick"].startswith("step_100.")
+    assert results["race"]["return"] > 50

@@ -3,12 +3,12 @@
 import glob
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from opf_jax.architectures.interface import Save
+from opf_jax.architectures.naming import named
 from opf_jax.architectures.registry import companion_names, save_at
 from opf_jax.architectures.store import is_converted
 from opf_jax.data.layouts.detect import holds_episodes
@@ -165,35 +165,6 @@ def _depth(found: Path | Save, folder: Path) -> int:
     return max(1, len(path.parts) - len(folder.parts))
 
 
-def _distinct_names(depths: dict[Path, int]) -> dict[Path, str]:
-    """Name each path by its last parts, and take more of them wherever names would collide."""
-    depths = dict(depths)
-    while True:
-        names = {path: "/".join(path.parts[-depth:]) for path, depth in depths.items()}
-        uses = Counter(names.values())
-        colliding = [path for path, name in names.items() if uses[name] > 1]
-        if not colliding:
-            return names
-        for path in colliding:
-            depths[path] += 1
-
-
-def _named(depths: dict[Path | Save, int]) -> dict[str, Path]:
-    """Name the files by their paths, and the saves by their steps and, if needed, their runs."""
-    files = {own: depth for own, depth in depths.items() if isinstance(own, Path)}
-    saves = [own for own in depths if isinstance(own, Save) and own.is_finished]
-    runs = {save.run: depths[save] for save in saves}
-    names = _distinct_names(runs | files)
-    named = {names[path]: path for path in files}
-    # A resumed run saves some steps twice.
-    uses = Counter((save.run, save.name) for save in saves)
-    for save in saves:
-        run = f"{names[save.run]}/" if len(names) > 1 else ""
-        place = f"_{save.place.name}" if uses[save.run, save.name] > 1 else ""
-        named[f"{run}{save.name}{place}"] = save.source
-    return named
-
-
 def discover(
     paths: Sequence[StrPath], kind: Kind = BUILT_IN, *, skip: Sequence[StrPath] = ()
 ) -> dict[str, Path]:
@@ -211,9 +182,9 @@ def discover(
                 f"{given}: no checkpoint is there ({kind.description}); {kind.remedy}."
             )
         depths = found | depths
-    named = _named(depths)
-    if depths and not named:
+    by_name = named(depths)
+    if depths and not by_name:
         raise InputError(f"{paths[0]}: training has not finished writing any save there.")
-    if not named:
+    if not by_name:
         raise InputError("Give at least one checkpoint.")
-    return {name: named[name] for name in sorted(named, key=natural)}
+    return {name: by_name[name] for name in sorted(by_name, key=natural)}

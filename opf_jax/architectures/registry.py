@@ -1,5 +1,6 @@
 """The list of the built-in architectures."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def architecture_options() -> dict[str, Option]:
 
 def save_at(path: Path) -> Save | None:
     """Describe the save of a training run that a path stands for, if it does."""
+    path = Path(os.path.abspath(path))  # A save is told by the names of the folders above it.
     return next(filter(None, (own.save_at(path) for own in ARCHITECTURES)), None)
 
 

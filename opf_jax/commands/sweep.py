@@ -15,7 +15,8 @@ from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import LEADERS, Options, TaskArgument
 from opf_jax.jobs.returns import ReturnsTable
-from opf_jax.jobs.sweep import SweepRequest, swept
+from opf_jax.jobs.sweep import swept
+from opf_jax.jobs.sweep_request import SweepRequest
 from opf_jax.jobs.unused import those_set, unused
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes

@@ -33,6 +33,11 @@ def habitats_of(entries: Sequence[Entry]) -> list[Habitat]:
     return habitats
 
 
+def largest_frame_size(habitats: Sequence[Habitat]) -> int | None:
+    """Find the frames that the most demanding checkpoint reads, if any reads frames."""
+    return max(filter(None, (own.frame_size for own in habitats)), default=None)
+
+
 def _own_task(habitats: Sequence[Habitat], recording: Recording | None, purpose: str) -> str:
     """Take the task that the checkpoints or the episodes name, unless that would run code."""
     names = {canonical(own.task): own.task for own in habitats if own.task}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from opf_jax.architectures.entries import Entry
 from opf_jax.data.bank import Bank
 from opf_jax.errors import Flag
-from opf_jax.jobs.arena import Arena, habitats_of, unused_by_agents
+from opf_jax.jobs.arena import Arena, habitats_of, largest_frame_size, unused_by_agents
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.rehearsal import first_that_fits
@@ -43,9 +43,7 @@ def make_bank(
         proposal=recipe.proposal or ("perturbed" if policy else "uniform"),
         discount=task.discount if options.discount is None else options.discount,
     )
-    size = recipe.pixels
-    if size is None:
-        size = max(filter(None, (own.frame_size for own in habitats)), default=None)
+    size = largest_frame_size(habitats) if recipe.pixels is None else recipe.pixels
     made_up = arena.made_up_episode(size)
     first_that_fits(entries, lambda entry: entry.load(made_up))
     camera = None if size is None else Camera(size, recipe.shadows, recipe.renderer)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from opf_jax.results.records import Return
 # It plays some starts with one checkpoint, and gives their returns, or None if that has failed.
 Play = Callable[[str, range], Sequence[float] | None]
 FEWEST_EPISODES = 2
+MOST_EPISODES = 1_000_000
 _CONFIRMING_SHARE = 6  # One in so many episodes is kept for measuring the pick,
 _FEWEST_CONFIRMING = 2  # if that makes at least so many, which gives them a standard error.
 
@@ -90,8 +92,12 @@ class Race:
 
 
 def check_budget(option: str, budget: int | None) -> None:
-    if budget is not None and not (isinstance(budget, int) and budget >= FEWEST_EPISODES):
-        raise InputError(f"{option} needs at least {FEWEST_EPISODES} episodes, not {budget!r}.")
+    is_allowed = isinstance(budget, Integral) and FEWEST_EPISODES <= budget <= MOST_EPISODES
+    if budget is not None and not is_allowed:
+        raise InputError(
+            f"{option} needs at least {FEWEST_EPISODES} episodes and at most {MOST_EPISODES:,}, "
+            f"not {budget!r}."
+        )
 
 
 def run_race(names: Sequence[str], play: Play, budget: int, settings: Mapping[str, Any]) -> Race:

@@ -1,17 +1,15 @@
-"""Gymnasium's environments, and the user's own. No other module knows Gymnasium."""
+"""Make Gymnasium's environments, and the user's own. No other module imports Gymnasium."""
 
-import copy
 import importlib.util
 import math
 import os
 import runpy
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +17,10 @@ from opf_jax.data.tasks import DISCOUNT, GYMNASIUM
 from opf_jax.errors import InputError
 from opf_jax.kernel.agent import Spec
 from opf_jax.simulation.defaults import RENDERER_VARIABLE, RENDERERS, renderers_for
-from opf_jax.simulation.simulator import Camera, NotReproduced, Observation, are_same
+from opf_jax.simulation.gymnasium_simulator import GymnasiumSimulator
 
 Factory = Callable[[], Any]
 _STEPS_WITHOUT_A_LIMIT = 1000
-_TRIAL_STEPS = 3  # A copy of an environment is held against the original for so many steps.
 
 
 @lru_cache(maxsize=8)
@@ -93,146 +90,16 @@ def _bounds(name: str, space: Any) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _entries(obs: Any, name: str = "") -> dict[str, np.ndarray]:
-    """Copy an observation's arrays, under the keys and in the types that episode files have."""
-    if isinstance(obs, Mapping | tuple):
-        parts = obs.items() if isinstance(obs, Mapping) else enumerate(obs)
-        inner = (_entries(part, f"{name}/{key}" if name else str(key)) for key, part in parts)
-        return {key: array for own in inner for key, array in own.items()}
-    array = np.array(obs)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"The observation holds {array.dtype}, not numbers; wrap the environment.")
-    return {name: array.astype(np.float32) if array.dtype.kind == "f" else array}
-
-
-def _copied(env: Any) -> Any:
-    """Copy an environment with its state. Many would construct themselves anew in `deepcopy`."""
-    core = env.unwrapped
-    twin = object.__new__(type(core))
-    memo = {id(core): twin}
-    # MuJoCo's model and its viewer do not change as an episode goes on, and are large.
-    if hasattr(core, "mujoco_renderer"):
-        memo |= {id(own): own for own in (core.model, core.mujoco_renderer)}
-    vars(twin).update(copy.deepcopy(vars(core), memo))
-    return copy.deepcopy(env, memo)
-
-
-class _Moment(NamedTuple):
-    """A moment that a simulator can return to. Without an `env`, it has to be replayed."""
-
-    history: np.ndarray
-    obs: Observation
-    env: Any
-
-
-class GymnasiumSimulator:
-    """One episode. Its snapshots are the actions so far, which identify a moment with the seed.
-
-    To return to a moment quickly it keeps a copy of the environment, if a trial shows that copies
-    work. If they do not, as with Box2D, it replays the episode, and checks the result.
-    """
-
-    can_end_early = True
-
-    def __init__(self, task: "GymnasiumTask", seed: int) -> None:
-        self._task = task
-        self._seed = seed
-        self._saved: _Moment | None = None
-        self._begin()
-        low, high = _bounds(task.name, self._env.action_space)
-        self.spec = Spec(task.name, self._obs, low, high, task.action_repeat)
-
-    def _begin(self) -> None:
-        # A new environment is made each time, since some carry state across their resets.
-        self._env = _make(self._task.name, self._task.maker)
-        self._history: list[np.ndarray] = []
-        self.has_ended = False
-        self._see(self._env.reset(seed=self._seed)[0])
-
-    def _see(self, obs: Any) -> None:
-        entries = _entries(obs)
-        self._obs: Observation = entries.get("", entries)
-
-    def observe(self) -> Observation:
-        return self._obs
-
-    def _command(self, action: np.ndarray) -> Any:
-        command = np.array(action, self._env.action_space.dtype)
-        return command.item() if self.spec.is_discrete and not command.shape else command
-
-    def step(self, action: np.ndarray) -> float:
-        total = 0.0
-        for _ in range(self._task.action_repeat):
-            obs, reward, terminated, truncated, _ = self._env.step(self._command(action))
-            total += float(reward)
-            self.has_ended = bool(terminated or truncated)
-            if self.has_ended:
-                break
-        self._see(obs)
-        self._history.append(action)
-        return total
-
-    def snapshot(self) -> np.ndarray:
-        return np.array(self._history, self.spec.action_dtype).reshape(-1, *self.spec.action_shape)
-
-    def _trial(self, env: Any) -> list[Observation]:
-        seen: list[Observation] = []
-        for action in self.spec.random_actions(np.random.default_rng(0), _TRIAL_STEPS):
-            obs, reward, terminated, truncated, _ = env.step(self._command(action))
-            seen.append(_entries((obs, reward, terminated, truncated)))
-            if terminated or truncated:
-                break
-        return seen
-
-    def _trusted_copy(self) -> Any:
-        """Copy the environment, unless a copy goes on in another way. This uses the original up."""
-        with suppress(Exception):  # An object that cannot be copied may raise anything.
-            saved = _copied(self._env)
-            expected, found = self._trial(self._env), self._trial(_copied(saved))
-            if len(expected) == len(found) and all(map(are_same, expected, found)):
-                return saved
-        return None
-
-    def _return_to(self, moment: _Moment) -> None:
-        if moment.env is not None:
-            self._env, self._history = _copied(moment.env), list(moment.history)
-            self._obs, self.has_ended = moment.obs, False
-            return
-        self._env.close()
-        self._begin()
-        self._follow(moment.history)
-        if not are_same(self._obs, moment.obs):
-            raise NotReproduced
-
-    def _follow(self, history: np.ndarray) -> None:
-        for action in history[len(self._history) :]:
-            self.step(action)
-
-    def restore(self, snapshot: np.ndarray) -> None:
-        if self._saved is None and np.array_equal(snapshot, self.snapshot()):
-            self._saved = _Moment(snapshot, self._obs, self._trusted_copy())
-        if self._saved is not None and np.array_equal(snapshot, self._saved.history):
-            self._return_to(self._saved)
-            return
-        if not np.array_equal(snapshot[: len(self._history)], self.snapshot()):
-            self._begin()
-        self._follow(snapshot)
-
-    def render(self, camera: Camera) -> np.ndarray:
-        from PIL import Image
-
-        if self._env.render_mode != "rgb_array":
-            raise InputError(f'{self._task.name} draws no frames; give it render_mode="rgb_array".')
-        frame = Image.fromarray(self._env.render()).convert("RGB")
-        return np.asarray(frame.resize((camera.size, camera.size), Image.Resampling.BILINEAR))
-
-
 @dataclass(frozen=True, kw_only=True)
 class GymnasiumTask:
-    """An environment by its ID or by a factory. It may cut episodes off at a `frame_limit`."""
+    """An environment by its ID or by a factory. It may cut episodes off at a `frame_limit`.
+
+    Its `spec` has no observation yet, which each episode adds.
+    """
 
     name: str
     maker: Any = field(compare=False)
+    spec: Spec = field(compare=False)
     frame_limit: int | None
     action_repeat: int = 1
     discount: float = DISCOUNT
@@ -252,7 +119,8 @@ class GymnasiumTask:
         return renderers_for(wanted)
 
     def start(self, seed: int) -> GymnasiumSimulator:
-        return GymnasiumSimulator(self, seed)
+        make = partial(_make, self.name, self.maker)
+        return GymnasiumSimulator(make, seed, self.spec._replace(action_repeat=self.action_repeat))
 
 
 def _frame_limit(env: Any) -> int | None:
@@ -271,7 +139,8 @@ def task_of(name: str, maker: Any) -> GymnasiumTask:
             import gymnasium
 
             maker = gymnasium.spec(env.unwrapped.spec.id)
-        return GymnasiumTask(name=name, maker=maker, frame_limit=_frame_limit(env))
+        spec = Spec(name, None, *_bounds(name, env.action_space), action_repeat=1)
+        return GymnasiumTask(name=name, maker=maker, spec=spec, frame_limit=_frame_limit(env))
 
 
 def find_task(name: str) -> GymnasiumTask | None:

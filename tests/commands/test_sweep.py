@@ -258,7 +258,7 @@ def test_returns_from_the_planner(folder, tmp_path, computed, short_cheetah):
     assert results["spearman"]["full_f"]["value"] == pytest.approx(rho)
     computed.clear()
     assert opf_jax.sweep(folder, **options) == results
-    assert computed == ["step_1000.pt"]  # One is loaded to see that it fits, and none plays.
+    assert computed == ["step_1000.pt"] * 2  # One is tried as a model and as an agent. None plays.
 
 
 def test_a_full_disk_stops_the_sweep_with_its_cause(

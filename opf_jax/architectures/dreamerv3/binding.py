@@ -65,13 +65,20 @@ def _action_flags(config: DreamerConfig, recording: Recording) -> list[Flag]:
     return [Flag("clipped_actions", message)]
 
 
-def _observation_flags(config: DreamerConfig, recording: Recording) -> list[Flag]:
+def _assumptions(config: DreamerConfig, recording: Recording) -> list[Flag]:
+    """Flag what the episodes do not state, and would fit every shape if it were otherwise."""
     flags = []
     is_flat = len(named_leaves(recording.episodes.obs, "")) == 1
     order = flat_order(config)
     if is_flat and order and order != sorted(order) and recording.policy is None:
         message = f"The observation was taken to join {', '.join(order)}, in dm_control's order."
         flags.append(Flag("assumed_obs_order", message))
+    if config.is_dm_control and recording.action_repeat is None:
+        message = (
+            f"The episodes were taken to have the model's action repeat of "
+            f"{config.habitat.action_repeat}. Store `action_repeat` with them to have that checked."
+        )
+        flags.append(Flag("assumed_setting", message))
     side = config.habitat.frame_size
     sizes = {frames.shape[2:4] for frames in recording.frame_arrays}
     if side and sizes != {(side, side)}:
@@ -94,7 +101,7 @@ def bind(weights: Weights, request: Request) -> Checkpoint:
         except InputError as error:
             raise InputError(f"{request.path} does not fit {recording.name}. {error}") from None
         flags += habitat_flags(config.habitat, recording)
-        flags += _observation_flags(config, recording)
+        flags += _assumptions(config, recording)
         flags += _action_flags(config, recording)
     return Checkpoint(
         model=model,

@@ -1,6 +1,7 @@
 """Find DreamerV3's saves in a log folder, and the weights inside their pickles."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def save_at(path: Path) -> Save | None:
         architecture=ARCHITECTURE.name,
         source=weights,
         files=(weights, settings) if settings else (weights,),
-        run=(settings or weights).absolute().parent,
+        run=(settings or weights).parent,
         place=weights.parent if has_a_folder else weights,
         step=_step_of(weights),
         is_finished=is_marked,
@@ -91,7 +92,7 @@ def digest(save: Save) -> str:
     nodes = {name: own for name, own in named_weights(file).items() if not name.startswith("opt/")}
     texts = [str(list(nodes)).encode(), *(own.read_bytes() for own in settings)]
 
-    def arrays() -> Any:
+    def arrays() -> Iterator[np.ndarray]:
         yield from (np.frombuffer(text, np.uint8) for text in texts)
         yield from (file.array(name, node) for name, node in nodes.items())
 

@@ -15,7 +15,7 @@ def _is_agent(folder: Path) -> bool:
 
 
 def save_at(path: Path) -> Save | None:
-    step = path.absolute().parent if path.name == AGENT else path
+    step = path.parent if path.name == AGENT else path
     is_finished = _IN_PROGRESS not in step.name
     is_begun = not is_finished and step.parent.name == STEPS and run_of(step) is not None
     if not (is_begun or _is_agent(step / AGENT)):
@@ -26,7 +26,7 @@ def save_at(path: Path) -> Save | None:
         architecture=ARCHITECTURE.name,
         source=step,
         files=(*weights, settings) if settings else tuple(weights),
-        run=run_of(step) or step.absolute().parent,
+        run=run_of(step) or step.parent,
         place=step,
         step=int(step.name) if step.name.isdecimal() else None,
         is_finished=is_finished,

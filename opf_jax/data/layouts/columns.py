@@ -1,7 +1,7 @@
 """Find the observations, actions and rewards among a file's named arrays."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,22 @@ ENDS = (
 )
 STARTS = ("is_first", "episode_starts", "episode_start", "first", "is_init")
 EPISODE_NUMBERS = ("episode", "episode_idx", "episode_index", "episode_id", "ep_idx", "traj_id")
+
+
+class ArraysView(Arrays):
+    """Some arrays under their own names. A subclass says what taking one gives."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._arrays = arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
 
 
 def entries_of(arrays: Arrays, names: Sequence[str], single: str) -> dict[str, Any]:

@@ -1,12 +1,11 @@
 """Buffers in which several environments run side by side, each through many episodes."""
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, Columns, entries_of
+from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, ArraysView, Columns, entries_of
 from opf_jax.data.layouts.padded import done_flags
 
 _SAMPLE = 64  # The direction of time is judged from so many rows and columns.
@@ -44,26 +43,17 @@ class _EndToEnd:
         return self[:]
 
 
-class Lanes(Mapping[str, Any]):
+class Lanes(ArraysView):
     """A file's arrays as one table, in which each environment has `steps` successive rows.
 
     An observation after the last action of an environment is left out.
     """
 
     def __init__(self, arrays: Arrays, columns: Columns, time_axis: int) -> None:
-        self._arrays = arrays
+        super().__init__(arrays)
         self._time_axis = time_axis
         self._count = columns.first_action.shape[1 - time_axis]
         self.steps = columns.first_action.shape[time_axis]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._arrays
 
     def __getitem__(self, name: str) -> Any:
         array = self._arrays[name]
