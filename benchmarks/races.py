@@ -56,7 +56,7 @@ def simulate(correlation: float, noise: float, trials: int) -> dict[str, Any]:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--out", type=Path)
     args = parser.parse_args(argv)
     cases = {

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import subprocess
@@ -11,6 +12,9 @@ from hypothesis import settings
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers share any GPU.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Each worker has one core, on which a library's idle threads would only spin.
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many small objects, and little garbage.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -23,7 +27,11 @@ def _compile_quickly():
     """
     code = "import jax; print(jax.default_backend())"
     wanted = {
-        "cpu": ["--xla_backend_optimization_level=0", "--xla_cpu_use_fusion_emitters=false"],
+        "cpu": [
+            "--xla_backend_optimization_level=0",
+            "--xla_cpu_use_fusion_emitters=false",
+            "--xla_cpu_parallel_codegen_split_count=1",
+        ],
         "gpu": ["--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_gemm=false"],
     }
     backend = subprocess.check_output([sys.executable, "-c", code], text=True).strip()

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -60,7 +59,7 @@ def test_the_cartpole_models_are_trained_swept_and_raced(
     adapter = CARTPOLE / f"{framework}_adapter.py"
     assert len(adapter.read_text().splitlines()) < 40
     train = [sys.executable, CARTPOLE / f"{framework}_train.py", tmp_path, "--save-at", "5", "100"]
-    subprocess.run(train, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    subprocess.run(train, check=True)
     data = ("--episodes", tmp_path / "episodes.npz", "--model", adapter, "--no-controls")
     race = ("--task", f"gym:{CARTPOLE / 'play.py'}:make_env", "--race", 2, "--plan-candidates", 32)
     options = (*data, *race, "--metric", "custom_f", "--out", tmp_path / "results", "--json")
