@@ -11,6 +11,7 @@ import opf_jax
 from examples import recurrent, train_lewm
 from tests.helpers import codes, values
 
+pytestmark = pytest.mark.example
 CARTPOLE = Path(__file__).parents[1] / "examples/cartpole"
 
 

@@ -65,6 +65,7 @@ def test_a_regression_is_named(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("each.against_stock")
 
 
+@pytest.mark.example
 def test_calibration_shows_the_paper_protocol_too_narrow(best, sample):
     from benchmarks.calibration import calibrate
 

@@ -25,7 +25,8 @@ def _recognise(file: CheckpointFile) -> Architecture:
     for architecture in ARCHITECTURES:
         if architecture.recognises(file):
             return architecture
-    titles = ", ".join(architecture.title for architecture in ARCHITECTURES)
+    *others, last = (architecture.title for architecture in ARCHITECTURES)
+    titles = f"{', '.join(others)} or {last}"
     seen = ", ".join(sorted({name.split(".")[0] for name in file.tensors})[:8])
     content = f"holds {seen or 'no tensors'}" if file.pickled is None else "is a plain pickle"
     raise InputError(

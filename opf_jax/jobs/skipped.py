@@ -22,9 +22,10 @@ def _other_files(folder: Path, inputs: set[Path], runs: set[Path], out: Path) ->
         parent = Path(place)
         if save := save_at(parent):
             folders.clear()
-            yield from [] if save.is_finished else [parent]
+            if not save.is_finished:
+                yield parent
             continue
-        if runs & {parent.resolve(), *parent.resolve().parents}:
+        if any(map(parent.resolve().is_relative_to, runs)):
             files = []
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
         if LOCK in files or parent.resolve() == out:  # A run's results are here.

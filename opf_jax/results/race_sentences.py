@@ -23,7 +23,8 @@ def _pick(race: Race) -> list[str]:
     won = "It was the only checkpoint to play."
     if entrants > 1:
         field = f"the {entrants} leaders"
-        field = f"all {entrants} checkpoints" if entrants == race.candidates else field
+        if entrants == race.candidates:
+            field = "both checkpoints" if entrants == 2 else f"all {entrants} checkpoints"
         won = f"It won a race between {field}, over {race.episodes} real episodes."
     if race.confirming:
         source = f"over {_episodes(len(race.confirming))} that had no part in choosing it."
@@ -63,8 +64,8 @@ def _doubts(race: Race) -> tuple[list[str], list[str]]:
     admitted = max((own.players for own in schedule(race.candidates, race.budget)), default=1)
     if admitted < race.candidates:
         next_steps.append(
-            f"The other {race.candidates - admitted} never played, and one of them may do better. "
-            "A larger --race admits more."
+            f"Only {admitted} of the {race.candidates} checkpoints played, and another may do "
+            "better. A larger --race admits more."
         )
     if not race.confirming:
         next_steps.append("A --race of 12 or more keeps some episodes for measuring the pick.")

@@ -140,7 +140,7 @@ class GymnasiumSimulator:
             self._return_to(self._moment)
 
     def restore(self, snapshot: np.ndarray) -> None:
-        """Going forwards never takes a copy, whose viewer would still show the original."""
+        """Go to a moment. Going forwards takes no copy, whose viewer would show the original."""
         if np.array_equal(snapshot[: len(self._history)], self._actions()):
             self._follow(snapshot)
         elif self._moment is not None and np.array_equal(snapshot, self._moment.history):

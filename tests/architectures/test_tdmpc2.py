@@ -105,7 +105,7 @@ def test_other_precisions_become_float32(data, tmp_path, dtype):
         (lambda s: s.update({"_pi.1.bias": np.zeros(3, "f")}), "other weights need"),
         (lambda s: s.update({"_pi.1.weight": s["_pi.1.weight"].astype("i1")}), "unquantised"),
         (lambda s: s.update({"_dynamics.3.weight": np.zeros((2, 2), "f")}), "has no place"),
-        (lambda s: s.clear(), "neither a TD-MPC2 nor a LeWM.*--model"),
+        (lambda s: s.clear(), "no checkpoint of TD-MPC2, LeWM.*--model"),
     ],
 )
 def test_other_architectures_are_refused(data, tmp_path, change, message):

@@ -8,9 +8,17 @@ import pytest
 
 import opf_jax
 from opf_jax.architectures.discovery import discover, locate, of_own_model
+from opf_jax.data.episodes import read_recording
+from opf_jax.jobs.models import Models
+from opf_jax.jobs.options import Options
 from tests.helpers import codes, messages, read_weights, values
 
 STEPS = ["step_0", "step_2004", "step_8004", "step_20004", "step_39984"]
+ADAPTER = """
+import opf_jax as opf
+model = opf.WorldModel(encode=lambda w, obs: obs["position"], step=lambda w, z, a: w["keep"] * z)
+pattern = "mine*"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +87,17 @@ class TestFindingSaves:
         (run / "checkpoint/4400").rename(run / "checkpoint/4400.orbax-checkpoint-tmp")
         assert list(discover([run])) == ["step_0", "step_2200"]
         assert opf_jax.load_episodes(run).length.sum() < 2300
+
+
+def test_saves_are_found_and_read_beside_an_own_model(data, cartpole, tmp_path):
+    np.savez(tmp_path / "mine.npz", keep=np.float32(0.9))
+    (tmp_path / "adapter.py").write_text(ADAPTER)
+    models = Models(Options(), tmp_path / "adapter.py")
+    entries = models.many([tmp_path, cartpole], mixed=True)
+    assert [entry.name for entry in entries] == [*(f"cartpole/{x}" for x in STEPS), "mine.npz"]
+    recording = read_recording(data / "dreamerv3/cartpole_episodes.npz")
+    loaded = [entry.load(recording).settings["architecture"] for entry in entries[-2:]]
+    assert loaded == ["dreamerv3", "own"]
 
 
 def test_a_run_is_swept_on_its_own_buffer(data, tmp_path, no_figures):

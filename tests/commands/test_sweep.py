@@ -247,6 +247,7 @@ def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, computed):
 
 def test_returns_from_the_planner(folder, tmp_path, computed, short_cheetah):
     options = {"out": tmp_path, "task": "cheetah-run", "plan_episodes": 2, "controls": False}
+    options |= {"plan_candidates": 16, "plan_iterations": 1}
     results = opf_jax.sweep(folder, **options)
     played = opf_jax.load_episodes(tmp_path / "played.npz").reward.sum(1).reshape(3, 2)
     returns = [row["return"] for row in results["checkpoints"]]

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -93,24 +94,24 @@ def test_sequence_values_stop_at_termination(data):
         np.float32(rng.uniform(-1, 1, (3, 50, 6))),
         np.float32(rng.normal(size=(50, 6))),
     )
-    call = jax.jit(
-        lambda method, *x: tdmpc2.apply(agent.config, method, agent.params, *x), static_argnums=0
-    )
+    compiled = jax.jit(tdmpc2.apply, static_argnums=(0, 1))
+
+    def call(method, *arguments):
+        return compiled(agent.config, method, agent.params, *arguments)
+
     start = call("encode", np.float32(rng.normal(size=17)))
     z, alive, expected = np.tile(start, (50, 1)), np.ones(50), 0
     last = agent.params["termination_head"]["dense_2"]
     middle = np.median(call("termination", call("step", z, actions[0])))
     last["bias"] = last["bias"] - np.log(middle / (1 - middle)) - 1e-4
-    jax.clear_caches()
     for t, action in enumerate(actions):
         expected += 0.9**t * alive * call("reward", z, action)
         z = call("step", z, action)
         alive = alive * (call("termination", z) <= 0.5)
-    heads = [
-        tdmpc2.apply(agent.config, "q", agent.params, z, call("policy", z, noise), k)
-        for k in (0, 1)
-    ]
-    found = planner.sequence_values(agent.config, agent.params, start, actions, noise, 0.9)
+    q = jax.jit(partial(tdmpc2.apply, agent.config, "q"), static_argnums=3)
+    heads = [q(agent.params, z, call("policy", z, noise), k) for k in (0, 1)]
+    value_each = jax.jit(partial(planner.sequence_values, agent.config))
+    found = value_each(agent.params, start, actions, noise, 0.9)
     assert alive.mean() < 0.6
     np.testing.assert_allclose(
         found, expected + 0.9**3 * alive * np.mean(heads, 0), rtol=1e-4, atol=1e-4
