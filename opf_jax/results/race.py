@@ -15,6 +15,8 @@ from opf_jax.results.records import Return
 Play = Callable[[str, range], Sequence[float] | None]
 FEWEST_EPISODES = 2
 MOST_EPISODES = 1_000_000
+# More entrants suit a weak metric, and fewer suit noisy returns. This did well in simulations.
+_EPISODES_PER_ENTRANT = 3
 _CONFIRMING_SHARE = 6  # One in so many episodes is kept for measuring the pick,
 _FEWEST_CONFIRMING = 2  # if that makes at least so many, which gives them a standard error.
 
@@ -32,16 +34,13 @@ def _halvings(entrants: int) -> list[int]:
 
 
 def schedule(count: int, budget: int) -> list[Round]:
-    """Give each round an equal share of the episodes, and admit as many as that allows."""
+    """Admit the leaders, and give the rounds shares of the episodes that are as equal as can be."""
     confirming = budget // _CONFIRMING_SHARE
     left = budget - confirming * (confirming >= _FEWEST_CONFIRMING)
-    entrants = min(count, left)
-    while entrants * len(_halvings(entrants)) > left:
-        entrants -= 1
-    sizes = _halvings(entrants)
+    sizes = _halvings(min(count, max(2, left // _EPISODES_PER_ENTRANT)))
     rounds = []
     for index, players in enumerate(sizes):
-        rounds.append(Round(players, left // (len(sizes) - index) // players))
+        rounds.append(Round(players, max(1, left // (len(sizes) - index) // players)))
         left -= players * rounds[-1].episodes
     return rounds
 
