@@ -30,6 +30,19 @@ def test_converted_checkpoints(v1, data, name, source):
     jax.tree.map(np.testing.assert_array_equal, stored.params, fresh.params)
 
 
+def test_what_release_0_4_added_to_version_1(data, tmp_path, no_figures):
+    folder = data / "stored/v1_since_0.4"
+    for source in ("dreamerv3/options", "tdmpc2_jax/hopper"):
+        stored, fresh = read_weights(folder / source.split("/")[0]), read_weights(data / source)
+        assert stored.config == fresh.config
+        jax.tree.map(np.testing.assert_array_equal, stored.params, fresh.params)
+    bank = read_bank(folder / "bank.npz")
+    assert bank.has_ended[..., -1].sum() == 11
+    assert bank.recording.action_bounds.tolist() == [[-3], [3]]
+    race = json.loads((folder / "race/results.json").read_text())["race"]
+    assert opf.report(folder / "race", out=tmp_path)["race"] == race
+
+
 def test_episodes_latents_banks_and_results(v1, best):
     recording = read_recording(v1 / "episodes.npz")
     assert (recording.task, recording.action_repeat, recording.policy) == (

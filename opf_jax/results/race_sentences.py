@@ -82,7 +82,7 @@ def with_race(verdict: Verdict, race: Race) -> Verdict:
     certainty, next_steps = _doubts(race)
     if next_steps:
         next_steps.append("A rerun in this folder reuses the episodes that have been played.")
-    by_metric = [f"By prediction alone, the verdict is this. {verdict.keep[0]}", *verdict.keep[1:]]
+    by_metric = ["The rest is about the predictions, which only ordered the race.", *verdict.keep]
     return Verdict(
         conclusive=True,
         keep=_pick(race),

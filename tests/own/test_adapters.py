@@ -254,7 +254,13 @@ class TestInASimulator:
             update=lambda w, total, action, seen: total + action,
             policy=lambda w, total: 1 - total,
         )
-        options = {"policy": self.WEIGHTS["exact"], "model": model, "planner": False, "steps": 2, "noise": 0.001}
+        options = {
+            "policy": self.WEIGHTS["exact"],
+            "model": model,
+            "planner": False,
+            "steps": 2,
+            "noise": 0.001,
+        }
         opf_jax.collect("puck", tmp_path / "x.npz", **options)
         first, second = opf_jax.load_episodes(tmp_path / "x.npz").action.swapaxes(0, 1)
         np.testing.assert_allclose(first, 1, atol=0.005)
