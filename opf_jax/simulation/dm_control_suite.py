@@ -167,7 +167,7 @@ def find_task(name: str) -> DmControlTask:
     if canonical(name) not in by_name:
         raise InputError(
             f"{name!r} is not a task that can be simulated here; write a Gymnasium task as gym:ID, "
-            f"record its episodes elsewhere and pass --episodes, or choose one of: "
-            f" {', '.join(by_name)}."
+            "record its episodes elsewhere and pass --episodes, or choose one of: "
+            f"{', '.join(by_name)}."
         )
     return by_name[canonical(name)]
