@@ -38,11 +38,11 @@ def _step_in_file(source: object) -> int | None:
 
 
 def steps_of(entries: Sequence[Entry]) -> dict[str, int | None]:
-    """Take a step that the name states, or else the file's, or else another number in the name."""
+    """Take a save's own step, one that the name states, the file's, or any number in the name."""
     differing = differing_numbers([entry.name for entry in entries])
 
     def step_of(entry: Entry) -> int | None:
-        if isinstance(entry, SaveEntry):
+        if isinstance(entry, SaveEntry) and entry.save.step is not None:
             return entry.save.step
         step = stated_step(entry.name)
         if step is None:

@@ -8,6 +8,7 @@ import pytest
 
 import opf_jax
 from opf_jax.architectures.discovery import discover, locate, of_own_model
+from opf_jax.architectures.steps import steps_of
 from opf_jax.data.episodes import read_recording
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
@@ -75,6 +76,10 @@ class TestFindingSaves:
         first, second, *_ = sorted(runs.glob("a/ckpt/2*"))
         shutil.copy(first / "step.pkl", second)
         assert list(discover([runs / "a"]))[:2] == [f"step_0_{own.name}" for own in (first, second)]
+
+    def test_a_pickle_that_was_copied_alone_has_the_step_of_its_name(self, runs):
+        copy = shutil.copy(locate(runs / "a"), runs / "a/agent_step_5k.pkl")
+        assert steps_of(Models(Options()).many(copy)) == {"agent_step_5k.pkl": 5000}
 
     def test_saves_in_progress_are_skipped(self, data, runs):
         newest = max(runs.glob("a/ckpt/2*"))
