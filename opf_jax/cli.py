@@ -223,8 +223,6 @@ def collect(**keywords: Any) -> None:
 @options.RUNNING
 def export(**keywords: Any) -> None:
     """Write a model's latents for every anchor."""
-    if keywords["episodes"] is None:
-        raise click.UsageError("Missing option '--episodes'.")
     _run("export", **keywords)
 
 

@@ -12,6 +12,7 @@ from opf_jax.data.checks import for_scoring
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.latents import Latents, write_latents
 from opf_jax.data.selection import Alignment, Resets
+from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
 from opf_jax.jobs.blame import blamed_on
@@ -19,6 +20,7 @@ from opf_jax.jobs.inputs import kernel_inputs, work_for
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.outputs import input_files, refuse_inputs
+from opf_jax.jobs.own_replay import own_replay, sampling
 from opf_jax.jobs.unused import unused, unused_by_models
 from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
 from opf_jax.kernel.anchors import anchor_starts
@@ -32,8 +34,8 @@ from opf_jax.results.to_json import Json, export_json
 @with_architecture_options()
 def export(
     checkpoint: Any,
-    episodes: StrPath | Episodes,
-    out: StrPath,
+    episodes: StrPath | Episodes | None = None,
+    out: StrPath | None = None,
     *,
     model: ModelArgument | None = None,
     load: Load | None = None,
@@ -53,11 +55,18 @@ def export(
 ) -> Json:
     """Write the start, predicted and target latents of every anchor, with heads and observables.
 
-    `out` is the `.npz` to write. The other arguments are those of `score`.
+    `out` is the `.npz` to write. Without `episodes`, a save takes the part of its run's replay
+    that `score` takes. The other arguments are those of `score`.
     """
     options = Options.from_arguments(locals())
     models = Models(options, model, load)
     entry = models.one(checkpoint)
+    if episodes is None and (episodes := own_replay([entry])):
+        options = sampling(options)
+    if episodes is None:
+        raise InputError("Give --episodes FILE. Only a save whose run has its replay needs none.")
+    if out is None:
+        raise InputError("Give --out FILE, the .npz to write.")
     file = writable_file(out)
     refuse_inputs([file], input_files([entry], episodes, *models.files))
     recording = for_scoring(read_recording(episodes, options.selection()))
@@ -81,6 +90,6 @@ def export(
     write_latents(file, latents)
     flags = [*loaded.flags, *recording.flags]
     flags += unused_by_models(options, [loaded.settings["architecture"]])
-    if max_episodes is None and model is None:
+    if options.max_episodes is None and model is None:
         flags += unused(options.changed("seed"), "nothing is random without --max-episodes")
     return export_json(file, latents.num_anchors, flags)

@@ -118,6 +118,16 @@ def test_a_run_is_swept_on_its_own_buffer(data, tmp_path, no_figures):
     assert read_weights(tmp_path / "converted").config == read_weights(run).config
 
 
+def test_a_run_is_exported_on_the_episodes_that_it_is_scored_on(opf, data, best, tmp_path):
+    run, file = data / "tdmpc2_jax/hopper", tmp_path / "z.npz"
+    assert "training_data" in codes(json.loads(opf("export", run, "--out", file, "--json").stdout))
+    scored = opf_jax.score(run, controls=False, resamples=0)
+    exported = opf_jax.score(latents=file, resamples=0)
+    assert values(exported)["full_f"] == pytest.approx(values(scored)["full_f"], rel=1e-4)
+    with pytest.raises(opf_jax.InputError, match="Give --episodes"):
+        opf_jax.export(best, out=file)
+
+
 def test_a_dreamer_agent_plays_at_its_own_repeat_and_has_regret(cartpole, tmp_path, simulator):
     played = opf_jax.collect(
         "cartpole-swingup", tmp_path / "x.npz", policy=cartpole, num_episodes=4
