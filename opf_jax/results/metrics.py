@@ -20,6 +20,7 @@ class Metric:
         is_operator_error: Whether it is normalised so that predicting the mean scores 1.
         is_customary: Whether people commonly choose by it, so that a verdict warns if it misleads.
         describes_model: Whether it depends on the model at all.
+        has_fragile_interval: Whether its intervals often missed in the coverage benchmark.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Metric:
     is_operator_error: bool = False
     is_customary: bool = False
     describes_model: bool = True
+    has_fragile_interval: bool = False
 
     def as_error(self, values: Any) -> Any:
         """Give the distance from the best value, which is 1 if higher is better, and else 0."""
@@ -107,23 +109,27 @@ _TABLE = (
         name="value_only_error",
         meaning="It is the error on value in its own units, so it grows with the values.",
         needs=("value head",),
+        has_fragile_interval=True,
         ranks=True,
     ),
     Metric(
         name="bellman_residual",
         meaning="It is the error on reward plus discounted value, so it grows with the values.",
         needs=("reward head", "value head"),
+        has_fragile_interval=True,
         ranks=True,
         is_customary=True,
     ),
     Metric(
         name="kernel_divergence",
         meaning="It is the distance from the true state, with all dimensions scaled alike.",
+        has_fragile_interval=True,
         ranks=True,
     ),
     Metric(
         name="latent_mse",
         meaning="It is the mean squared error of the predicted state, as in a training loss.",
+        has_fragile_interval=True,
         ranks=True,
         is_customary=True,
     ),

@@ -158,7 +158,13 @@ def _reliability(evidence: Evidence) -> list[str]:
             "are far too narrow and it rules out too many checkpoints."
         ]
     sentences = sample_sentences(evidence.episodes)
-    if len(evidence.kept) < len(evidence.scored):
+    if METRICS[evidence.metric].has_fragile_interval:
+        doubt = (
+            f"The intervals of {evidence.metric} are often too narrow, so the best checkpoint may "
+            "be ruled out wrongly. Those of full_f hold better."
+        )
+        sentences.insert(0, doubt)
+    elif len(evidence.kept) < len(evidence.scored):
         odds = f"The risk of having dropped the truly {evidence.best_score} is usually below 5%."
         sentences.insert(0, odds)
     return sentences

@@ -70,6 +70,9 @@ def test_the_demo(opf, tmp_path):
         opf_jax.stats(tmp_path / "results.csv", "return")["spearman"]["full_f"]["value"]
         == again["value"]
     )
+    by_latent_mse = opf_jax.report(tmp_path, metric="latent_mse", out=tmp_path / "other")
+    assert "usually below 5%" in results["verdict"]["certainty"][1]
+    assert "latent_mse are often too narrow" in by_latent_mse["verdict"]["certainty"][1]
 
 
 def test_failures_become_rows_and_names_stay_text(
