@@ -83,6 +83,7 @@ class Architecture(ABC):
         companions: The names of files that belong to a checkpoint if they lie beside it.
         options: Its own settings. The methods get their values, after `read_options`.
         takes_unit_actions: Whether it is trained with continuous actions mapped onto [-1, 1].
+        logs_frames: Whether its training log counts frames where its saves count actions.
     """
 
     name: str
@@ -90,6 +91,7 @@ class Architecture(ABC):
     companions: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
     takes_unit_actions: bool = False
+    logs_frames: bool = False
 
     @abstractmethod
     def recognises(self, file: CheckpointFile) -> bool:

@@ -41,6 +41,17 @@ def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> N
         (scratch / DESCRIPTION).write_text(json.dumps(description, indent=2))
 
 
+def frames_per_step(path: Path) -> int | None:
+    """Give a converted checkpoint's action repeat, if its run's log counts frames."""
+    try:
+        description = json.loads((path / DESCRIPTION).read_bytes())
+        architecture = architecture_named(description["architecture"])
+        config = architecture.restore_config(description["config"])
+    except Exception:  # Another format has none, and a damaged folder fails when it is loaded.
+        return None
+    return architecture.habitat(config, None).action_repeat if architecture.logs_frames else None
+
+
 def load(path: Path) -> Weights:
     """Read a folder that `save` wrote."""
     try:

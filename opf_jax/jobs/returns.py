@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opf_jax.architectures.store import frames_per_step
 from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, Wanted
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.paths import StrPath
@@ -50,11 +52,18 @@ def _summary(logged: Logged) -> Return:
     return Return(logged.values[0], logged.standard_error)
 
 
+def _with_frames_per_step(checkpoint: Wanted) -> Wanted:
+    if checkpoint.location is None:
+        return checkpoint
+    return checkpoint._replace(frames_per_step=frames_per_step(Path(checkpoint.location)))
+
+
 def known_returns(table: ReturnsTable | None, checkpoints: Sequence[Wanted]) -> KnownReturns:
     if table is None:
         return KnownReturns({}, ())
     from opf_jax.data.returns.reading import read_returns  # Importing pandas takes a while.
 
+    checkpoints = [_with_frames_per_step(own) for own in checkpoints]
     seed = None if table.seed is None else str(table.seed)
     logged, flags = read_returns(table.path, checkpoints, table.column, seed)
     return KnownReturns({name: _summary(own) for name, own in logged.items()}, flags)

@@ -45,10 +45,15 @@ def test_the_cartpole_sweep_is_as_expected_and_a_converted_save_scores_the_same(
     assert codes(results) == {"training_returns"}
     assert "probabilities in place of each sample" in (tmp_path / "report.html").read_text()
 
-    opf("convert", cartpole, tmp_path / "converted")
-    assert read_weights(tmp_path / "converted").config == read_weights(cartpole).config
-    again = opf_jax.sweep(tmp_path / "converted", episodes, out=tmp_path, control_anchors="all")
-    assert values(again["checkpoints"][0]) == values(results["checkpoints"][-1])
+    converted = tmp_path / "step_39984"
+    opf("convert", cartpole, converted)
+    assert read_weights(converted).config == read_weights(cartpole).config
+    moved_log = shutil.copy(cartpole / "scores.jsonl", tmp_path)  # It counts four frames a step.
+    (again,) = opf_jax.sweep(
+        converted, episodes, out=tmp_path / "again", returns=moved_log, control_anchors="all"
+    )["checkpoints"]
+    assert values(again) == values(results["checkpoints"][-1])
+    assert again["return"] == pytest.approx(823, rel=0.1)
 
 
 class TestFindingSaves:

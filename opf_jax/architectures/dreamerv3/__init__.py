@@ -20,6 +20,7 @@ class DreamerV3Architecture(Architecture):
     name = "dreamerv3"
     title = "DreamerV3"
     takes_unit_actions = True
+    logs_frames = True
 
     def save_at(self, path: Path) -> Save | None:
         from opf_jax.architectures.dreamerv3.saves import save_at

@@ -81,4 +81,6 @@ def match_steps(table: Table, checkpoints: Sequence[Wanted], seed: str | None) -
     if factor != 1:
         how = f"{factor:g} times its step, which is how the whole log runs"
     message = f"The log has other steps, so each checkpoint took {how}: {listed(inexact)}."
+    if factor == 1:
+        message += " These are the wrong rows if the log counts frames and the names count actions."
     return Matches(lines, [Flag("inexact_steps", message)])

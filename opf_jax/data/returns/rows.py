@@ -26,11 +26,15 @@ class Logged(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """A checkpoint whose return is looked for."""
+    """A checkpoint whose return is looked for.
+
+    It has `frames_per_step` if it says by itself that its run's log counts frames.
+    """
 
     name: str
     location: str | None = None
     step: int | None = None
+    frames_per_step: int | None = None
 
 
 class Matches(NamedTuple):

@@ -64,13 +64,25 @@ def _near(step: int, steps: np.ndarray, ended_at: pd.Series) -> list[int]:
     return list(distance[(distance <= to_any) & (distance <= reach)].nsmallest(_NEAREST).index)
 
 
+def _action_repeat(log: Path, checkpoints: Sequence[Wanted]) -> int | None:
+    """Take it from the run's settings beside the log or the saves, or from converted saves."""
+    candidates = (run_settings(log), *map(_settings_of, checkpoints))
+    if settings := next(filter(None, candidates), None):
+        return habitat_of(settings).action_repeat or 1
+    repeats = {own.frames_per_step for own in checkpoints if own.frames_per_step}
+    if len(repeats) > 1:
+        raise InputError(
+            f"{log}: it is of one run, and the checkpoints have several action repeats. Give a "
+            "table with a column `name`."
+        )
+    return repeats.pop() if repeats else None
+
+
 def match_training_episodes(table: Table, checkpoints: Sequence[Wanted]) -> Matches | None:
-    """Match a log of DreamerV3's. Without its run's settings, its steps cannot be read."""
-    candidates = (run_settings(table.path), *map(_settings_of, checkpoints))
-    settings = next(filter(None, candidates), None)
-    if settings is None or "step" not in table.cells:
+    """Match a log of DreamerV3's. Without its run's action repeat, its steps cannot be read."""
+    repeat = _action_repeat(table.path, checkpoints)
+    if repeat is None or "step" not in table.cells:
         return None
-    repeat = habitat_of(settings).action_repeat or 1
     # The log counts the environment's frames, and a save counts the agent's steps.
     ended_at = pd.Series(table.numbers("step"), table.cells.index).dropna() / repeat
     saves = _of_the_logs_run(table.path, checkpoints)
