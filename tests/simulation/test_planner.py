@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opf_jax as opf
+from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.kernel.acting.player import model_agent
 from opf_jax.kernel.acting.proposals import sequence_value
 from opf_jax.kernel.agent import Acting, Seen, Spec
@@ -137,3 +138,19 @@ def test_a_policy_acts_if_there_is_no_reward_or_no_planner():
 def test_a_broken_model_gives_no_action():
     model = opf.WorldModel(**ledge(jnp) | {"reward": lambda *_: jnp.nan})
     assert np.isnan(first_actions(agent_of(model, DISCRETE))).all()
+
+
+def test_both_planners_act_at_their_smallest_sizes(best):
+    """So few candidates leave TD-MPC2 none from its policy, and either planner one elite."""
+    sizes = PlanSizes(horizon=1, candidates=2, iterations=1)
+    spec = Spec("cheetah-run", np.zeros(17, np.float32), -np.ones(6), np.ones(6), action_repeat=2)
+    agent = BuiltInLoader().agent(best, Acting(spec, steps=1, sizes=sizes))
+    seen = Seen(np.zeros((3, 17), np.float32))
+    actions, _ = agent.act(agent.params, agent.init(3), seen, KEYS, 0)
+    assert actions.shape == (3, 6)
+    assert (np.abs(actions) <= 1).all()
+
+    acting = Acting(DISCRETE, steps=1, sizes=sizes)
+    model = opf.WorldModel(**ledge(jnp))
+    agent = model_agent("model", model, (), acting, discount=0.9, frame_size=None)
+    assert set(first_actions(agent)) <= {-1, 0, 1, 2}

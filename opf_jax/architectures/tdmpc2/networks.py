@@ -20,7 +20,8 @@ def mish(x: jax.Array) -> jax.Array:
 
 def simnorm(x: jax.Array, group: int) -> jax.Array:
     """Apply a softmax within each run of `group` features."""
-    return jax.nn.softmax(x.reshape(*x.shape[:-1], -1, group)).reshape(x.shape)
+    groups = x.reshape(*x.shape[:-1], x.shape[-1] // group, group)  # The batch may be empty.
+    return jax.nn.softmax(groups).reshape(x.shape)
 
 
 def decode(config: TDMPC2Config, logits: jax.Array) -> jax.Array:
