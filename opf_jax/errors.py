@@ -34,6 +34,11 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return shown
 
 
+def counted(count: int, noun: str) -> str:
+    """Put a count before a noun whose plural ends in s."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def as_option(keyword: str) -> str:
     """Spell a Python keyword as the command line does."""
     return "--" + keyword.replace("_", "-")

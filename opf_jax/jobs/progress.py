@@ -9,6 +9,7 @@ import jax
 from tqdm import tqdm
 
 from opf_jax.architectures.checkpoint import Checkpoint
+from opf_jax.errors import counted
 from opf_jax.kernel.measure import total_cost
 from opf_jax.kernel.model import TorchWorldModel
 from opf_jax.kernel.plan import Plan
@@ -57,6 +58,6 @@ class Forecast:
         seconds = (timed[-1] - timed[0]) / (len(timed) - 1) * (self._count - self._done)
         if seconds > LONG_SECONDS and timed[-1] - timed[0] > 2:
             minutes = round(seconds / 60)
-            expected = f"The rest will take about {minutes} minute{'s' * (minutes != 1)}."
+            expected = f"The rest will take about {counted(minutes, 'minute')}."
             tqdm.write(f"{expected} {self._advice}", file=sys.stderr)
             self._advice = None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
+from opf_jax.errors import counted
 from opf_jax.render.caveats import caveats
 from opf_jax.render.headings import VERDICT_PARTS
 from opf_jax.render.tables import correlations, race, regret, scores
@@ -85,7 +86,7 @@ def _headline(result: Json) -> list[str]:
     if error["value"] is None:
         return [f"{result['name']} has no score."]
     horizon = result["settings"]["horizon"]
-    ahead = f" {horizon} step{'s' * (horizon != 1)} ahead" if horizon else ""
+    ahead = f" {counted(horizon, 'step')} ahead" if horizon else ""
     sentences = [
         f"{result['name']} predicts{ahead} with an error (full_f) of {with_interval(error)}, over "
         f"{result['anchors']['evaluated']:,} starting points.",
@@ -159,10 +160,8 @@ def _collect(result: Json) -> str:
     mean = shown(result["return"], ".1f")
     if result["standard_error"] is not None:
         mean += f" ± {result['standard_error']:.1f} (standard error)"
-    return printable(
-        f"Mean return {mean} over {len(result['returns'])} episodes of {result['task']}, "
-        f"written to {result['out']}"
-    )
+    played = f"{counted(len(result['returns']), 'episode')} of {result['task']}"
+    return printable(f"Mean return {mean} over {played}, written to {result['out']}")
 
 
 def _export(result: Json) -> str:

@@ -2,6 +2,7 @@
 
 import math
 
+from opf_jax.errors import counted
 from opf_jax.kernel.statistics.bootstrap import TAIL
 from opf_jax.results.conclusions import Verdict
 from opf_jax.results.race import Race, schedule
@@ -14,10 +15,6 @@ def _plus_minus(value: Return) -> str:
     return f"{value.mean:.4g} ± {value.standard_error:.2g} (standard error)"
 
 
-def _episodes(count: int) -> str:
-    return "1 episode" if count == 1 else f"{count} episodes"
-
-
 def _pick(race: Race) -> list[str]:
     entrants = len(race.returns)
     won = "It was the only checkpoint to play."
@@ -27,12 +24,10 @@ def _pick(race: Race) -> list[str]:
             field = "both checkpoints" if entrants == 2 else f"all {entrants} checkpoints"
         won = f"It won a race between {field}, over {race.episodes} real episodes."
     if race.confirming:
-        source = f"over {_episodes(len(race.confirming))} that had no part in choosing it."
+        source = f"over {counted(len(race.confirming), 'episode')} that had no part in choosing it."
     else:
-        source = (
-            f"over the {_episodes(len(race.returns[race.pick]))} that it was chosen on, so that "
-            "figure is optimistic."
-        )
+        played = counted(len(race.returns[race.pick]), "episode")
+        source = f"over the {played} that it was chosen on, so that figure is optimistic."
     return [
         f"Deploy {race.pick}. {won}",
         f"Its mean return is {_plus_minus(race.estimate)}, {source}",

@@ -164,7 +164,7 @@ def _reliability(evidence: Evidence) -> list[str]:
             "be ruled out wrongly. Those of full_f hold better."
         )
         sentences.insert(0, doubt)
-    elif len(evidence.kept) < len(evidence.scored):
+    elif evidence.has_skill and len(evidence.kept) < len(evidence.scored):
         odds = f"The risk of having dropped the truly {evidence.best_score} is usually below 5%."
         sentences.insert(0, odds)
     return sentences
