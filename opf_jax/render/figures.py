@@ -87,7 +87,7 @@ def _overview_panel(
 
 
 def _mark_persistence_and_shortlist(
-    axes: Any, checkpoints: Checkpoints, axis: _Axis, metric: str
+    axes: Any, checkpoints: Checkpoints, axis: _Axis, metric: str, ring_label: str
 ) -> None:
     size = 8 if len(checkpoints) <= LARGE_MARKS_UP_TO else 6
     persistence = values_of(checkpoints, f"persistence.{metric}")
@@ -97,12 +97,12 @@ def _mark_persistence_and_shortlist(
     if listed.any():
         values = values_of(checkpoints, metric)[listed]
         ring = {"ms": size + 1, "mfc": "none", "mec": "k", "mew": 0.7}
-        axes.plot(axis.places[listed], values, "o", label="keep", **ring)
+        axes.plot(axis.places[listed], values, "o", label=ring_label, **ring)
     if np.isfinite(persistence).any() or listed.any():
         legend_above(axes)
 
 
-def overview(checkpoints: Checkpoints, metric: str) -> Figure | None:
+def overview(checkpoints: Checkpoints, metric: str, *, was_raced: bool) -> Figure | None:
     checkpoints = having(checkpoints, metric)
     if not checkpoints:
         return None
@@ -120,7 +120,8 @@ def overview(checkpoints: Checkpoints, metric: str) -> Figure | None:
         if named:
             axes.set_xticks(axis.places, labels_of(checkpoints), rotation=45, ha="right", size=8)
             axes.set(xlabel="", xlim=(0.5, len(checkpoints) + 0.5))
-    _mark_persistence_and_shortlist(all_axes[0], checkpoints, axis, metric)
+    ring_label = "predicts best" if was_raced else "keep"
+    _mark_persistence_and_shortlist(all_axes[0], checkpoints, axis, metric, ring_label)
     return figure
 
 

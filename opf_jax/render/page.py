@@ -56,7 +56,7 @@ def _drawings(results: Json) -> Drawings:
     episodes = [_of_episodes(checkpoint, headline) for checkpoint in best_first]
     with_curve = headline if metric in ("restricted_f", "rank_agreement") else metric
     return {
-        "overview": lambda: figures.overview(checkpoints, metric),
+        "overview": lambda: figures.overview(checkpoints, metric, was_raced="race" in results),
         "comparison": lambda: figures.comparison(best_first),
         "probes": lambda: figures.heat_map(best_first, r2, "observable", "R²"),
         "bellman": lambda: figures.bellman(checkpoints),

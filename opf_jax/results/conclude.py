@@ -167,6 +167,7 @@ def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
         comparison=comparison,
         units=_units(run),
         rho_ceiling=rho_ceiling(returns, return_errors),
+        was_raced=run.race is not None,
     )
     verdict = make_verdict(evidence)
     return SweepResult(

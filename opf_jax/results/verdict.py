@@ -17,7 +17,10 @@ _MOST_GROWTH = 16  # Nobody is advised to record more than so many times their e
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """All that a verdict rests on. `units` counts the resampled episodes, if there are any."""
+    """All that a verdict rests on. `units` counts the resampled episodes, if there are any.
+
+    If the sweep `was_raced`, the race says what to keep, and the predictions are only described.
+    """
 
     checkpoints: Sequence[Measured]
     ranking: Ranking
@@ -25,6 +28,7 @@ class Evidence:
     comparison: Comparison | None
     units: int | None
     rho_ceiling: float
+    was_raced: bool
 
     @property
     def metric(self) -> str:
@@ -88,6 +92,8 @@ def _why_inconclusive(evidence: Evidence) -> str | None:
         return f"{best} has the {evidence.best_score}, but without an interval that may be chance"
     if len(evidence.kept) == count:
         everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
+        if evidence.was_raced:
+            return f"these episodes cannot separate the {count} checkpoints"
         return f"keep {everyone} for now, because these episodes cannot separate them"
     return None
 
@@ -97,6 +103,8 @@ def _choice(evidence: Evidence) -> str:
     count = len(evidence.scored)
     dropped = count - len(names)
     others = "The other one predicts" if dropped == 1 else f"The other {dropped} predict"
+    if evidence.was_raced:
+        return f"The best predictions come from {listed(names)}. {others} clearly worse."
     if len(names) == 1:
         return f"Keep {names[0]}. {others} clearly worse."
     return f"Keep {len(names)} of the {count} checkpoints: {listed(names)}. {others} clearly worse."
@@ -114,7 +122,7 @@ def _best_player(evidence: Evidence) -> list[str]:
     if best in returns:
         against = f"earned {returns[best]:.4g}"
     is_kept = any(evidence.checkpoints[index].name == player for index in evidence.kept)
-    advice = "" if is_kept else " Keep it too, since return is what counts."
+    advice = "" if is_kept or evidence.was_raced else " Keep it too, since return is what counts."
     return [
         f"{player} has the highest known return, {returns[player]:.4g}, while {best}, with the "
         f"{evidence.best_score}, {against}.{advice}"

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import opf_jax
 from opf_jax.jobs import racing
+from opf_jax.render.tables.scores import ranking_table
 from opf_jax.simulation.registry import SIMULATORS
 from tests import toy
 from tests.helpers import codes, messages
@@ -123,6 +124,15 @@ class TestInASweep:
         assert len(played) == 38 - 19
         first_returns = results["race"]["entrants"][0]["returns"]
         assert larger["race"]["entrants"][0]["returns"][: len(first_returns)] == first_returns
+
+    def test_after_it_the_predictions_do_not_say_what_to_keep(self, sweep, tmp_path):
+        results = sweep("--race", 19)
+        said = " ".join(results["verdict"]["certainty"])
+        assert "The best predictions come from exact.npz" in said
+        assert "keep" not in said.lower()
+        assert "keep" not in ranking_table(results).header
+        del results["race"]
+        assert "keep" in ranking_table(results).header
 
     def test_one_that_cannot_play_drops_out(self, sweep, tmp_path):
         np.savez(tmp_path / "run/broken.npz", drag=np.float32(np.nan), push=np.float32(0.1))

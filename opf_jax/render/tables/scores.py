@@ -14,7 +14,7 @@ _RANKING_NOTES = {
     "scoring": "A screened checkpoint was scored on fewer starting points than a full one.",
     "gap to best": (
         "It is the distance from the best score, on the same episodes. Its interval looks at one "
-        "pair, while keep allows for comparing many."
+        "pair, and does not allow for comparing many."
     ),
     "persistence": _PERSISTENCE,
     "median R²": "It says how well the observables can be read from the model's state; 1 is best.",
@@ -70,17 +70,21 @@ def _median_r2(checkpoint: Json) -> str:
 
 
 def ranking_table(results: Json, *, wide: bool = False) -> Table:
-    """List the checkpoints from best to worst. The `wide` table is for the page."""
+    """List the checkpoints from best to worst. The `wide` table is for the page.
+
+    A race may pick a checkpoint that is not on the shortlist, so after one that column is left out.
+    """
     metric = results["metric"]
     beside = ["restricted_f"] if metric == "shared_f" else []
 
     def line(checkpoint: Json) -> Line:
+        is_kept = None if "race" in results else checkpoint["shortlist"]
         shows_gap = wide and checkpoint["rank"] > 1
         others = [name for name in (*beside, "regret", "rank_agreement") if name != metric]
         return {
             "#": str(checkpoint["rank"]),
             "checkpoint": checkpoint["name"],
-            KEEP: {True: "yes", False: "no", None: ""}[checkpoint["shortlist"]],
+            KEEP: {True: "yes", False: "no", None: ""}[is_kept],
             "scoring": checkpoint.get("scoring", ""),
             metric: with_interval(checkpoint["metrics"].get(metric)),
             "gap to best": with_interval(checkpoint["difference_to_best"]) if shows_gap else "",
