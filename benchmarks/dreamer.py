@@ -1,11 +1,7 @@
 """A random DreamerV3 of the default size, scored from its log folder as a whole process."""
 
 import math
-import os
 import pickle
-import subprocess
-import sys
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -16,17 +12,12 @@ import numpy as np
 import yaml
 
 from benchmarks.harness import Bench, Measurements, measured
+from benchmarks.processes import run_module
 from benchmarks.throughput import matrix_rate, products
 from opf_jax import evaluate, load_episodes, load_model, make_plan
 
 ACTIONS, OBSERVED, BLOCKS, VARIABLES, BINS = 6, 24, 8, 32, 255
 MULTIPLES = [2, 3, 4, 4]
-# This runs the command line, and prints its peak memory in KiB last, which needs Linux.
-_WITH_PEAK = """
-import atexit, runpy
-atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-runpy.run_module("opf_jax", run_name="__main__")
-"""
 
 
 class Preset(NamedTuple):
@@ -136,15 +127,6 @@ def _work(run: Path, file: Path) -> float:
     return float(sum(repeats * flops for repeats, flops in products(program)))
 
 
-def _score(run: Path, episodes: Path, cache: Path) -> tuple[float, float]:
-    """Give the seconds and the peak gigabytes of `opf score` with default flags."""
-    command = [sys.executable, "-c", _WITH_PEAK, "score", str(run), "--episodes", str(episodes)]
-    variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-    start = time.perf_counter()
-    printed = subprocess.check_output(command, env=variables, text=True)
-    return time.perf_counter() - start, int(printed.split()[-1]) * 1024 / 1e9
-
-
 def dreamer(bench: Bench) -> Measurements:
     """Score the 200m preset on 16 episodes of 250 steps, from vectors and from frames."""
     preset = bench.pick(Preset(deter=8192, hidden=1024, classes=64), Preset(16, 8, 2))
@@ -156,13 +138,14 @@ def dreamer(bench: Bench) -> Measurements:
         shape = (bench.pick(16, 2), bench.pick(250, 8))
         episodes = _write_episodes(run / "episodes.npz", shape[0], shape[1], reads_images)
         work = _work(run, episodes)
-        runs = [_score(run, episodes, run / "cache") for _ in range(bench.pick(2, 1))]
-        (cold, _), (warm, _) = runs[0], runs[-1]
+        score = partial(run_module, "opf_jax", "score", run, "--episodes", episodes)
+        runs = [score(cache=run / "cache") for _ in range(bench.pick(2, 1))]
+        cold, warm = runs[0].whole, runs[-1].whole
         rate = matrix_rate(bench)
         results |= {
             f"dreamer_{name}.cold": measured(cold, "s", "lower"),
             f"dreamer_{name}.warm": measured(warm, "s", "lower"),
-            f"dreamer_{name}.peak": measured(max(gb for _, gb in runs), "GB", "lower", cpu=4),
+            f"dreamer_{name}.peak": measured(max(x.peak_gb for x in runs), "GB", "lower", cpu=4),
             f"dreamer_{name}.work": measured(work / 1e9, "GFLOP", "lower"),
             f"dreamer_{name}.matrix_rate": measured(rate / 1e9, "GFLOP/s", "higher"),
             f"dreamer_{name}.share": measured(100 * work / warm / rate, "%", "higher"),

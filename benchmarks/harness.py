@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from benchmarks import workloads
+from benchmarks.processes import ROOT
 
 Measurements = dict[str, dict[str, Any]]
 
@@ -17,12 +18,22 @@ Measurements = dict[str, dict[str, Any]]
 class Bench(NamedTuple):
     """A run's scratch folder. A `smoke` run does everything at a size that only shows it works.
 
-    `baseline` is the checkout of another release, to compare the start-up with.
+    `baseline` is the checkout of another release, to compare whole commands with.
     """
 
     scratch: Path
     smoke: bool
     baseline: Path | None = None
+    process_rounds: int = 3
+
+    @property
+    def checkouts(self) -> dict[str, Path]:
+        return {"ours": ROOT} | ({"baseline": self.baseline} if self.baseline else {})
+
+    @property
+    def cache(self) -> Path:
+        """The compilation cache that the cases share when they need a warm one."""
+        return self.scratch / "cache"
 
     @property
     def torch_device(self) -> str:

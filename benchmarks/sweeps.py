@@ -1,23 +1,19 @@
 """The headline: 5M checkpoints on 32 episodes, for each checkpoint and as whole processes."""
 
-import itertools
-import os
 import statistics
-import subprocess
-import sys
-import time
+import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from benchmarks import peers
 from benchmarks.against_peers import SAME_WORK, agree, sweeper
 from benchmarks.harness import Bench, Measurements, measured, ratio_of, seconds_of
+from benchmarks.processes import Process, run_module
 from opf_jax.data.episodes import load_episodes
 
 EPISODES = 32
 CHECKPOINTS = 200
-ROOT = Path(__file__).parents[1]
 
 
 def each_checkpoint(bench: Bench) -> Measurements:
@@ -63,32 +59,6 @@ def each_checkpoint(bench: Bench) -> Measurements:
     return results
 
 
-class _Timing(NamedTuple):
-    first_line: float
-    whole: float
-
-
-def _process(bench: Bench, *arguments: object, checkout: Path = ROOT) -> _Timing:
-    """Time `python -m …` in a checkout, which has caches of its own."""
-    cache = bench.scratch / f"cache-{'own' if checkout == ROOT else 'baseline'}"
-    variables = {
-        "JAX_COMPILATION_CACHE_DIR": str(cache),
-        "OPF_JAX_PROGRAMS": str(cache / "programs"),
-    }
-    command = [sys.executable, "-u", "-m", *map(str, arguments)]
-    start = time.perf_counter()
-    with subprocess.Popen(
-        command, cwd=checkout, env=os.environ | variables, stdout=subprocess.PIPE
-    ) as process:
-        assert process.stdout is not None
-        process.stdout.readline()
-        first_line = time.perf_counter() - start
-        process.stdout.read()
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return _Timing(first_line, time.perf_counter() - start)
-
-
 def _sweep_arguments(bench: Bench) -> tuple[list[Path], list[object]]:
     """Write the checkpoints and a table of returns, and give the files and the common options."""
     paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(CHECKPOINTS, 2))]
@@ -98,70 +68,66 @@ def _sweep_arguments(bench: Bench) -> tuple[list[Path], list[object]]:
     return paths, ["--episodes", bench.episodes(EPISODES), "--returns", returns]
 
 
-def whole_sweep(bench: Bench) -> Measurements:
-    """Time `opf sweep` of 200 checkpoints with a warm cache, between runs of the stock script.
+def _sweep(bench: Bench, count: int, *options: object) -> Process:
+    """Sweep the first `count` checkpoints into a new folder."""
+    paths, common = _sweep_arguments(bench)
+    out = tempfile.mkdtemp(prefix="sweep-", dir=bench.scratch)
+    arguments = ("sweep", *paths[:count], *common, "--out", out, *options)
+    return run_module("opf_jax", *arguments, cache=bench.cache)
+
+
+def _stock_seconds(bench: Bench) -> float:
+    """Return the stock script's time for the sweep.
 
     That script has no pipeline, so its time for 200 is its start-up plus 200 times that of a file.
     """
-    paths, options = _sweep_arguments(bench)
-    folders = (bench.scratch / f"sweep-{number}" for number in itertools.count())
+    paths, _ = _sweep_arguments(bench)
+    files = paths[: bench.pick(2, 1)]
+    stock = run_module("benchmarks.peers", bench.episodes(EPISODES), *files, cache=bench.cache)
+    return stock.first_line + (stock.whole - stock.first_line) / len(files) * len(paths)
 
-    def sweep(files: list[Path], *flags: str) -> _Timing:
-        return _process(bench, "opf_jax", "sweep", *files, *options, "--out", next(folders), *flags)
 
-    def stock() -> float:
-        files = paths[: bench.pick(2, 1)]
-        start_up, whole = _process(bench, "benchmarks.peers", bench.episodes(EPISODES), *files)
-        return start_up + (whole - start_up) / len(files) * len(paths)
-
-    if bench.smoke:
-        return {"sweep.stock": seconds_of([stock()]), "sweep.default": seconds_of(sweep(paths))}
-    cold = sweep(paths, "--screen")
-    stock_seconds = [stock()]
-    screened = [sweep(paths, "--screen")]
-    stock_seconds.append(stock())
-    default = sweep(paths)
-    stock_seconds.append(stock())
-    screened.append(sweep(paths, "--screen"))
-    typical = [statistics.median(stock_seconds)] * len(screened)
-    seconds = [own.whole for own in screened]
+def whole_sweep(bench: Bench) -> Measurements:
+    """Time `opf sweep` of 200 checkpoints with a warm cache, between runs of the stock script."""
+    _sweep(bench, 2)
+    stock = [_stock_seconds(bench)]
+    ours = _sweep(bench, CHECKPOINTS)
+    if bench.process_rounds > 1:
+        stock.append(_stock_seconds(bench))
     return {
-        "sweep.stock": seconds_of(stock_seconds),
-        "sweep.default": seconds_of([default.whole]),
-        "sweep.against_stock": ratio_of(stock_seconds, [default.whole] * len(stock_seconds)),
-        "screen.cold": seconds_of([cold.whole]),
-        "screen.whole": seconds_of(seconds, gpu=10),
-        "screen.verdict": seconds_of([own.first_line for own in screened]),
-        "screen.against_stock": ratio_of(typical, seconds, cpu=15),
+        "sweep.stock": seconds_of(stock),
+        "sweep.default": seconds_of([ours.whole], gpu=10),
+        "sweep.verdict": seconds_of([ours.first_line]),
+        "sweep.peak": measured(ours.peak_gb, "GB", "lower"),
+        "sweep.against_stock": ratio_of(stock, [ours.whole] * len(stock)),
     }
 
 
-def start_up(bench: Bench) -> Measurements:
-    """Time a warm `opf score` on 6 episodes, and a finished sweep's rerun up to its verdict.
+def screened_sweep(bench: Bench) -> Measurements:
+    """Time the same sweep with `--screen`."""
+    _sweep(bench, 2, "--screen")
+    stock, screened = [], []
+    for _ in range(min(2, bench.process_rounds)):
+        stock.append(_stock_seconds(bench))
+        screened.append(_sweep(bench, CHECKPOINTS, "--screen"))
+    seconds = [process.whole for process in screened]
+    return {
+        "screen.whole": seconds_of(seconds),
+        "screen.verdict": seconds_of([process.first_line for process in screened]),
+        "screen.against_stock": ratio_of(stock, seconds, cpu=20),
+    }
 
-    With `--baseline`, another checkout takes turns with this one.
-    """
+
+def rerun(bench: Bench) -> Measurements:
+    """Time a finished sweep's rerun up to its verdict."""
     paths, options = _sweep_arguments(bench)
-    checkouts = {"ours": ROOT} | ({"baseline": bench.baseline} if bench.baseline else {})
 
-    def score(name: str) -> float:
-        arguments = ("score", paths[0], "--episodes", bench.episodes())
-        return _process(bench, "opf_jax", *arguments, checkout=checkouts[name]).whole
-
-    def rerun(name: str) -> float:
+    def run(who: str) -> float:
         # The stride shortens only the first run, which is not timed.
-        arguments = ("sweep", *paths, *options, "--stride", 250, "--out", bench.scratch / name)
-        return _process(bench, "opf_jax", *arguments, checkout=checkouts[name]).first_line
+        arguments = ("sweep", *paths, *options, "--stride", bench.pick(250, 5))
+        arguments += ("--out", bench.scratch / f"rerun-{who}")
+        checkout = bench.checkouts[who]
+        return run_module("opf_jax", *arguments, cache=bench.cache, checkout=checkout).first_line
 
-    results: Measurements = {}
-    for run, target in bench.pick({score: 1.7, rerun: 3}, {score: 1.7}).items():
-        first = {name: run(name) for name in checkouts}
-        rounds = [{name: run(name) for name in checkouts} for _ in range(bench.pick(3, 1))]
-        seconds = {name: [own[name] for own in rounds] for name in checkouts}
-        results |= {f"{run.__name__}.{name}": seconds_of(own) for name, own in seconds.items()}
-        if run is score:
-            results |= {f"cold.{name}": measured(own, "s", "lower") for name, own in first.items()}
-        if bench.baseline:
-            against = ratio_of(seconds["baseline"], seconds["ours"], cpu=target)
-            results[f"{run.__name__}.against_baseline"] = against
-    return results
+    rounds = [{who: run(who) for who in bench.checkouts} for _ in range(1 + bench.process_rounds)]
+    return {f"rerun.{who}": seconds_of([x[who] for x in rounds[1:]]) for who in bench.checkouts}
