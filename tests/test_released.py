@@ -8,10 +8,13 @@ import typing
 import pytest
 
 import opf_jax as opf
-from tests import released
+from tests import released, released_scores
 from tests.helpers import messages, values
 
 RELEASES = sorted((released.DATA / "released").glob("*.json"))
+SCORES = {
+    path.stem: json.loads(path.read_text()) for path in released.DATA.glob("released/scores/*")
+}
 
 # At 188fb6a these keywords hid in `**options`, where its description cannot see them.
 READING = {"task": None, "max_episodes": None, "seed": 0, "obs_keys": None}
@@ -105,3 +108,15 @@ def test_no_signature_hides_keywords_and_returned_types_are_public():
             if returned.__module__.startswith("opf_jax"):
                 assert returned.__name__ in opf.__all__
     assert {"Estimate", "Status", "ProbeScores", "Regret", "RankInterval"} <= set(opf.__all__)
+
+
+@pytest.mark.parametrize("kind", released_scores.KINDS)
+def test_each_kind_of_model_keeps_its_scores(kind, tmp_path):
+    if kind == "Torch":
+        pytest.importorskip("torch")
+    now = released_scores.KINDS[kind](tmp_path)
+    expected = SCORES["4d67d30"][kind]
+    assert {path: now.get(path) for path in expected} == pytest.approx(expected, rel=1e-4, abs=1e-7)
+    # The first release had narrower intervals, and ran its controls on every anchor.
+    first = {path: x for path, x in SCORES["188fb6a"].get(kind, {}).items() if "/value" in path}
+    assert {path: now[path] for path in first} == pytest.approx(first, rel=1e-4, abs=1e-7)
