@@ -28,8 +28,8 @@ from opf_jax.kernel.numerics.ridge import fit_ridge
 from opf_jax.kernel.passes.score import TruthSums, UnitErrors
 from opf_jax.kernel.plan import Plan, make_plan
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
-from opf_jax.results.records import Failed
-from opf_jax.results.to_json import Json
+from opf_jax.results.records.checkpoint import Failed
+from opf_jax.results.store.to_json import Json
 
 Estimates = Mapping[str, Estimate]
 # With these options, opf-jax computes what the peers do.

@@ -23,7 +23,7 @@ from opf_jax.kernel.choices import Protocol
 from opf_jax.kernel.latents import REPLAY, as_episodes
 from opf_jax.kernel.running import ask
 from opf_jax.kernel.subject import Work
-from opf_jax.results.to_json import as_text
+from opf_jax.results.store.to_json import as_text
 
 HORIZON = 5
 TWINS = 4

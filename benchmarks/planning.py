@@ -13,12 +13,12 @@ from benchmarks import workloads
 from benchmarks.harness import Bench, Measurements, measured, ratio_of
 from benchmarks.throughput import matrix_rate, products
 from conversion.tdmpc2 import TDMPC2
+from opf_jax.agents.agent import Acting, Seen, Spec
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.tdmpc2.config import MPPI
 from opf_jax.commands.demo import SAMPLE
-from opf_jax.kernel.agent import Acting, Seen, Spec
 from opf_jax.kernel.choices import PlanSizes, Precision
-from opf_jax.kernel.precision import gains_from
+from opf_jax.models.precision import gains_from
 
 EPISODES = 4
 DISCOUNT = 0.99

@@ -14,7 +14,7 @@ import numpy as np
 
 import opf_jax as opf
 from opf_jax.files.writing import write_text
-from opf_jax.results.to_json import as_text
+from opf_jax.results.store.to_json import as_text
 
 CHECKPOINTS = 100
 BUDGETS = (50, 100, 200)

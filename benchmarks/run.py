@@ -30,7 +30,7 @@ from benchmarks import (
 )
 from benchmarks.harness import Bench, Measurements
 from opf_jax.files.writing import write_text
-from opf_jax.results.to_json import as_text
+from opf_jax.results.store.to_json import as_text
 
 CASES = {
     case.__name__: case

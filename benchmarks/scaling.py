@@ -13,7 +13,7 @@ from benchmarks.against_peers import SAME_WORK, sweeper
 from benchmarks.harness import Bench, Measurements, measured
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.kernel.choices import Precision
-from opf_jax.kernel.precision import gains_from
+from opf_jax.models.precision import gains_from
 
 CHECKPOINT = SAMPLE / "models/step_40000.pt"
 

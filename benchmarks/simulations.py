@@ -19,8 +19,8 @@ from opf_jax.jobs.runner import run_here
 from opf_jax.jobs.scoring import Scoring
 from opf_jax.jobs.screening import screen
 from opf_jax.kernel.statistics.bootstrap import draw_counts
-from opf_jax.results.links import Series, link
-from opf_jax.results.to_json import as_text
+from opf_jax.results.across.correlation_test import RunOrder, correlation_test
+from opf_jax.results.store.to_json import as_text
 
 _METRICS_PER_RETURN = 10  # So many series of a metric share one of returns, and its permutations.
 _POOL = 5000
@@ -38,12 +38,12 @@ def autocorrelated(rng: np.random.Generator, count: int, memory: float) -> np.nd
 def false_findings(count: int, memory: float, trials: int) -> dict[str, float]:
     """Say how often two unrelated series give a finding, and pass the permutation test alone."""
     rng = np.random.default_rng(0)
-    series = Series.of(list(map(str, range(count))), range(count))
+    series = RunOrder.of(list(map(str, range(count))), range(count))
     links = []
     for _ in range(trials // _METRICS_PER_RETURN):
         returns = autocorrelated(rng, count, memory)
         for _ in range(_METRICS_PER_RETURN):
-            links.append(link(autocorrelated(rng, count, memory), returns, series))
+            links.append(correlation_test(autocorrelated(rng, count, memory), returns, series))
     return {
         "findings": float(np.mean([own.doubt is None for own in links])),
         "by_permutation_alone": float(np.mean([own.p_permutation < 0.05 for own in links])),

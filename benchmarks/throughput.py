@@ -14,14 +14,14 @@ from benchmarks.harness import Bench, Measurements, measured, milliseconds
 from opf_jax import LeWM, LeWMConfig, evaluate, lewm_world_model, load_episodes, make_plan
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.files.digests import file_digest
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import map_chunks, matmul, take
-from opf_jax.kernel.params import Params
 from opf_jax.kernel.rollout import rollout
 from opf_jax.kernel.streaming import encode_batch, frames_per_batch
+from opf_jax.models.jax_calls import Calls
+from opf_jax.models.model import WorldModel
+from opf_jax.models.params import Params
 
 ANCHORS, HORIZON, CHUNK = 1488, 5, USUAL_CHUNK
 

@@ -20,14 +20,9 @@ from opf_jax.errors import Flag as Flag
 from opf_jax.errors import InputError as InputError
 from opf_jax.files.weights import load_weights as load_weights
 from opf_jax.kernel.episodes import Episodes as Episodes
-from opf_jax.kernel.evaluate import evaluate as evaluate
-from opf_jax.kernel.model import Functional as Functional
-from opf_jax.kernel.model import TorchWorldModel as TorchWorldModel
-from opf_jax.kernel.model import WorldModel as WorldModel
 from opf_jax.kernel.operator_error import operator_error as operator_error
 from opf_jax.kernel.plan import Plan as Plan
 from opf_jax.kernel.plan import make_plan as make_plan
-from opf_jax.kernel.rollouts.evaluate import evaluate_rollouts as evaluate_rollouts
 from opf_jax.kernel.scalars import scalars as scalars
 from opf_jax.kernel.scores import ProbeScores as ProbeScores
 from opf_jax.kernel.scores import Scores as Scores
@@ -42,5 +37,10 @@ from opf_jax.kernel.statistics.regret import Regret as Regret
 from opf_jax.kernel.statistics.regret import planning_regret as planning_regret
 from opf_jax.kernel.statistics.selection import paired_difference as paired_difference
 from opf_jax.kernel.statistics.selection import shortlist as shortlist
+from opf_jax.models.evaluate import evaluate as evaluate
+from opf_jax.models.in_loop.evaluate import evaluate_rollouts as evaluate_rollouts
+from opf_jax.models.model import Functional as Functional
+from opf_jax.models.model import TorchWorldModel as TorchWorldModel
+from opf_jax.models.model import WorldModel as WorldModel
 from opf_jax.results.own_scores import flags as flags
 from opf_jax.version import __version__ as __version__

@@ -50,7 +50,7 @@ def _call(command: str, keywords: dict[str, Any]) -> dict[str, Any]:
 
 def _print(command: str, as_json: bool, result: dict[str, Any]) -> None:
     from opf_jax.render import terminal
-    from opf_jax.results.to_json import as_text
+    from opf_jax.results.store.to_json import as_text
 
     if as_json:
         click.echo(as_text(result))

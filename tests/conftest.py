@@ -50,8 +50,7 @@ def pytest_configure(config):
         _compile_quickly()
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
-        os.environ["OPF_JAX_PROGRAMS"] = os.path.join(cache.name, "programs")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("OPF_TEST_CACHE", cache.name)
         os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 30)  # which turns its lock on
 
 
@@ -79,18 +78,18 @@ def short_cheetah(simulator, monkeypatch):
 @pytest.fixture
 def computed(monkeypatch, no_figures):
     """List the names of the checkpoints that are loaded to be run, as opposed to resumed."""
-    from opf_jax.architectures.entries import FileEntry
+    from opf_jax.architectures.refs import FileRef
 
     names = []
 
     def spy_on(method):
-        original = getattr(FileEntry, method)
+        original = getattr(FileRef, method)
 
         def spy(entry, *arguments):
             names.append(entry.name)
             return original(entry, *arguments)
 
-        monkeypatch.setattr(FileEntry, method, spy)
+        monkeypatch.setattr(FileRef, method, spy)
 
     spy_on("load")
     spy_on("agent")

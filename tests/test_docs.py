@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import opf_jax
-from opf_jax.results.metrics import METRICS
+from opf_jax.results.records.metrics import METRICS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from opf_jax import WorldModel
+from opf_jax.agents.agent import Agent, Spec
 from opf_jax.architectures.checkpoint import Checkpoint, Weights
 from opf_jax.architectures.fit import check_width
 from opf_jax.architectures.interface import Architecture, Option
-from opf_jax.kernel.agent import Agent, Spec
 
 PUSH = 0.1
 DRAG = 0.9

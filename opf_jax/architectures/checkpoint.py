@@ -11,9 +11,9 @@ import numpy as np
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.model import AnyModel, Functional
 from opf_jax.kernel.numerics.chunks import PyTree
-from opf_jax.kernel.params import Params
+from opf_jax.models.model import AnyModel, Functional
+from opf_jax.models.params import Params
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Weights(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class BindRequest:
     """What some weights are wanted for.
 
     Attributes:
@@ -81,7 +81,8 @@ class Checkpoint:
         takes_unit_actions: Whether an environment's actions are mapped onto [-1, 1] for it.
         frame_size: The side at which it encodes frames, if that is known.
         screens_in_bfloat16: Whether bfloat16 is known to leave the order of such models alone.
-        is_users_code: Whether `settings` fall short of saying what the model computes.
+        program: The `Preflight.program` of a user's own code. Compiled code is shared only by
+            checkpoints for which it is equal.
         functionals: The user's own functionals of its states.
         settings: What was inferred about it, for a result's settings.
         flags: What had to be assumed, and how it differs from the episodes.
@@ -95,7 +96,7 @@ class Checkpoint:
     takes_unit_actions: bool = False
     frame_size: int | None = None
     screens_in_bfloat16: bool = False
-    is_users_code: bool = False
+    program: str | None = None
     functionals: tuple[Functional, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[Flag, ...] = ()

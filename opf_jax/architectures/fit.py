@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import Habitat, is_same_task
+from opf_jax.data.tasks import TrainingEnv, is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.numerics.chunks import PyTree
 
@@ -34,15 +34,14 @@ def check_width(
     )
 
 
-def habitat_flags(habitat: Habitat, recording: Recording) -> list[Flag]:
+def training_env_flags(training_env: TrainingEnv, recording: Recording) -> list[Flag]:
     """Flag episodes of another task or action repeat than the model's, which fit all its shapes."""
     flags = []
-    if habitat.task and recording.task and not is_same_task(habitat.task, recording.task):
-        message = (
-            f"The model was trained on {habitat.task}, but the episodes are of {recording.task}."
-        )
+    if training_env.task and recording.task and not is_same_task(training_env.task, recording.task):
+        task = training_env.task
+        message = f"The model was trained on {task}, but the episodes are of {recording.task}."
         flags.append(Flag("task_mismatch", message))
-    trained, recorded = habitat.action_repeat, recording.action_repeat
+    trained, recorded = training_env.action_repeat, recording.action_repeat
     if trained and recorded and trained != recorded:
         message = (
             f"The episodes have an action repeat of {recorded}, and the model is trained with "

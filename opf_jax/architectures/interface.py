@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.agents.agent import Acting, Agent
+    from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
-    from opf_jax.kernel.agent import Acting, Agent
 
 OptionValues = Mapping[str, Any]
 
@@ -102,7 +102,7 @@ class Architecture(ABC):
         """Turn a recognised file into a parameter tree and a configuration."""
 
     @abstractmethod
-    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+    def bind(self, weights: Weights, request: BindRequest) -> Checkpoint:
         """Make the model for a task, and check it against the request's episodes."""
 
     @abstractmethod
@@ -131,11 +131,11 @@ class Architecture(ABC):
 
         return file_digest(*save.files)
 
-    def habitat(self, config: Any, task: str | None) -> Habitat:
+    def training_env(self, config: Any, task: str | None) -> TrainingEnv:
         """Say what the model was trained in, given any task that the user has named."""
-        return Habitat()
+        return TrainingEnv()
 
-    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+    def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
         """Make the model act in a simulator."""
         raise InputError(
             f"{request.path}: {self.title} has no policy or reward to act by. Record episodes "

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from opf_jax.agents.agent import Acting, Agent, in_bounds
 from opf_jax.architectures import store
-from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.registry import ARCHITECTURES, architecture_named
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import DISCOUNT, Habitat, discount_of, is_known, is_same_task
+from opf_jax.data.tasks import DISCOUNT, TrainingEnv, discount_of, is_known, is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest
-from opf_jax.kernel.agent import Acting, Agent, in_bounds
-from opf_jax.kernel.dry_run import program_text
-from opf_jax.kernel.model import Functional
+from opf_jax.models.model import Functional
+from opf_jax.models.preflight import preflight
 
 
 def _recognise(file: CheckpointFile) -> Architecture:
@@ -85,7 +85,9 @@ class BuiltInLoader:
         if self._functionals and recording and isinstance(path, Path):
             checkpoint = self.load(path, recording)
             episodes = checkpoint.episodes_of(recording)
-            text = program_text(checkpoint.model, checkpoint.params, episodes, self._functionals)
+            text = preflight(
+                checkpoint.model, checkpoint.params, episodes, self._functionals
+            ).program
             weights = {own.name: float(own.weight) for own in self._functionals}
             identity["functionals"] = {"text": text_digest(text), "weights": weights}
         return identity
@@ -116,9 +118,9 @@ class BuiltInLoader:
         weights = architecture.read(file, self._options[architecture.name])
         return weights._replace(flags=(*weights.flags, *file.flags))
 
-    def _request(self, path: Path, weights: Weights, recording: Recording | None) -> Request:
+    def _request(self, path: Path, weights: Weights, recording: Recording | None) -> BindRequest:
         discount = discount_for(self._discount, self._task, recording)
-        return Request(
+        return BindRequest(
             path=path,
             task=self._task,
             discount=discount,
@@ -146,9 +148,9 @@ class BuiltInLoader:
             flags=flags,
         )
 
-    def habitat(self, path: Any) -> Habitat:
+    def training_env(self, path: Any) -> TrainingEnv:
         weights = self.read_weights(path)
-        return architecture_named(weights.architecture).habitat(weights.config, self._task)
+        return architecture_named(weights.architecture).training_env(weights.config, self._task)
 
     def agent(self, path: Path, acting: Acting) -> Agent:
         """Load a checkpoint as something that acts."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opf_jax.architectures.entries import Entry, SaveEntry
+from opf_jax.architectures.refs import CheckpointRef, SaveRef
 from opf_jax.files.arrays import Npz, scalar
 from opf_jax.files.names import differing_numbers, stated_step, step_in_name
 from opf_jax.files.torch_file import MAX_PICKLE_BYTES, is_torch_file, plain_entries
@@ -37,12 +37,12 @@ def _step_in_file(source: object) -> int | None:
     return next((int(text) for text in texts if text.isdecimal()), None)
 
 
-def steps_of(entries: Sequence[Entry]) -> dict[str, int | None]:
+def steps_of(entries: Sequence[CheckpointRef]) -> dict[str, int | None]:
     """Take a save's own step, one that the name states, the file's, or any number in the name."""
     differing = differing_numbers([entry.name for entry in entries])
 
-    def step_of(entry: Entry) -> int | None:
-        if isinstance(entry, SaveEntry) and entry.save.step is not None:
+    def step_of(entry: CheckpointRef) -> int | None:
+        if isinstance(entry, SaveRef) and entry.save.step is not None:
             return entry.save.step
         step = stated_step(entry.name)
         if step is None:

@@ -49,7 +49,9 @@ def frames_per_step(path: Path) -> int | None:
         config = architecture.restore_config(description["config"])
     except Exception:  # Another format has none, and a damaged folder fails when it is loaded.
         return None
-    return architecture.habitat(config, None).action_repeat if architecture.logs_frames else None
+    return (
+        architecture.training_env(config, None).action_repeat if architecture.logs_frames else None
+    )
 
 
 def load(path: Path) -> Weights:

@@ -9,15 +9,15 @@ from opf_jax.errors import InputError
 from opf_jax.files.arrays import write_npz
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
-from opf_jax.jobs.arena import Arena, habitats_of
 from opf_jax.jobs.banks import unused_in_recording
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options, TaskArgument
 from opf_jax.jobs.outputs import input_files, refuse_inputs
+from opf_jax.jobs.play_env import PlayEnv, training_envs_of
 from opf_jax.jobs.playing import returns_of
 from opf_jax.jobs.unused import those_set, unused, unused_by_models
 from opf_jax.kernel.choices import Precision
-from opf_jax.results.to_json import Json, collect_json
+from opf_jax.results.store.to_json import Json, collect_json
 from opf_jax.simulation.defaults import COLLECTED_EPISODES
 from opf_jax.simulation.play import record
 from opf_jax.simulation.simulator import Camera
@@ -74,10 +74,10 @@ def collect(
         raise InputError("--model describes the checkpoint that acts; give that with --policy.")
     entry = None if policy is None else Models(options, model, load).one(policy)
     refuse_inputs([file], input_files([entry] if entry else [], model))
-    arena = Arena.of(habitats_of([entry] if entry else []), options, "to play")
+    play_env = PlayEnv.of(training_envs_of([entry] if entry else []), options, "to play")
     camera = None if pixels is None else Camera(pixels, shadows, renderer)
-    behaviour = replace(arena.behaviour(entry, steps), noise=noise)
-    recording = record(arena.task, num_episodes, seed, behaviour, camera)
+    behaviour = replace(play_env.behaviour(entry, steps), noise=noise)
+    recording = record(play_env.task, num_episodes, seed, behaviour, camera)
     write_npz(file, stored_arrays(recording))
     flags = unused_in_recording(
         options, behaviour, has_camera=bool(camera), shadows=shadows, renderer=renderer
@@ -88,4 +88,4 @@ def collect(
     else:
         flags += unused_by_models(options, [])
     returns = returns_of(recording.episodes)
-    return collect_json(file, arena.task.name, recording.policy, returns, flags)
+    return collect_json(file, play_env.task.name, recording.policy, returns, flags)

@@ -14,8 +14,8 @@ from opf_jax.jobs.models import Checkpoints
 from opf_jax.jobs.options import LEADERS, TaskArgument
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.model import Functional
-from opf_jax.results.to_json import Json
+from opf_jax.models.model import Functional
+from opf_jax.results.store.to_json import Json
 
 
 @with_architecture_options()

@@ -4,14 +4,14 @@ from typing import Any
 
 from opf_jax.architectures import store
 from opf_jax.architectures.discovery import locate
-from opf_jax.architectures.entries import entry_at
+from opf_jax.architectures.refs import ref_at
 from opf_jax.architectures.registry import architecture_named
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.models import built_in_loader
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.unused import unused_by_models
-from opf_jax.results.to_json import Json, convert_json
+from opf_jax.results.store.to_json import Json, convert_json
 
 
 @with_architecture_options(only_stored=True)
@@ -21,7 +21,7 @@ def convert(checkpoint: StrPath, out: StrPath, **architecture_options: Any) -> J
     path = locate(checkpoint)
     loader = built_in_loader(options)
     weights = loader.read_weights(path)
-    source_digest = entry_at(path, loader).digest()
+    source_digest = ref_at(path, loader).digest()
     store.save(out, weights, source_digest)
     config = architecture_named(weights.architecture).store_config(weights.config)
     flags = [*weights.flags, *unused_by_models(options, [weights.architecture])]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from opf_jax.commands.sweep import sweep
 from opf_jax.files.paths import StrPath
-from opf_jax.results.to_json import Json
+from opf_jax.results.store.to_json import Json
 
 SAMPLE = Path(__file__).parents[1] / "sample"
 

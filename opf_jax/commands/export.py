@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from opf_jax.architectures.own.adapter import Load, ModelArgument
@@ -15,20 +14,17 @@ from opf_jax.data.selection import Alignment, Resets
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
-from opf_jax.jobs.blame import blamed_on
-from opf_jax.jobs.inputs import kernel_inputs, work_for
+from opf_jax.jobs.blame import errors_naming
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.outputs import input_files, refuse_inputs
 from opf_jax.jobs.own_replay import own_replay, sampling
+from opf_jax.jobs.running import anchor_latents
 from opf_jax.jobs.unused import unused, unused_by_models
-from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
 from opf_jax.kernel.anchors import anchor_starts
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.rollout import check_horizon
-from opf_jax.kernel.running import ask
-from opf_jax.results.to_json import Json, export_json
+from opf_jax.results.store.to_json import Json, export_json
 
 
 @with_architecture_options()
@@ -71,13 +67,12 @@ def export(
     refuse_inputs([file], input_files([entry], episodes, *models.files))
     recording = for_scoring(read_recording(episodes, options.selection()))
     loaded = entry.load(recording)
-    with blamed_on(recording.name):
+    with errors_naming(recording.name):
         starts = anchor_starts(recording.episodes, horizon, stride)
-    anchors = place_anchors(recording.episodes, starts, horizon=horizon, chunk=chunk, seed=seed)
-    with blamed_on(entry.location):
-        check_horizon(loaded.model.action_rows, horizon)
-        inputs = kernel_inputs(loaded, loaded.episodes_of(recording), anchors.frames, options)
-        arrays = jax.device_get(ask(LATENTS, *inputs, anchors, work_for(options, inputs)))
+    with errors_naming(entry.location):
+        arrays = anchor_latents(
+            loaded, recording, starts, horizon=horizon, seed=seed, chunk=chunk, precision=precision
+        )
     observables = recording.observables
     latents = Latents(
         arrays=arrays,

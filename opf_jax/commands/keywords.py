@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from opf_jax.architectures.registry import architecture_options
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.unused import unused
-from opf_jax.results.to_json import flags_json
+from opf_jax.results.store.to_json import flags_json
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -8,8 +8,8 @@ from opf_jax.files.paths import StrPath
 from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.unused import unused_by_models
-from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.models.model import WorldModel
 
 
 @with_architecture_options()

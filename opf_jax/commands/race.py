@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opf_jax.errors import InputError
-from opf_jax.results.race import check_budget, run_race
-from opf_jax.results.race_sentences import race_sentences
-from opf_jax.results.to_json import FORMAT, Json, race_json
+from opf_jax.results.across.race import check_budget, run_race
+from opf_jax.results.store.to_json import FORMAT, Json, race_json
+from opf_jax.results.words.race import race_sentences
 
 
 def race(names: Sequence[Any], play: Callable[[Any, int], float], *, episodes: int) -> Json:

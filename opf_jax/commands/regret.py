@@ -12,7 +12,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import output_path, write_text
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import Options, TaskArgument
-from opf_jax.jobs.outputs import REGRET, claimed, input_files
+from opf_jax.jobs.outputs import REGRET, input_files, lock_output
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
 from opf_jax.jobs.returns import ReturnsTable
@@ -20,7 +20,7 @@ from opf_jax.jobs.unused import spelled
 from opf_jax.kernel.choices import Precision
 from opf_jax.render.figure_names import REGRET_FIGURES, kept_flags
 from opf_jax.render.page import write_regret_figures
-from opf_jax.results.to_json import Json, as_text, regret_json
+from opf_jax.results.store.to_json import Json, as_text, regret_json
 from opf_jax.simulation.defaults import Proposal
 
 
@@ -96,7 +96,7 @@ def regret(
             raise InputError(f"{spelled(sorted(idle))} has no effect on a table of --costs.")
     folder = None if out is None else output_path(out)
     inputs = input_files([], costs, bank, returns, model, *options.files())
-    with claimed(folder, [REGRET], inputs) if folder else nullcontext():
+    with lock_output(folder, [REGRET], inputs) if folder else nullcontext():
         if costs:
             result = regret_of_table(costs, options, recipe, table)
         else:

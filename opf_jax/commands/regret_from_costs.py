@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from opf_jax.results.regret import choose
-from opf_jax.results.to_json import Json, choice_json
+from opf_jax.results.store.to_json import Json, choice_json
 
 
 def regret_from_costs(true: Mapping[str, float], predicted: Mapping[str, float]) -> Json:

@@ -8,17 +8,17 @@ from typing import Any
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.writing import output_path
-from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
+from opf_jax.jobs.outputs import SWEEP_FILES, input_files, lock_output
 from opf_jax.jobs.returns import ReturnsTable, with_returns
 from opf_jax.jobs.startup import BEFORE_DRAWING
 from opf_jax.kernel.scores import Scores
 from opf_jax.render.figure_names import REPORT_FIGURES, kept_flags
 from opf_jax.results.conclude import check_ranking_metric, conclude
-from opf_jax.results.conclusions import SweepResult
-from opf_jax.results.folder import StoredSweep, read_sweep, write_sweep
 from opf_jax.results.from_scores import from_scores
-from opf_jax.results.reopen import reopen
-from opf_jax.results.to_json import Json, flags_json, sweep_json
+from opf_jax.results.records.conclusions import SweepResult
+from opf_jax.results.store.folder import StoredSweep, read_sweep, write_sweep
+from opf_jax.results.store.reopen import reopen
+from opf_jax.results.store.to_json import Json, flags_json, sweep_json
 
 
 def publish(folder: Path, result: SweepResult) -> Json:
@@ -80,5 +80,5 @@ def report(
     elif table is not None:
         checkpoints, run = with_returns(checkpoints, run, table)
     folder = output_path(out)
-    with claimed(folder, SWEEP_FILES, input_files([], file)):
+    with lock_output(folder, SWEEP_FILES, input_files([], file)):
         return publish(folder, conclude(checkpoints, run))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from opf_jax.architectures.entries import Entry, LatentsEntry
 from opf_jax.architectures.own.adapter import Load, ModelArgument
+from opf_jax.architectures.refs import CheckpointRef, LatentsRef
 from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.data.recording import Recording
 from opf_jax.data.selection import Alignment, Resets
@@ -26,9 +26,9 @@ from opf_jax.jobs.unused import (
 )
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.model import Functional
-from opf_jax.results.records import Scored
-from opf_jax.results.to_json import Json, score_json
+from opf_jax.models.model import Functional
+from opf_jax.results.records.checkpoint import Scored
+from opf_jax.results.store.to_json import Json, score_json
 from opf_jax.simulation.defaults import OWN_EPISODES
 
 
@@ -38,14 +38,14 @@ def _amended(scored: Scored, flags: Sequence[Flag], settings: Json) -> Scored:
 
 def _of_latents(path: StrPath, options: Options, flags: list[Flag]) -> Json:
     file = existing_file(path)
-    entry = LatentsEntry(file.name, file, built_in_loader(Options()))
+    entry = LatentsRef(file.name, file, built_in_loader(Options()))
     scoring = LatentsScoring(None, options, file)
     scored = scoring.complete(entry, scoring.run(entry, SharedDevice()))
     return score_json(file.name, _amended(scored, flags + unused_discount(options, [scored]), {}))
 
 
-def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
-    from opf_jax.jobs.arena import Arena, unused_by_agents
+def _own_episodes(entry: CheckpointRef, options: Options, count: int) -> Recording:
+    from opf_jax.jobs.play_env import PlayEnv, unused_by_agents
     from opf_jax.simulation.play import record
     from opf_jax.simulation.simulator import Camera
 
@@ -54,11 +54,11 @@ def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
         raise InputError(
             "Give --episodes FILE, or --task NAME to play episodes with the checkpoint."
         )
-    arena = Arena.of([entry.habitat()], options, "to play")
-    behaviour = arena.behaviour(entry)
+    play_env = PlayEnv.of([entry.training_env()], options, "to play")
+    behaviour = play_env.behaviour(entry)
     assert behaviour.agent is not None
     camera = Camera(behaviour.agent.frame_size) if behaviour.agent.frame_size else None
-    recording = record(arena.task, count, options.seed, behaviour, camera)
+    recording = record(play_env.task, count, options.seed, behaviour, camera)
     message = "It played these episodes itself; scores compare only on the same episodes."
     return replace(
         recording,
@@ -67,7 +67,7 @@ def _own_episodes(entry: Entry, options: Options, count: int) -> Recording:
 
 
 def _of_checkpoint(
-    entry: Entry, episodes: StrPath | Episodes | Recording, options: Options
+    entry: CheckpointRef, episodes: StrPath | Episodes | Recording, options: Options
 ) -> Scored:
     scoring = Scoring(None, options, episodes)
     scored = scoring.complete(entry, scoring.run(entry, SharedDevice()))

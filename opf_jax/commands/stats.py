@@ -10,25 +10,25 @@ import numpy as np
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.table_text import column_key
-from opf_jax.jobs.columns import Columns, Wanted, from_sweeps, from_table, is_sweep
-from opf_jax.results.conclusions import StatsResult
-from opf_jax.results.correlations import (
+from opf_jax.jobs.columns import ChosenColumns, SampleTable, from_sweeps, from_table, is_sweep
+from opf_jax.results.across.correlation_test import CorrelationTest, correlation_test, rho_ceiling
+from opf_jax.results.across.correlations import (
     between_metrics,
     correlations,
     judged_metrics,
     partial_correlations,
 )
-from opf_jax.results.link_sentences import ceiling_sentences, link_sentences
-from opf_jax.results.links import Link, link, rho_ceiling
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.to_json import Json, stats_json
+from opf_jax.results.records.conclusions import StatsResult
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.to_json import Json, stats_json
+from opf_jax.results.words.correlations import ceiling_sentences, correlation_sentences
 
 MIN_ROWS = 3
 _MOST_BETWEEN = 40
 _MOST_DESCRIBED = 3
 
 
-def _read(paths: Sequence[Path], wanted: Wanted) -> Columns:
+def _read(paths: Sequence[Path], wanted: ChosenColumns) -> SampleTable:
     if not paths:
         raise InputError("Give a table, or the folders of some sweeps.")
     tables = [path for path in paths if not is_sweep(path)]
@@ -44,14 +44,14 @@ def _read(paths: Sequence[Path], wanted: Wanted) -> Columns:
     return from_sweeps(paths, wanted)
 
 
-def _sentences(links: Mapping[str, Link], against: str) -> list[str]:
+def _sentences(links: Mapping[str, CorrelationTest], against: str) -> list[str]:
     """Describe `full_f`, or else the first few columns."""
     described = ["full_f"] if "full_f" in links else list(links)[:_MOST_DESCRIBED]
     sentences = []
     for name in described:
         is_judged = against == "return" and name in METRICS
         direction = METRICS[name].higher_is_better if is_judged else None
-        sentences += link_sentences(name, links[name], against, direction)
+        sentences += correlation_sentences(name, links[name], against, direction)
     return sentences
 
 
@@ -76,7 +76,7 @@ def stats(
     against = column_key(against)
     given = column_key(given) if given else None
     group = column_key(group) if group else None
-    samples, standard_errors, series, flags = _read(paths, Wanted(against, given, group))
+    samples, standard_errors, series, flags = _read(paths, ChosenColumns(against, given, group))
     group = group or ("task" if len(paths) > 1 else None)
     given_values = samples[given][:, 0] if given else None
     compared = judged_metrics(samples) if is_sweep(paths[0]) else dict(samples)
@@ -93,7 +93,9 @@ def stats(
             others, target, given_values, series.group if group else None
         )
     found = correlations(samples, target, series)
-    within = {name: link(own[:, 0], target, series) for name, own in samples.items() if group}
+    within = {
+        name: correlation_test(own[:, 0], target, series) for name, own in samples.items() if group
+    }
     links = within or {name: own.link for name, own in found.items() if own.link}
     ceiling = math.nan if group else rho_ceiling(target, standard_errors)
     sentences = _sentences(links, against) + ceiling_sentences(ceiling)

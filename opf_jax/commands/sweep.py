@@ -15,13 +15,13 @@ from opf_jax.jobs.groups import Groups
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.options import LEADERS, Options, TaskArgument
 from opf_jax.jobs.returns import ReturnsTable
-from opf_jax.jobs.sweep import swept
+from opf_jax.jobs.sweep import run_sweep
 from opf_jax.jobs.sweep_request import SweepRequest
 from opf_jax.jobs.unused import those_set, unused
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, ProbeKind, Protocol
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.model import Functional
-from opf_jax.results.to_json import Json
+from opf_jax.models.model import Functional
+from opf_jax.results.store.to_json import Json
 
 
 def _unused_job_options(
@@ -131,5 +131,5 @@ def sweep(
         flags=_unused_job_options(array, cluster, slurm)
         + unused(those_set(leaders=leaders != LEADERS and not screen), "there is no --screen"),
     )
-    with swept(paths, request) as result:
+    with run_sweep(paths, request) as result:
         return publish(folder, result)

@@ -11,7 +11,7 @@ from opf_jax.data.recording import entry_names
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz, check_version, scalar, write_npz
 from opf_jax.files.paths import StrPath
-from opf_jax.kernel.model import HEADS
+from opf_jax.kernel.choices import HEADS
 
 FORMAT = 1
 _SIDES = ("predicted", "target", "start")

@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from opf_jax.agents.agent import to_unit_range
 from opf_jax.data.frames import Frames
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
 from opf_jax.files.digests import array_digest
-from opf_jax.kernel.agent import to_unit_range
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.chunks import PyTree
 

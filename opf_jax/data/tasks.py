@@ -50,7 +50,7 @@ _GYM = ("mujoco-walker", "mujoco-halfcheetah", "bipedal-walker", "lunarlander-co
 _MANISKILL = ("lift-cube", "pick-cube", "stack-cube", "pick-ycb", "turn-faucet")
 
 
-class Task(NamedTuple):
+class BenchmarkTask(NamedTuple):
     """A task with its widths before padding."""
 
     name: str
@@ -58,7 +58,7 @@ class Task(NamedTuple):
     action_dim: int
 
 
-class Habitat(NamedTuple):
+class TrainingEnv(NamedTuple):
     """The environment that a model was trained in, as far as its files tell.
 
     Attributes:
@@ -73,8 +73,12 @@ class Habitat(NamedTuple):
 
 
 TASKS = (
-    *(Task(name, obs, action) for names, obs, action in _DM_CONTROL for name in names.split()),
-    *(Task(f"mw-{name}", 39, 4) for name in _META_WORLD.split()),
+    *(
+        BenchmarkTask(name, obs, action)
+        for names, obs, action in _DM_CONTROL
+        for name in names.split()
+    ),
+    *(BenchmarkTask(f"mw-{name}", 39, 4) for name in _META_WORLD.split()),
 )
 
 

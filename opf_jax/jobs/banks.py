@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.data.bank import Bank
 from opf_jax.errors import Flag
-from opf_jax.jobs.arena import Arena, habitats_of, largest_frame_size, unused_by_agents
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.play_env import PlayEnv, largest_frame_size, training_envs_of, unused_by_agents
 from opf_jax.jobs.recipe import BankRecipe
 from opf_jax.jobs.rehearsal import first_that_fits
 from opf_jax.jobs.unused import those_set, unused
@@ -27,14 +27,19 @@ def unused_in_recording(
 
 
 def make_bank(
-    entries: Sequence[Entry], policy: Entry | None, options: Options, recipe: BankRecipe
+    entries: Sequence[CheckpointRef],
+    policy: CheckpointRef | None,
+    options: Options,
+    recipe: BankRecipe,
 ) -> tuple[Bank, list[Flag]]:
     """Play episodes, and simulate candidates along them."""
-    habitats = habitats_of(entries)
+    training_envs = training_envs_of(entries)
     purpose = "to simulate candidates, or --bank FILE with an existing bank"
-    arena = Arena.of([*habitats, *habitats_of([policy] if policy else [])], options, purpose)
-    task = arena.task
-    behaviour = arena.behaviour(policy, recipe.steps)
+    play_env = PlayEnv.of(
+        [*training_envs, *training_envs_of([policy] if policy else [])], options, purpose
+    )
+    task = play_env.task
+    behaviour = play_env.behaviour(policy, recipe.steps)
     shape = BankShape(
         starts=recipe.starts,
         candidates=recipe.candidates,
@@ -43,9 +48,9 @@ def make_bank(
         proposal=recipe.proposal or ("perturbed" if policy else "uniform"),
         discount=task.discount if options.discount is None else options.discount,
     )
-    size = largest_frame_size(habitats) if recipe.pixels is None else recipe.pixels
-    made_up = arena.made_up_episode(size)
-    first_that_fits(entries, lambda entry: entry.load(made_up))
+    size = largest_frame_size(training_envs) if recipe.pixels is None else recipe.pixels
+    dummy = play_env.dummy_episode(size)
+    first_that_fits(entries, lambda entry: entry.load(dummy))
     camera = None if size is None else Camera(size, recipe.shadows, recipe.renderer)
     count = min(recipe.num_episodes, recipe.starts)
     recording = record(task, count, options.seed, behaviour, camera)

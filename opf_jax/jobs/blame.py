@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from opf_jax.errors import CodeFault, InputError
-from opf_jax.results.records import Failed
+from opf_jax.results.records.checkpoint import Failed
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -14,7 +14,7 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def blamed_on(source: object) -> Iterator[None]:
+def errors_naming(source: object) -> Iterator[None]:
     """Name the source in the kernel's refusals, and the option to lower when memory runs out."""
     try:
         yield

@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from tqdm import tqdm
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import InputError
 from opf_jax.jobs.runner import run_here
 from opf_jax.jobs.slurm import for_submitit
 from opf_jax.jobs.stage import Result, Stage
-from opf_jax.results.records import Failed
+from opf_jax.results.records.checkpoint import Failed
 
 Cluster = Literal["slurm", "local"]
 TIMEOUT_MINUTES = 240
@@ -31,7 +31,7 @@ class ArrayJob:
     logs: Path
 
 
-def _run_task(stage: Stage[Any], entries: Sequence[Entry]) -> dict[str, Failed]:
+def _run_task(stage: Stage[Any], entries: Sequence[CheckpointRef]) -> dict[str, Failed]:
     """Run one task of the job, and give its failures by the checkpoints' names."""
     outcomes = zip(entries, run_here(stage, entries), strict=True)
     return {entry.name: outcome for entry, outcome in outcomes if isinstance(outcome, Failed)}
@@ -60,7 +60,9 @@ def _executor(job: ArrayJob) -> Any:
     return executor
 
 
-def _run_tasks(stage: Stage[Any], shares: list[list[Entry]], job: ArrayJob) -> dict[str, Failed]:
+def _run_tasks(
+    stage: Stage[Any], shares: list[list[CheckpointRef]], job: ArrayJob
+) -> dict[str, Failed]:
     executor = _executor(job)
     from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
@@ -85,7 +87,7 @@ def _run_tasks(stage: Stage[Any], shares: list[list[Entry]], job: ArrayJob) -> d
 
 
 def run_stage(
-    stage: Stage[Result], entries: Sequence[Entry], job: ArrayJob | None
+    stage: Stage[Result], entries: Sequence[CheckpointRef], job: ArrayJob | None
 ) -> list[Result | Failed]:
     """Run a stage on this host, or deal the missing checkpoints out to the tasks of a job."""
     if job is None:
@@ -94,7 +96,7 @@ def run_stage(
     shares = [missing[task :: job.tasks] for task in range(min(job.tasks, len(missing)))]
     failures = _run_tasks(stage, shares, job)
 
-    def outcome(entry: Entry) -> Result | Failed:
+    def outcome(entry: CheckpointRef) -> Result | Failed:
         result = stage.saved(entry)
         if result is not None:
             return result

@@ -10,15 +10,15 @@ from opf_jax.data.returns.columns import NAMES, STEPS, error_column
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import differing_numbers, step_in_name
 from opf_jax.files.tables import Table, read_table
-from opf_jax.results.folder import RESULTS, read_sweep
-from opf_jax.results.links import Series
-from opf_jax.results.reopen import reopen
+from opf_jax.results.across.correlation_test import RunOrder
+from opf_jax.results.store.folder import RESULTS, read_sweep
+from opf_jax.results.store.reopen import reopen
 
 MAX_ROWS = 10_000  # The cost of leaving each one out is quadratic.
 _SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average|avg|median):?"
 
 
-class Wanted(NamedTuple):
+class ChosenColumns(NamedTuple):
     """The columns that the user named."""
 
     against: str
@@ -30,12 +30,12 @@ class Wanted(NamedTuple):
         return [self.against, self.given] if self.given else [self.against]
 
 
-class Columns(NamedTuple):
+class SampleTable(NamedTuple):
     """Each column's samples [C, 1+R], and the standard errors [C] of the one to correlate with."""
 
     samples: dict[str, np.ndarray]
     standard_errors: np.ndarray
-    series: Series
+    series: RunOrder
     flags: tuple[Flag, ...] = ()
 
 
@@ -63,7 +63,7 @@ def _group_numbers(table: Table, column: str) -> np.ndarray:
     return numbers
 
 
-def _series(table: Table, samples: dict[str, np.ndarray], group: str | None) -> Series:
+def _series(table: Table, samples: dict[str, np.ndarray], group: str | None) -> RunOrder:
     """Take the training steps from a column, or else from the names."""
     label = next((key for key in NAMES if key in table.cells), table.cells.columns[0])
     names = table.cells[label].tolist()
@@ -78,10 +78,10 @@ def _series(table: Table, samples: dict[str, np.ndarray], group: str | None) -> 
     # A table of several runs lists them one after the other, if its names do not tell them apart.
     places = names if label not in samples and len(set(names)) == len(names) else table.cells.index
     groups = _group_numbers(table, group) if group else None
-    return Series.of(list(map(str, places)), steps, groups)
+    return RunOrder.of(list(map(str, places)), steps, groups)
 
 
-def from_table(path: Path, wanted: Wanted) -> Columns:
+def from_table(path: Path, wanted: ChosenColumns) -> SampleTable:
     group = wanted.group
     table = read_table(path, [*wanted.numeric, group] if group else wanted.numeric)
     _check_rows(table)
@@ -101,10 +101,10 @@ def from_table(path: Path, wanted: Wanted) -> Columns:
     # A column such as reward_error is a metric, and not the standard error of the reward.
     is_known = errors is not None and (wanted.against == "return" or not errors.endswith("_error"))
     standard_errors = table.numbers(str(errors)) if is_known else np.full(len(table.cells), np.nan)
-    return Columns(samples, standard_errors, _series(table, samples, group), flags)
+    return SampleTable(samples, standard_errors, _series(table, samples, group), flags)
 
 
-def _from_sweep(path: Path, wanted: Wanted) -> Columns:
+def _from_sweep(path: Path, wanted: ChosenColumns) -> SampleTable:
     sweep = read_sweep(path)
     checkpoints, _ = reopen(sweep)
     samples = dict(sweep.samples)
@@ -114,9 +114,9 @@ def _from_sweep(path: Path, wanted: Wanted) -> Columns:
     missing = [name for name in wanted.numeric if name not in samples]
     if missing:
         raise InputError(f"{path}: it has no {missing[0]}, only {', '.join(samples)}.")
-    series = Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+    series = RunOrder.of([own.name for own in checkpoints], [own.step for own in checkpoints])
     errors = errors if wanted.against == "return" else np.full(len(errors), np.nan)
-    return Columns(samples, errors, series)
+    return SampleTable(samples, errors, series)
 
 
 def _check_distinct(paths: Sequence[Path]) -> None:
@@ -126,7 +126,7 @@ def _check_distinct(paths: Sequence[Path]) -> None:
             raise InputError(f"{paths[index]}: this sweep is given twice; give each task's once.")
 
 
-def from_sweeps(paths: Sequence[Path], wanted: Wanted) -> Columns:
+def from_sweeps(paths: Sequence[Path], wanted: ChosenColumns) -> SampleTable:
     """Pool the checkpoints of some sweeps, of which each is a group of its own."""
     _check_distinct(paths)
     sweeps = [_from_sweep(path, wanted) for path in paths]
@@ -139,9 +139,9 @@ def from_sweeps(paths: Sequence[Path], wanted: Wanted) -> Columns:
             for own in sweeps
         ]
         samples[name] = np.concatenate([table[:, :width] for table in tables])
-    series = Series(
+    series = RunOrder(
         step=np.concatenate([own.series.step for own in sweeps]),
         place=np.concatenate([own.series.place for own in sweeps]),
         group=np.repeat(np.arange(len(sweeps)), [len(own.standard_errors) for own in sweeps]),
     )
-    return Columns(samples, np.concatenate([own.standard_errors for own in sweeps]), series)
+    return SampleTable(samples, np.concatenate([own.standard_errors for own in sweeps]), series)

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from opf_jax.errors import Flag, listed
 from opf_jax.files.digests import array_digest
-from opf_jax.results.records import Measured
+from opf_jax.results.records.checkpoint import CheckpointResult
 
 
-def _fingerprint(checkpoint: Measured) -> Hashable:
+def _fingerprint(checkpoint: CheckpointResult) -> Hashable:
     """Tell a model by its results, since saving the same weights twice gives other bytes."""
     scored = checkpoint.scored
     if scored is None:
@@ -21,10 +21,10 @@ def _fingerprint(checkpoint: Measured) -> Hashable:
     return scored.parameters, array_digest(checkpoint.samples.values())
 
 
-def _merged(equals: list[Measured]) -> Measured:
+def _merged(equals: list[CheckpointResult]) -> CheckpointResult:
     """Let the one that has a step and is no link stand for all, with any return that they have."""
 
-    def is_second_choice(own: Measured) -> tuple[bool, bool]:
+    def is_second_choice(own: CheckpointResult) -> tuple[bool, bool]:
         return own.step is None, os.path.islink(own.location or "")
 
     original, *copies = sorted(equals, key=is_second_choice)
@@ -33,9 +33,11 @@ def _merged(equals: list[Measured]) -> Measured:
     return replace(original, copies=names, known_return=next(filter(None, returns), None))
 
 
-def without_copies(checkpoints: Sequence[Measured], group_of: Mapping[str, str]) -> list[Measured]:
+def without_copies(
+    checkpoints: Sequence[CheckpointResult], group_of: Mapping[str, str]
+) -> list[CheckpointResult]:
     """Merge equal checkpoints, unless the user has put them into different groups."""
-    equals: dict[Hashable, list[Measured]] = {}
+    equals: dict[Hashable, list[CheckpointResult]] = {}
     for checkpoint in checkpoints:
         key = (group_of.get(checkpoint.name), _fingerprint(checkpoint))
         equals.setdefault(key, []).append(checkpoint)
@@ -43,7 +45,7 @@ def without_copies(checkpoints: Sequence[Measured], group_of: Mapping[str, str])
     return [merged[own.name] for own in checkpoints if own.name in merged]
 
 
-def copy_flags(checkpoints: Sequence[Measured]) -> list[Flag]:
+def copy_flags(checkpoints: Sequence[CheckpointResult]) -> list[Flag]:
     pairs = [f"{copy} of {own.name}" for own in checkpoints for copy in own.copies]
     if not pairs:
         return []

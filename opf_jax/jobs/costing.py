@@ -6,28 +6,24 @@ from pathlib import Path
 import numpy as np
 
 from opf_jax.architectures.checkpoint import Checkpoint
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.data.bank import Bank, read_bank
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath
-from opf_jax.jobs.blame import blamed_on
+from opf_jax.jobs.blame import errors_naming
 from opf_jax.jobs.devices import SharedDevice
-from opf_jax.jobs.inputs import frames_setting, kernel_inputs, work_for
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.parts import Part
+from opf_jax.jobs.running import device_name, frames_setting, predicted_costs
 from opf_jax.jobs.stage import Stage, recording_key
-from opf_jax.kernel.costs import COSTS, place_candidates
-from opf_jax.kernel.model import WorldModel
-from opf_jax.kernel.params import put_params
-from opf_jax.kernel.running import ask
-from opf_jax.results.from_json import read_costed
-from opf_jax.results.records import Costed
+from opf_jax.results.records.checkpoint import RegretScores
 from opf_jax.results.regret import Resampling, regret_on_bank
-from opf_jax.results.to_json import Json, costed_json
+from opf_jax.results.store.from_json import read_regret_scores
+from opf_jax.results.store.to_json import Json, regret_scores_json
 
 
-class Costing(Stage[Costed]):
+class Costing(Stage[RegretScores]):
     """Judges models on one bank, at one horizon and with the same resamples."""
 
     label = "regret"
@@ -102,45 +98,34 @@ class Costing(Stage[Costed]):
             message += " The model has no `terminal`, so it cannot foresee an end."
         return [Flag("episode_ends", message)]
 
-    def predict(self, checkpoint: Checkpoint, device: SharedDevice) -> np.ndarray:
-        """Give a checkpoint's predicted costs [B, Q, S], on the host."""
-        bank, options = self.bank, self.options
-        episodes = checkpoint.episodes_of(self.recording)
-        sequences = checkpoint.actions_of(self.recording, bank.sequences[:, :, : options.horizon])
-        candidates = place_candidates(
-            checkpoint.model,
-            episodes,
-            bank.starts,
-            sequences,
-            discount=bank.discount,
-            chunk=options.chunk,
-            seed=options.seed,
-        )
-        inputs = kernel_inputs(checkpoint, episodes, candidates.frames, options, device.device)
-        if isinstance(inputs.model, WorldModel):
-            inputs = inputs._replace(params=put_params(inputs.params, device.device))
-        return np.asarray(ask(COSTS, *inputs, candidates, work_for(options, inputs)))
-
-    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Costed:
+    def compute(self, entry: CheckpointRef, digest: str, device: SharedDevice) -> RegretScores:
         checkpoint = entry.load(self.recording)
         true = self.bank.costs[..., : self.options.horizon]
-        with blamed_on(entry.location), device.running(checkpoint.model):
-            predicted = self.predict(checkpoint, device)
-            costed = regret_on_bank(true, predicted, self.resampling)
-        flags = [*checkpoint.flags, *costed.flags, *self._end_flags(checkpoint, predicted)]
+        with errors_naming(entry.location), device.running(checkpoint.model):
+            predicted = predicted_costs(
+                checkpoint,
+                self.bank,
+                horizon=self.options.horizon,
+                seed=self.options.seed,
+                chunk=self.options.chunk,
+                precision=self.options.precision,
+            )
+            hardware = device_name(checkpoint)
+            regret = regret_on_bank(true, predicted, self.resampling)
+        flags = [*checkpoint.flags, *regret.flags, *self._end_flags(checkpoint, predicted)]
         if checkpoint.model.reward is None:
             message = "It has no reward head, so a probe fitted on the bank's episodes gives costs."
             flags.append(Flag("reward_probe", message))
         settings = {
             "architecture": checkpoint.settings["architecture"],
             "checkpoint_digest": digest,
-            "device": device.name_for(checkpoint),
+            "device": hardware,
             **frames_setting(checkpoint, self.recording),
         }
-        return replace(costed, flags=tuple(flags), settings=settings)
+        return replace(regret, flags=tuple(flags), settings=settings)
 
-    def to_part(self, result: Costed) -> Part:
-        return Part(costed_json(result), result.samples)
+    def to_part(self, result: RegretScores) -> Part:
+        return Part(regret_scores_json(result), result.samples)
 
-    def from_part(self, part: Part) -> Costed:
-        return read_costed(part.result, part.arrays)
+    def from_part(self, part: Part) -> RegretScores:
+        return read_regret_scores(part.result, part.arrays)

@@ -5,14 +5,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.files.digests import text_digest
 from opf_jax.files.writing import write_text
 
 _SETTLED_AFTER_NS = 2 * 10**9  # A file could change again within one tick of a coarse clock.
 
 
-def remembered_digest(entry: Entry, folder: Path | None) -> str:
+def remembered_digest(entry: CheckpointRef, folder: Path | None) -> str:
     """Hash a checkpoint, unless its files are as they were when a run in this folder did so."""
     revision = entry.revision()
     if folder is None or not revision:

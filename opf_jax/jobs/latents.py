@@ -7,28 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.architectures.registry import architecture_options
 from opf_jax.data.latents import Latents, read_latents
 from opf_jax.data.tasks import DISCOUNT
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest
-from opf_jax.jobs.blame import blamed_on
+from opf_jax.jobs.blame import errors_naming
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.options import Options
+from opf_jax.jobs.running import design_of, device_name, latents_plan, latents_scores
 from opf_jax.jobs.score_stage import ScoreStage
 from opf_jax.jobs.unused import READING_OPTIONS, unused
-from opf_jax.kernel.evaluate import evaluate
-from opf_jax.kernel.latents import REPLAY, as_episodes
-from opf_jax.kernel.measure import design_of
-from opf_jax.kernel.plan import MIN_ANCHORS, Plan, make_plan
-from opf_jax.results.flags import Described, design_flags, resample_flags
-from opf_jax.results.records import Scored
+from opf_jax.kernel.plan import MIN_ANCHORS
+from opf_jax.results.records.checkpoint import Scored
+from opf_jax.results.store.to_json import Json
 from opf_jax.results.summarise import summarise
-from opf_jax.results.to_json import Json
+from opf_jax.results.words.flags import Described, design_flags, resample_flags
 from opf_jax.version import __version__
 
 
@@ -80,8 +77,8 @@ class LatentsScoring(ScoreStage):
         if latents.episode is None:
             options = replace(options, protocol="paper")
         self.options = options
-        with blamed_on(typical):
-            self._plan = self._make_plan(latents)
+        with errors_naming(typical):
+            self._plan = latents_plan(latents, self._labels, **options.plan_keywords())
         self.design = design_of(self._plan)
         self.observable_names = latents.observable_names
         self.flags = design_flags(self.design, len(self._plan.episodes))
@@ -99,16 +96,10 @@ class LatentsScoring(ScoreStage):
 
     @classmethod
     def of(
-        cls, folder: Path | None, options: Options, entries: Sequence[Entry]
+        cls, folder: Path | None, options: Options, entries: Sequence[CheckpointRef]
     ) -> "LatentsScoring":
         paths = [Path(entry.location) for entry in entries]
         return cls(folder, options, _most_typical(paths, options))
-
-    def _make_plan(self, latents: Latents) -> Plan:
-        keywords = replace(self.options, horizon=1).plan_keywords()
-        plan = make_plan(as_episodes(latents.arrays), **keywords, groups=self._labels)
-        # Stored predictions cannot be rerun, which leaves persistence as the only control.
-        return replace(plan, controlled=None)
 
     def _unused_flags(self, latents: Latents) -> list[Flag]:
         idle = self.options.changed("task", "precision", "control_anchors", "curve")
@@ -121,11 +112,11 @@ class LatentsScoring(ScoreStage):
         plan = {**self.options.plan_keywords(), "chunk": None}
         return {"plan": plan, "latents": self._anchors}
 
-    def complete(self, entry: Entry, scored: Scored) -> Scored:
+    def complete(self, entry: CheckpointRef, scored: Scored) -> Scored:
         scored = super().complete(entry, scored)
         return replace(scored, settings={**scored.settings, "latents": entry.location})
 
-    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Scored:
+    def compute(self, entry: CheckpointRef, digest: str, device: SharedDevice) -> Scored:
         latents = read_latents(entry.location)
         anchors = _Anchors.of(latents, self.options)
         if anchors != self._anchors:
@@ -135,18 +126,14 @@ class LatentsScoring(ScoreStage):
             )
         discounts = (self.options.discount, latents.discount, DISCOUNT)
         discount = next(own for own in discounts if own is not None)
-        plan = replace(self._plan, controls=self.options.controls and "start" in latents.arrays)
-        observables = None
-        if plan.probe and latents.observables is not None:
-            observables = np.stack([latents.observables] * 2, axis=1)
-        with blamed_on(entry.location), device.running(REPLAY):
-            episodes = jax.device_put(as_episodes(latents.arrays), device.device)
-            scores = evaluate(
-                REPLAY, None, episodes, plan, discount=discount, observables=observables
-            )
-            scores = jax.device_get(scores)
+        with errors_naming(entry.location), device.running(self.label):
+            scores = latents_scores(latents, self._plan, discount)
         labels = np.unique(self._labels).tolist()
         scored = summarise(scores, Described(episodes=labels, observables=self.observable_names))
-        settings = {"controls": plan.controls, "discount": discount, "latents_digest": digest}
-        settings["device"] = jax.local_devices()[0].device_kind
+        settings = {
+            "controls": "persistence.full_f" in scores.metrics,
+            "discount": discount,
+            "latents_digest": digest,
+        }
+        settings["device"] = device_name()
         return replace(scored, settings=settings)

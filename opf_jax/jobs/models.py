@@ -6,17 +6,17 @@ from typing import Any
 
 from opf_jax.architectures.checkpoint import InMemory
 from opf_jax.architectures.discovery import BUILT_IN, LATENTS, Kind, discover, locate, of_own_model
-from opf_jax.architectures.entries import Entry, LatentsEntry, Loader, MemoryEntry, entry_at
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.own.adapter import Adapter, AdapterArguments, Load, ModelArgument
 from opf_jax.architectures.own.loader import AdapterLoader
 from opf_jax.architectures.own.mixed import MixedLoader
 from opf_jax.architectures.own.weights import weights_digest
+from opf_jax.architectures.refs import CheckpointRef, LatentsRef, Loader, MemoryRef, ref_at
 from opf_jax.data.latents import holds_latents
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.jobs.options import Options
-from opf_jax.kernel.model import Functional
+from opf_jax.models.model import Functional
 
 Checkpoints = StrPath | Sequence[StrPath] | Mapping[str, Any]
 
@@ -63,10 +63,12 @@ class Models:
             return self._built_in
         return MixedLoader(self._own, self._built_in) if mixed else self._own
 
-    def one(self, checkpoint: Any, name: str | None = None, *, mixed: bool = False) -> Entry:
+    def one(
+        self, checkpoint: Any, name: str | None = None, *, mixed: bool = False
+    ) -> CheckpointRef:
         """Make the entry of a path or of weights. If `mixed`, a built-in model may be meant."""
         if is_path(checkpoint):
-            return entry_at(locate(checkpoint, self._kind(mixed)), self._loader(mixed), name)
+            return ref_at(locate(checkpoint, self._kind(mixed)), self._loader(mixed), name)
         if self._own is None:
             raise InputError(
                 f"A checkpoint must be a path, not a {type(checkpoint).__name__}. To score weights "
@@ -74,9 +76,9 @@ class Models:
             )
         source = InMemory(name or "checkpoint", checkpoint)
         digest = weights_digest(self._own.adapter.model, checkpoint)
-        return MemoryEntry(source.name, source, self._own, digest)
+        return MemoryRef(source.name, source, self._own, digest)
 
-    def latents(self, paths: Any, *, skip: Sequence[Any] = ()) -> list[Entry] | None:
+    def latents(self, paths: Any, *, skip: Sequence[Any] = ()) -> list[CheckpointRef] | None:
         """Make the entries of latents files, if that is what the paths hold."""
         if self._own is not None or isinstance(paths, Mapping):
             return None
@@ -86,11 +88,11 @@ class Models:
             return None
         if not any(map(holds_latents, found.values())):
             return None
-        return [LatentsEntry(name, path, self._built_in) for name, path in found.items()]
+        return [LatentsRef(name, path, self._built_in) for name, path in found.items()]
 
     def many(
         self, checkpoints: Checkpoints, *, skip: Sequence[Any] = (), mixed: bool = False
-    ) -> list[Entry]:
+    ) -> list[CheckpointRef]:
         """Make the entries of files, folders and globs, or of paths and weights by name.
 
         `skip` holds the run's other inputs and outputs, which may lie among the checkpoints.
@@ -103,4 +105,4 @@ class Models:
         if not all(map(is_path, paths)):
             raise InputError("Give weights that are in memory by name, as in {'step_100': params}.")
         found = discover(paths, self._kind(mixed), skip=_paths_among(skip))
-        return [entry_at(path, self._loader(mixed), name) for name, path in found.items()]
+        return [ref_at(path, self._loader(mixed), name) for name, path in found.items()]

@@ -9,14 +9,14 @@ from typing import Any
 
 import filelock
 
-from opf_jax.architectures.entries import Entry, FileEntry
+from opf_jax.architectures.refs import CheckpointRef, FileRef
 from opf_jax.data.layouts.episode_files import files_of
 from opf_jax.data.logs.dreamerv3 import replay_of
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz, scalar
 from opf_jax.files.paths import first_bytes, is_path
 from opf_jax.files.writing import writable_folder
-from opf_jax.results.folder import (
+from opf_jax.results.store.folder import (
     PAGE,
     PLAYED,
     POOLED_POLICY,
@@ -41,7 +41,7 @@ _BEGINNINGS = {
 def _files_of(given: Any) -> list[Path]:
     """List the local files of an input, which may be an entry, a file, a folder or a glob."""
     with suppress(InputError, OSError):
-        if isinstance(given, FileEntry):
+        if isinstance(given, FileRef):
             return given.files()
         if is_path(given):
             path = Path(given).expanduser()
@@ -50,7 +50,7 @@ def _files_of(given: Any) -> list[Path]:
     return []
 
 
-def input_files(entries: Sequence[Entry], *others: Any) -> list[Path]:
+def input_files(entries: Sequence[CheckpointRef], *others: Any) -> list[Path]:
     """List the files of the checkpoints, and of whichever `others` are paths."""
     return [file for given in (*entries, *others) for file in _files_of(given)]
 
@@ -76,7 +76,7 @@ def _is_ours(file: Path) -> bool:
 
 
 @contextmanager
-def claimed(folder: Path, names: Sequence[str], inputs: Sequence[Path] = ()) -> Iterator[Path]:
+def lock_output(folder: Path, names: Sequence[str], inputs: Sequence[Path] = ()) -> Iterator[Path]:
     """Reserve an output folder, in which the files with these names are to be written."""
     outputs = [folder / name for name in names]
     refuse_inputs(outputs, inputs)

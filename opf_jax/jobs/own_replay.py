@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opf_jax.architectures.entries import Entry, SaveEntry
+from opf_jax.architectures.refs import CheckpointRef, SaveRef
 from opf_jax.data.layouts.detect import has_replay
 from opf_jax.jobs.options import Options
 from opf_jax.simulation.defaults import SAMPLED_EPISODES
 
 
-def own_replay(entries: Sequence[Entry]) -> Path | None:
+def own_replay(entries: Sequence[CheckpointRef]) -> Path | None:
     """Find the log folder that all these checkpoints are from, if it holds episodes."""
-    runs = {entry.save.run if isinstance(entry, SaveEntry) else None for entry in entries}
+    runs = {entry.save.run if isinstance(entry, SaveRef) else None for entry in entries}
     run = runs.pop() if len(runs) == 1 else None
     return run if run is not None and has_replay(run) else None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from opf_jax.files.arrays import Npz, write_npz
 from opf_jax.files.digests import current_digest
-from opf_jax.results.to_json import FORMAT, Json
+from opf_jax.results.store.to_json import FORMAT, Json
 
 
 class Part(NamedTuple):

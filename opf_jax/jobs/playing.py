@@ -7,20 +7,20 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.data.episodes import obs_arrays
 from opf_jax.data.recording import Recording
 from opf_jax.files.arrays import under_prefix
-from opf_jax.jobs.arena import Arena
 from opf_jax.jobs.blame import require_a_success
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.parts import Part
+from opf_jax.jobs.play_env import PlayEnv
 from opf_jax.jobs.stage import Stage
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.chunks import take
-from opf_jax.results.folder import POOLED_POLICY
-from opf_jax.results.records import Failed
-from opf_jax.results.to_json import Json
+from opf_jax.results.records.checkpoint import Failed
+from opf_jax.results.store.folder import POOLED_POLICY
+from opf_jax.results.store.to_json import Json
 from opf_jax.simulation.defaults import SAMPLED_EPISODES
 from opf_jax.simulation.play import Played, joined, record, recording_of
 
@@ -45,22 +45,24 @@ class Playing(Stage[Episodes]):
 
     label = "playing"
 
-    def __init__(self, folder: Path | None, arena: Arena, count: int) -> None:
-        super().__init__(folder, arena, count)
-        self.arena = arena
+    def __init__(self, folder: Path | None, play_env: PlayEnv, count: int) -> None:
+        super().__init__(folder, play_env, count)
+        self.play_env = play_env
         self.count = count
 
     @cached_property
     def _key(self) -> Json:
-        return self.arena.key() | {"count": self.count}
+        return self.play_env.key() | {"count": self.count}
 
     def key(self) -> Json:
         return self._key
 
-    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Episodes:
-        behaviour = self.arena.behaviour(entry)
+    def compute(self, entry: CheckpointRef, digest: str, device: SharedDevice) -> Episodes:
+        behaviour = self.play_env.behaviour(entry)
         with device.running(self.label), jax.default_device(device.device):
-            return record(self.arena.task, self.count, self.arena.options.seed, behaviour).episodes
+            return record(
+                self.play_env.task, self.count, self.play_env.options.seed, behaviour
+            ).episodes
 
     def to_part(self, result: Episodes) -> Part:
         steps = {"action": result.action, "reward": result.reward, "length": result.length}
@@ -74,9 +76,9 @@ class Playing(Stage[Episodes]):
     def pool(self, played: Sequence[Episodes | Failed | None]) -> Recording:
         """Take a seeded sample of the checkpoints' own episodes, for all to be scored on."""
         require_a_success(played)
-        options = self.arena.options
+        options = self.play_env.options
         everything = [one for own in played if isinstance(own, Episodes) for one in _apart(own)]
         shuffled = np.random.default_rng(options.seed).permutation(len(everything))
         chosen = np.sort(shuffled[: options.max_episodes or SAMPLED_EPISODES])
         episodes = joined([everything[index] for index in chosen])
-        return recording_of(self.arena.task, episodes, "the sweep's own episodes", POOLED_POLICY)
+        return recording_of(self.play_env.task, episodes, "the sweep's own episodes", POOLED_POLICY)

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import Flag, InputError
-from opf_jax.jobs.arena import Arena
 from opf_jax.jobs.blame import as_failure, require_a_success
 from opf_jax.jobs.digests import remembered_digest
 from opf_jax.jobs.parts import Part
+from opf_jax.jobs.play_env import PlayEnv
 from opf_jax.jobs.stage import Saving, unchanged
-from opf_jax.results.race import Race, run_race
-from opf_jax.results.records import Failed
-from opf_jax.results.to_json import Json
+from opf_jax.results.across.race import Race, run_race
+from opf_jax.results.records.checkpoint import Failed
+from opf_jax.results.store.to_json import Json
 from opf_jax.simulation.play import play
 from opf_jax.simulation.simulator import episode_seeds
 
@@ -31,12 +31,12 @@ class Racing(Saving[Returns]):
 
     label = "racing"
 
-    def __init__(self, folder: Path, arena: Arena, entries: Sequence[Entry]) -> None:
-        super().__init__(folder, arena, entries)
-        self.arena = arena
+    def __init__(self, folder: Path, play_env: PlayEnv, entries: Sequence[CheckpointRef]) -> None:
+        super().__init__(folder, play_env, entries)
+        self.play_env = play_env
         self.failures: dict[str, Failed] = {}
         self._entries = {entry.name: entry for entry in entries}
-        self._key = arena.key()
+        self._key = play_env.key()
         self._known: dict[str, Returns] = {}
 
     def key(self) -> Json:
@@ -48,7 +48,7 @@ class Racing(Saving[Returns]):
     def from_part(self, part: Part) -> Returns:
         return dict(zip(part.result["starts"], part.result["returns"], strict=True))
 
-    def _play(self, entry: Entry, starts: range) -> list[float]:
+    def _play(self, entry: CheckpointRef, starts: range) -> list[float]:
         """Play the missing starts side by side, at the checkpoint's own action repeat."""
         if entry.name not in self._known:
             self._known[entry.name] = self.saved(entry) or {}
@@ -57,10 +57,10 @@ class Racing(Saving[Returns]):
         if missing:
             with unchanged(entry):
                 digest = remembered_digest(entry, self.folder)
-                arena = self.arena.at_own_repeat(entry)
-                behaviour = arena.behaviour(entry)
-            seeds = episode_seeds(arena.options.seed, starts.stop)
-            for index, episode in play(arena.task, [seeds[own] for own in missing], behaviour):
+                play_env = self.play_env.at_own_repeat(entry)
+                behaviour = play_env.behaviour(entry)
+            seeds = episode_seeds(play_env.options.seed, starts.stop)
+            for index, episode in play(play_env.task, [seeds[own] for own in missing], behaviour):
                 total = float(episode.reward.sum(dtype=float))
                 if not math.isfinite(total):
                     raise InputError(f"{entry.location}: an episode's return is {total}.")
@@ -70,7 +70,7 @@ class Racing(Saving[Returns]):
 
     def race(self, names: Sequence[str], budget: int) -> Race:
         """Race the checkpoints of these names, which come best first."""
-        settings = {"task": self.arena.task.name, **self.arena.options.playing.settings()}
+        settings = {"task": self.play_env.task.name, **self.play_env.options.playing.settings()}
         bar = tqdm(desc=self.label, total=budget, unit="episode", disable=None)
 
         def play_or_fail(name: str, starts: range) -> list[float] | None:

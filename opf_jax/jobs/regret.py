@@ -9,7 +9,7 @@ import numpy as np
 from opf_jax.architectures.steps import steps_of
 from opf_jax.data.bank import Bank, read_bank, write_bank
 from opf_jax.data.cost_table import Choice, read_costs
-from opf_jax.data.returns.rows import Wanted
+from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural, step_in_name
@@ -25,14 +25,17 @@ from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, set
 from opf_jax.jobs.runner import run_here
 from opf_jax.jobs.unused import spelled, those_set, unused, unused_by_models
 from opf_jax.results.conclude import conclude_regret
-from opf_jax.results.conclusions import RegretResult
-from opf_jax.results.records import Costed, Failed, Measured
+from opf_jax.results.records.checkpoint import CheckpointResult, Failed, RegretScores
+from opf_jax.results.records.conclusions import RegretResult
 from opf_jax.results.regret import NamedChoice, Resampling, choose, regret_on_table
-from opf_jax.results.to_json import Json
+from opf_jax.results.store.to_json import Json
 
 
 def _result(
-    models: Sequence[Measured], resampling: Resampling, flags: Sequence[Flag], settings: Json
+    models: Sequence[CheckpointResult],
+    resampling: Resampling,
+    flags: Sequence[Flag],
+    settings: Json,
 ) -> RegretResult:
     flags = [*flags, *(missing_flags(models) if settings["returns"] else [])]
     return conclude_regret(models, resampling.num_units, flags, settings)
@@ -48,16 +51,16 @@ def regret_of_table(
     path: StrPath, options: Options, recipe: BankRecipe, returns: ReturnsTable | None
 ) -> RegretResult:
     table = read_costs(path)
-    known = known_returns(returns, [Wanted(name, step=step_in_name(name)) for name in table])
+    known = known_returns(returns, [ReturnsQuery(name, step=step_in_name(name)) for name in table])
     num_starts = len(next(iter(table.values())))
     resampling = Resampling.of(np.arange(num_starts), options.resamples, options.seed)
     models = []
     for name in sorted(table, key=natural):
         choices = {start: _choose(costs) for start, costs in table[name].items()}
-        measured = Measured(
+        measured = CheckpointResult(
             name=name,
             step=step_in_name(name),
-            costed=regret_on_table(choices, resampling),
+            regret=regret_on_table(choices, resampling),
             known_return=known.by_name.get(name),
         )
         models.append(measured)
@@ -111,7 +114,7 @@ def regret_of_checkpoints(
     entries = models.many(checkpoints, skip=[file])
     steps = steps_of(entries)
     known = known_returns(
-        returns, [Wanted(own.name, own.location, steps[own.name]) for own in entries]
+        returns, [ReturnsQuery(own.name, own.location, steps[own.name]) for own in entries]
     )
     if file and bank is not None:
         flags = _reuse_flags(file, recipe, options)
@@ -126,16 +129,16 @@ def regret_of_checkpoints(
     outcomes = run_here(costing, entries)
     require_a_success(outcomes)
     measured = [
-        Measured(
+        CheckpointResult(
             name=entry.name,
             step=steps[entry.name],
             known_return=known.by_name.get(entry.name),
-            costed=outcome if isinstance(outcome, Costed) else None,
+            regret=outcome if isinstance(outcome, RegretScores) else None,
             failed=outcome if isinstance(outcome, Failed) else None,
         )
         for entry, outcome in zip(entries, outcomes, strict=True)
     ]
-    architectures = [model.costed.settings["architecture"] for model in measured if model.costed]
+    architectures = [model.regret.settings["architecture"] for model in measured if model.regret]
     flags += [*costing.flags, *known.flags, *unused_by_models(options, architectures)]
     settings = costing.settings | {"bank": str(bank_path) if bank_path else None}
     settings |= settings_of(returns)

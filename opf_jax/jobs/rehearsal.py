@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import InputError
 
 Loaded = TypeVar("Loaded")
 
 
-def first_that_fits(entries: Sequence[Entry], load: Callable[[Entry], Loaded]) -> Loaded:
+def first_that_fits(
+    entries: Sequence[CheckpointRef], load: Callable[[CheckpointRef], Loaded]
+) -> Loaded:
     """Load the first checkpoint that is not refused, or else raise the first one's refusal."""
     refusals = []
     for entry in entries:

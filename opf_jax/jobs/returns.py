@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from opf_jax.architectures.store import frames_per_step
-from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, Wanted
+from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, ReturnsQuery
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.paths import StrPath
 from opf_jax.results.conclude import Run
-from opf_jax.results.records import Measured, Return
+from opf_jax.results.records.checkpoint import CheckpointResult, Return
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def _summary(logged: Logged) -> Return:
     return Return(logged.values[0], logged.standard_error)
 
 
-def _with_frames_per_step(checkpoint: Wanted) -> Wanted:
+def _with_frames_per_step(checkpoint: ReturnsQuery) -> ReturnsQuery:
     if checkpoint.location is None:
         return checkpoint
     return checkpoint._replace(frames_per_step=frames_per_step(Path(checkpoint.location)))
 
 
-def known_returns(table: ReturnsTable | None, checkpoints: Sequence[Wanted]) -> KnownReturns:
+def known_returns(table: ReturnsTable | None, checkpoints: Sequence[ReturnsQuery]) -> KnownReturns:
     if table is None:
         return KnownReturns({}, ())
     from opf_jax.data.returns.reading import read_returns  # Importing pandas takes a while.
@@ -69,7 +69,7 @@ def known_returns(table: ReturnsTable | None, checkpoints: Sequence[Wanted]) -> 
     return KnownReturns({name: _summary(own) for name, own in logged.items()}, flags)
 
 
-def missing_flags(checkpoints: Sequence[Measured]) -> list[Flag]:
+def missing_flags(checkpoints: Sequence[CheckpointResult]) -> list[Flag]:
     without = [own.name for own in checkpoints if own.known_return is None]
     if not without:
         return []
@@ -92,18 +92,18 @@ def _given_returns(returns: Mapping[Any, Any], names: Sequence[str]) -> KnownRet
 
 
 def with_returns(
-    checkpoints: Sequence[Measured], run: Run, returns: ReturnsTable | Mapping[Any, Any]
-) -> tuple[list[Measured], Run]:
+    checkpoints: Sequence[CheckpointResult], run: Run, returns: ReturnsTable | Mapping[Any, Any]
+) -> tuple[list[CheckpointResult], Run]:
     """Replace the returns of a finished sweep, and its flags about them."""
-    wanted = [Wanted(own.name, own.location, own.step) for own in checkpoints]
-    wanted += [Wanted(name) for own in checkpoints for name in own.copies]
+    wanted = [ReturnsQuery(own.name, own.location, own.step) for own in checkpoints]
+    wanted += [ReturnsQuery(name) for own in checkpoints for name in own.copies]
     table = returns if isinstance(returns, ReturnsTable) else None
     if isinstance(returns, Mapping):
         known = _given_returns(returns, [own.name for own in wanted])
     else:
         known = known_returns(table, wanted)
 
-    def with_return(own: Measured) -> Measured:
+    def with_return(own: CheckpointResult) -> CheckpointResult:
         found = (known.by_name.get(name) for name in (own.name, *own.copies))
         return replace(own, known_return=next(filter(None, found), None))
 

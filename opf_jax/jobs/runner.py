@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 from tqdm import tqdm
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.jobs.blame import as_failure
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.progress import Forecast
 from opf_jax.jobs.stage import Result, Stage
-from opf_jax.results.records import Failed
+from opf_jax.results.records.checkpoint import Failed
 
 # One thread reads its file while the other's checkpoint runs. On a CPU, each also fills the cores
 # that the other's serial stretches leave idle.
@@ -22,7 +22,7 @@ _MOST_THREADS = 8  # An accelerator scores a checkpoint faster than several thre
 _BYTES_IN_FLIGHT = 2 << 30
 
 
-def _threads_per_device(entries: Sequence[Entry]) -> int:
+def _threads_per_device(entries: Sequence[CheckpointRef]) -> int:
     if jax.default_backend() == "cpu":
         return _FEWEST_THREADS
     largest = max((sum(file.size for file in own.revision()) for own in entries), default=0)
@@ -31,7 +31,7 @@ def _threads_per_device(entries: Sequence[Entry]) -> int:
     return max(_FEWEST_THREADS, min(_MOST_THREADS, fitting, cores))
 
 
-def run_here(stage: Stage[Result], entries: Sequence[Entry]) -> list[Result | Failed]:
+def run_here(stage: Stage[Result], entries: Sequence[CheckpointRef]) -> list[Result | Failed]:
     """Give each checkpoint's result, or the reason why it has none."""
     devices = [SharedDevice(device) for device in jax.local_devices()]
     free: queue.SimpleQueue[SharedDevice] = queue.SimpleQueue()
@@ -39,7 +39,7 @@ def run_here(stage: Stage[Result], entries: Sequence[Entry]) -> list[Result | Fa
     for device in devices * threads:
         free.put(device)
 
-    def run(entry: Entry) -> Result | Failed:
+    def run(entry: CheckpointRef) -> Result | Failed:
         device = free.get()
         try:
             return stage.run(entry, device)

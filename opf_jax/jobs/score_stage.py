@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import Flag
 from opf_jax.files.arrays import under_prefix, with_prefix
 from opf_jax.jobs.parts import Part
 from opf_jax.jobs.stage import Stage
 from opf_jax.kernel.scores import Design
-from opf_jax.results.folder import ALL_EPISODES
-from opf_jax.results.from_json import read_scored
-from opf_jax.results.records import ProbeSamples, Scored
-from opf_jax.results.to_json import Json, scored_json
+from opf_jax.results.records.checkpoint import ProbeSamples, Scored
+from opf_jax.results.store.folder import ALL_EPISODES
+from opf_jax.results.store.from_json import read_scored
+from opf_jax.results.store.to_json import Json, scored_json
 
 _PROBE_R2 = "probes/r2"
 _PROBE_ERRORS = "probes/squared/"
@@ -33,7 +33,7 @@ class ScoreStage(Stage[Scored]):
     design: Design
     observable_names: list[str]
 
-    def complete(self, entry: Entry, scored: Scored) -> Scored:
+    def complete(self, entry: CheckpointRef, scored: Scored) -> Scored:
         """Add the description of this run to a result, which an earlier run may have saved."""
         return replace(
             scored,

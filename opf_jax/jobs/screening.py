@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from opf_jax.architectures.checkpoint import Checkpoint
-from opf_jax.architectures.entries import Entry
+from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.jobs.score_stage import ScoreStage
 from opf_jax.jobs.scoring import Scoring
 from opf_jax.kernel.plan import Plan
-from opf_jax.kernel.precision import gains_from
-from opf_jax.results.comparison import restrict
-from opf_jax.results.flags import FEW_RESAMPLES
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.ranking import members_of, stack_all_episodes, stack_samples
-from opf_jax.results.records import Failed, Measured, Scored, Screened
+from opf_jax.models.precision import gains_from
+from opf_jax.results.across.comparison import restrict
+from opf_jax.results.across.ranking import members_of, stack_all_episodes, stack_samples
+from opf_jax.results.records.checkpoint import CheckpointResult, Failed, Scored, Screened
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.words.flags import FEW_RESAMPLES
 
 _SCREENED_ANCHORS = 400  # Thinning leaves at least so many evaluated anchors,
 _FEWEST_PER_EPISODE = 8  # and so many in an average episode.
@@ -63,8 +63,8 @@ class Screening(NamedTuple):
 
 def _shortlist(thinned: Outcomes, stage: Thinned, metric: str) -> tuple[np.ndarray, set[int]]:
     """Give the thinned values [C], and the positions of those that they cannot rule out."""
-    checkpoints: Sequence[Measured] = [
-        Measured(name=str(index), scored=own if isinstance(own, Scored) else None)
+    checkpoints: Sequence[CheckpointResult] = [
+        CheckpointResult(name=str(index), scored=own if isinstance(own, Scored) else None)
         for index, own in enumerate(thinned)
     ]
     if stage.options.probe:
@@ -84,10 +84,10 @@ def _shortlist(thinned: Outcomes, stage: Thinned, metric: str) -> tuple[np.ndarr
 
 def screen(
     scoring: Scoring,
-    entries: Sequence[Entry],
+    entries: Sequence[CheckpointRef],
     metric: str,
     leaders: int,
-    run: Callable[[Scoring, Sequence[Entry]], Outcomes],
+    run: Callable[[Scoring, Sequence[CheckpointRef]], Outcomes],
 ) -> Screening:
     """Screen the checkpoints, and score the best `leaders` of their shortlist in full."""
     options = replace(

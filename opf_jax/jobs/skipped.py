@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opf_jax.architectures.entries import Entry, SaveEntry
+from opf_jax.architectures.refs import CheckpointRef, SaveRef
 from opf_jax.architectures.registry import save_at
 from opf_jax.errors import Flag, listed
 from opf_jax.files.names import natural
 from opf_jax.files.paths import is_path
 from opf_jax.jobs.outputs import LOCK, SWEEP_FILES
-from opf_jax.results.folder import PLAYED
+from opf_jax.results.store.folder import PLAYED
 
 _OF_RESULTS = (".png", ".pdf", PLAYED, *SWEEP_FILES)
 
@@ -36,14 +36,14 @@ def _other_files(folder: Path, inputs: set[Path], runs: set[Path], out: Path) ->
 
 
 def skipped_flags(
-    given: Any, entries: Sequence[Entry], inputs: Sequence[Path], out: Path
+    given: Any, entries: Sequence[CheckpointRef], inputs: Sequence[Path], out: Path
 ) -> list[Flag]:
     """Flag what lies in the folders among the `given` checkpoints, and is no input or result."""
     if isinstance(given, Mapping):
         return []
     folders = [Path(path).expanduser() for path in ([given] if is_path(given) else given)]
     known = {path.resolve() for path in inputs}
-    runs = {entry.save.run.resolve() for entry in entries if isinstance(entry, SaveEntry)}
+    runs = {entry.save.run.resolve() for entry in entries if isinstance(entry, SaveRef)}
     names = {
         file.name if file == folder else file.relative_to(folder).as_posix()
         for folder in folders

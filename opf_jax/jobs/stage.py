@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from opf_jax.architectures.entries import Entry, FileStatus
+from opf_jax.architectures.refs import CheckpointRef, FileStatus
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.digests import remembered_digest
 from opf_jax.jobs.parts import Part, read_part, write_part
-from opf_jax.results.to_json import FORMAT, Json, plain
+from opf_jax.results.store.to_json import FORMAT, Json, plain
 from opf_jax.version import __version__
 
 Result = TypeVar("Result")
@@ -40,7 +40,7 @@ def recording_key(recording: Recording) -> Json:
 
 
 @contextmanager
-def unchanged(entry: Entry) -> Iterator[None]:
+def unchanged(entry: CheckpointRef) -> Iterator[None]:
     """Refuse a checkpoint that training rewrites or deletes meanwhile, whatever that led to."""
 
     def content() -> list[FileStatus]:
@@ -87,7 +87,7 @@ class Saving(ABC, Generic[Result]):
     def from_part(self, part: Part) -> Result:
         """Read what `to_part` gave."""
 
-    def _file(self, entry: Entry, digest: str) -> Path | None:
+    def _file(self, entry: CheckpointRef, digest: str) -> Path | None:
         if self.folder is None:
             return None
         key = {
@@ -110,18 +110,18 @@ class Saving(ABC, Generic[Result]):
             return None
         return self.from_part(part)
 
-    def saved(self, entry: Entry) -> Result | None:
+    def saved(self, entry: CheckpointRef) -> Result | None:
         """Give the result for the checkpoint as it is now, if an earlier run left one."""
         try:
             return self._read(self._file(entry, remembered_digest(entry, self.folder)))
         except InputError:
             return None  # Running it will give the cause.
 
-    def _write(self, file: Path | None, entry: Entry, result: Result) -> None:
+    def _write(self, file: Path | None, entry: CheckpointRef, result: Result) -> None:
         if file:
             write_part(file, self.to_part(result)._replace(dependencies=entry.dependencies()))
 
-    def keep(self, entry: Entry, digest: str, result: Result) -> None:
+    def keep(self, entry: CheckpointRef, digest: str, result: Result) -> None:
         """Save the result of the checkpoint that has this digest."""
         self._write(self._file(entry, digest), entry, result)
 
@@ -141,10 +141,10 @@ class Stage(Saving[Result]):
         self.computed: set[str] = set()
 
     @abstractmethod
-    def compute(self, entry: Entry, digest: str, device: SharedDevice) -> Result:
+    def compute(self, entry: CheckpointRef, digest: str, device: SharedDevice) -> Result:
         """Load the checkpoint that has this digest, and run it on the device."""
 
-    def run(self, entry: Entry, device: SharedDevice) -> Result:
+    def run(self, entry: CheckpointRef, device: SharedDevice) -> Result:
         """Give the saved result, or compute one and save it."""
         with unchanged(entry):
             digest = remembered_digest(entry, self.folder)

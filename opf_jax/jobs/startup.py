@@ -13,7 +13,6 @@ import platformdirs
 
 from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
 
-PROGRAMS_VARIABLE = "OPF_JAX_PROGRAMS"
 # The command line puts a function here that gets a sweep's results as soon as they are saved.
 BEFORE_DRAWING: ContextVar[Callable[[Any], None] | None] = ContextVar("listener", default=None)
 CACHE_BYTES = 1 << 30
@@ -25,10 +24,6 @@ def configure() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("opf-jax"))
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-    folder = os.environ["JAX_COMPILATION_CACHE_DIR"]
-    is_off = os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false")
-    if folder and "://" not in folder and not is_off:
-        os.environ.setdefault(PROGRAMS_VARIABLE, os.path.join(folder, "programs"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Training may share the GPU.
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.

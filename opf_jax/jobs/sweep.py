@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from opf_jax.architectures.entries import Entry, LatentsEntry
+from opf_jax.architectures.refs import CheckpointRef, LatentsRef
 from opf_jax.architectures.steps import steps_of
-from opf_jax.data.returns.rows import Wanted
+from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.jobs.copies import copy_flags, without_copies
 from opf_jax.jobs.costing import Costing
 from opf_jax.jobs.groups import Groups, group_members
 from opf_jax.jobs.models import Checkpoints
-from opf_jax.jobs.outputs import SWEEP_FILES, claimed, input_files
+from opf_jax.jobs.outputs import SWEEP_FILES, input_files, lock_output
 from opf_jax.jobs.own_replay import own_replay, sampling
 from opf_jax.jobs.returns import known_returns, missing_flags, settings_of
 from opf_jax.jobs.score_stage import ScoreStage
@@ -21,13 +21,13 @@ from opf_jax.jobs.skipped import skipped_flags
 from opf_jax.jobs.sweep_request import SweepRequest
 from opf_jax.jobs.sweep_stages import Stages
 from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
-from opf_jax.results.comparison import restrict
+from opf_jax.results.across.comparison import restrict
+from opf_jax.results.across.ranking import order_by
 from opf_jax.results.conclude import Run, conclude
-from opf_jax.results.conclusions import SweepResult
-from opf_jax.results.folder import PLAYED, RESAMPLES
-from opf_jax.results.ranking import order_by
-from opf_jax.results.records import Measured
+from opf_jax.results.records.checkpoint import CheckpointResult
+from opf_jax.results.records.conclusions import SweepResult
 from opf_jax.results.regret import find_reversals
+from opf_jax.results.store.folder import PLAYED, RESAMPLES
 
 
 def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
@@ -48,7 +48,7 @@ def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
     return flags
 
 
-def _unused_flags(request: SweepRequest, checkpoints: Sequence[Measured]) -> list[Flag]:
+def _unused_flags(request: SweepRequest, checkpoints: Sequence[CheckpointResult]) -> list[Flag]:
     options = request.options
     scored = [checkpoint.scored for checkpoint in checkpoints if checkpoint.scored]
     flags = [] if request.plays else unused_discount(options, scored)
@@ -63,7 +63,7 @@ def _unused_flags(request: SweepRequest, checkpoints: Sequence[Measured]) -> lis
     return flags
 
 
-def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[Entry]:
+def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[CheckpointRef]:
     outputs = [request.out / name for name in ("parts", "logs", PLAYED, RESAMPLES)]
     skip = [request.episodes, request.bank, *outputs]
     models = request.models
@@ -76,9 +76,9 @@ def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[Entry
     return latents
 
 
-def _with_episodes(request: SweepRequest, entries: Sequence[Entry]) -> SweepRequest:
+def _with_episodes(request: SweepRequest, entries: Sequence[CheckpointRef]) -> SweepRequest:
     """Fall back on the run's own replay, if there are no other episodes to score on."""
-    are_latents = isinstance(entries[0], LatentsEntry)
+    are_latents = isinstance(entries[0], LatentsRef)
     if request.episodes is not None or request.plan_episodes or are_latents:
         return request
     if replay := own_replay(entries):
@@ -91,23 +91,25 @@ def _with_episodes(request: SweepRequest, entries: Sequence[Entry]) -> SweepRequ
     return request
 
 
-def _members(checkpoints: Sequence[Wanted | Measured], groups: Groups) -> dict[str, list[int]]:
+def _members(
+    checkpoints: Sequence[ReturnsQuery | CheckpointResult], groups: Groups
+) -> dict[str, list[int]]:
     return group_members({own.name: own.location or own.name for own in checkpoints}, groups)
 
 
-def _group_of(checkpoints: Sequence[Wanted], groups: Groups | None) -> dict[str, str]:
+def _group_of(checkpoints: Sequence[ReturnsQuery], groups: Groups | None) -> dict[str, str]:
     """Name the group of each checkpoint that the user has put into one."""
     members = _members(checkpoints, groups or {})
     return {checkpoints[index].name: group for group in groups or () for index in members[group]}
 
 
 @contextmanager
-def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
+def run_sweep(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
     """Run a sweep, and keep other runs out of its folder until its result has been written."""
     entries = _find_entries(given, request)
     request = _with_episodes(request, entries)
     steps = steps_of(entries)
-    wanted = [Wanted(entry.name, entry.location, steps[entry.name]) for entry in entries]
+    wanted = [ReturnsQuery(entry.name, entry.location, steps[entry.name]) for entry in entries]
     group_of = _group_of(wanted, request.groups)
     returns = known_returns(request.returns, wanted)
     stages = Stages(entries, request)
@@ -115,7 +117,7 @@ def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
     inputs = input_files(entries, request.episodes, request.bank, table, *request.models.files)
     outputs = [*SWEEP_FILES, *([PLAYED] if stages.scoring is None else [])]
     flags = [*request.flags, *returns.flags, *skipped_flags(given, entries, inputs, request.out)]
-    with claimed(request.out, outputs, inputs):
+    with lock_output(request.out, outputs, inputs):
         checkpoints, scoring = stages.measure(wanted, returns.by_name)
         checkpoints = without_copies(checkpoints, group_of)
         flags += copy_flags(checkpoints)
@@ -124,7 +126,10 @@ def swept(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
 
 
 def _concluded(
-    checkpoints: Sequence[Measured], stages: Stages, scoring: ScoreStage, request: SweepRequest
+    checkpoints: Sequence[CheckpointResult],
+    stages: Stages,
+    scoring: ScoreStage,
+    request: SweepRequest,
 ) -> SweepResult:
     groups = None if request.groups is None else _members(checkpoints, request.groups)
     restricted_to = None

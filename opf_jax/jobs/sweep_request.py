@@ -12,9 +12,9 @@ from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.returns import ReturnsTable
 from opf_jax.kernel.episodes import Episodes
+from opf_jax.results.across.race import check_budget
 from opf_jax.results.conclude import check_ranking_metric
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.race import check_budget
+from opf_jax.results.records.metrics import METRICS
 
 
 @dataclass(frozen=True, kw_only=True)

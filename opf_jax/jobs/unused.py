@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from opf_jax.architectures.registry import ARCHITECTURES
 from opf_jax.errors import Flag, as_option
 from opf_jax.jobs.options import Options
-from opf_jax.kernel.precision import gains_from
-from opf_jax.results.records import Scored
+from opf_jax.models.precision import gains_from
+from opf_jax.results.records.checkpoint import Scored
 
 READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment", "resets")
 _SWITCHES = {name: f"--no-{name}" for name in ("controls", "curve", "planner", "shadows")}

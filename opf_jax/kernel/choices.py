@@ -10,6 +10,7 @@ ProbeKind = Literal["ridge", "mlp"]
 Precision = Literal["float32", "tf32", "bfloat16"]
 AnchorCount = int | Literal["all"]
 
+HEADS = ("reward", "value")
 CONTROL_ANCHORS = 400
 USUAL_CHUNK = 512  # This suits a CPU's cache.
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet, Slots
-from opf_jax.kernel.model import AnyModel
 from opf_jax.kernel.numerics.chunks import map_chunks, take
 from opf_jax.kernel.numerics.probes import Examples, Probe
 from opf_jax.kernel.numerics.ridge import fit_ridge
 from opf_jax.kernel.rollout import check_horizon
 from opf_jax.kernel.running import Question, Setting
 from opf_jax.kernel.subject import Trials
+from opf_jax.models.model import AnyModel
 
 
 class Candidates(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from opf_jax.kernel.choices import HEADS
 from opf_jax.kernel.functionals import Layout
 from opf_jax.kernel.metrics import Metrics, variance_from_means
-from opf_jax.kernel.model import HEADS
 from opf_jax.kernel.numerics.chunks import add_by_group, as_table, stack, take
 from opf_jax.kernel.numerics.safe import ratio, root
 from opf_jax.kernel.passes.controls import Curves

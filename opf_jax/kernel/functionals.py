@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.kernel.model import HEADS, Functional
+from opf_jax.kernel.choices import HEADS
 from opf_jax.kernel.numerics.moments import CONSTANT_BELOW, Moments
 from opf_jax.kernel.numerics.pca import Basis
 from opf_jax.kernel.numerics.probes import Probe
 from opf_jax.kernel.passes.refits import Refits
 from opf_jax.kernel.subject import Reading
+from opf_jax.models.model import Functional
 
 GOOD_R2 = 0.7
 POOLED_GEOMETRY = "geometry of all episodes"  # This group serves only the intervals.

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from opf_jax.kernel.choices import HEADS
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.model import HEADS, WorldModel
+from opf_jax.models.model import WorldModel
 
 REPLAY = WorldModel(
     encode=lambda _params, obs: obs,

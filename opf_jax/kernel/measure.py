@@ -25,11 +25,9 @@ from opf_jax.kernel.estimates import (
 from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.functionals import POOLED_GEOMETRY
 from opf_jax.kernel.metrics import Metrics
-from opf_jax.kernel.model import flatten
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.numerics.moments import moments
 from opf_jax.kernel.numerics.safe import root
-from opf_jax.kernel.params import all_finite
 from opf_jax.kernel.passes.controls import (
     Controls,
     control_trials,
@@ -50,6 +48,8 @@ from opf_jax.kernel.running import Question, Setting
 from opf_jax.kernel.scores import Design, Named, ProbeScores, Sample, Scores, Status
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
 from opf_jax.kernel.subject import CONTROLS_COST, READING_COST, TRIAL_COST, Trials
+from opf_jax.models.model import flatten
+from opf_jax.models.params import all_finite
 
 
 class Evaluation(NamedTuple):

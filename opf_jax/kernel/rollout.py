@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 
 from opf_jax.errors import InputError
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.models.jax_calls import Calls
+from opf_jax.models.model import WorldModel
 
 
 def check_horizon(action_rows: int, horizon: int) -> None:

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.meshes import on_any_mesh
-from opf_jax.kernel.model import AnyModel, Functional, TorchWorldModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
-from opf_jax.kernel.params import Params, all_finite
-from opf_jax.kernel.precision import in_precision
-from opf_jax.kernel.states import state_reader
 from opf_jax.kernel.streaming import encode_ahead, in_memory
 from opf_jax.kernel.subject import JaxSubject, RecordedSubject, Subject, Trials, Work
+from opf_jax.models.frames import state_reader
+from opf_jax.models.jax_calls import Calls
+from opf_jax.models.meshes import on_any_mesh
+from opf_jax.models.model import AnyModel, Functional, TorchWorldModel, WorldModel
+from opf_jax.models.params import Params, all_finite
+from opf_jax.models.precision import in_precision
 
 
 class Setting(NamedTuple):
@@ -78,8 +78,8 @@ def _ask_torch(
     inputs: Any,
     work: Work,
 ) -> PyTree:
-    from opf_jax.kernel.torch_calls import parameters_in
     from opf_jax.kernel.torch_subject import record_subject
+    from opf_jax.models.torch_calls import parameters_in
 
     def to_host(leaf: Any) -> Any:
         return jax.device_get(leaf) if isinstance(leaf, jax.Array) else leaf

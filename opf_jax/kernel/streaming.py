@@ -10,16 +10,16 @@ import jax
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet
-from opf_jax.kernel.model import AnyModel, WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
-from opf_jax.kernel.params import Params
-from opf_jax.kernel.precision import in_precision
-from opf_jax.kernel.states import frame_inputs, inputs_of
 from opf_jax.kernel.subject import Work
+from opf_jax.models.frames import frame_inputs, inputs_of
+from opf_jax.models.jax_calls import Calls
+from opf_jax.models.model import AnyModel, WorldModel
+from opf_jax.models.params import Params
+from opf_jax.models.precision import in_precision
 
 Progress = Callable[[range], Iterable[int]]
 _PIXELS_PER_ITEM = 64 * 64  # A frame of this size counts as one item of a chunk.

@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.frames import FrameSet
-from opf_jax.kernel.memory import StateReader
-from opf_jax.kernel.model import Functional
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.rollout import in_blocks, rewards_along, rollout
+from opf_jax.models.jax_calls import Calls
+from opf_jax.models.memory import StateReader
+from opf_jax.models.model import Functional
 
 # These are the rough costs of the work on one item, in readings of a model's heads.
 READING_COST = 1

@@ -9,13 +9,13 @@ import torch
 
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import Bucket, FrameSet
-from opf_jax.kernel.memory import FRAMES_PER_EPISODE
-from opf_jax.kernel.model import TorchWorldModel
 from opf_jax.kernel.numerics.chunks import PyTree, take
-from opf_jax.kernel.states import frame_inputs, inputs_of
 from opf_jax.kernel.streaming import frames_per_batch
 from opf_jax.kernel.subject import READING_COST, Prediction, Reading, RecordedSubject, Trials, Work
-from opf_jax.kernel.torch_calls import TorchCalls, to_numpy
+from opf_jax.models.frames import frame_inputs, inputs_of
+from opf_jax.models.memory import FRAMES_PER_EPISODE
+from opf_jax.models.model import TorchWorldModel
+from opf_jax.models.torch_calls import TorchCalls, to_numpy
 
 
 def _concatenate(batches: Sequence[PyTree]) -> PyTree:

@@ -10,8 +10,8 @@ from matplotlib.ticker import StrMethodFormatter
 
 from opf_jax.render.labels import width_in_letters
 from opf_jax.render.text import printable
-from opf_jax.results.from_json import value_of
-from opf_jax.results.to_json import Json
+from opf_jax.results.store.from_json import value_of
+from opf_jax.results.store.to_json import Json
 
 Checkpoints = Sequence[Json]
 STYLE: Any = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opf_jax.errors import listed
 from opf_jax.render.text import printable
-from opf_jax.results.to_json import Json
+from opf_jax.results.store.to_json import Json
 
 _MOST_NAMES = 3
 _MOST_WORDINGS = 3

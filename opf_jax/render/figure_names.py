@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opf_jax.errors import Flag, listed
-from opf_jax.results.folder import PAGE
+from opf_jax.results.store.folder import PAGE
 
 REGRET_FIGURES = ("regret", "regret_horizon")
 REPORT_FIGURES = (

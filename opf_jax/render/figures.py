@@ -29,8 +29,8 @@ from opf_jax.render.axes import (
     values_of,
 )
 from opf_jax.render.labels import label_points
-from opf_jax.results.from_json import value_of
-from opf_jax.results.metrics import METRICS
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.from_json import value_of
 
 _MOST_TICKS = 24
 _MOST_BARS = 40

@@ -15,9 +15,9 @@ from opf_jax.render.headings import VERDICT_PARTS
 from opf_jax.render.tables import correlations, race, regret, scores
 from opf_jax.render.tables.table import ranked
 from opf_jax.render.text import printable
-from opf_jax.results.folder import PAGE
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.to_json import Json
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.folder import PAGE
+from opf_jax.results.store.to_json import Json
 
 
 def _regret_drawings(checkpoints: Sequence[Json], curve: str) -> Drawings:

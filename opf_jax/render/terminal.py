@@ -11,9 +11,9 @@ from opf_jax.render.headings import VERDICT_PARTS
 from opf_jax.render.tables import correlations, race, regret, scores
 from opf_jax.render.tables.table import MEANING, Table
 from opf_jax.render.text import printable, shown, with_interval
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.to_json import Json
-from opf_jax.results.verdict import sample_sentences
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.to_json import Json
+from opf_jax.results.words.verdict import sample_sentences
 
 MOST_LINES = 20
 _WIDTH = 100

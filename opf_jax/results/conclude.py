@@ -9,24 +9,30 @@ import numpy as np
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.kernel.plan import MIN_EPISODES
-from opf_jax.results.comparison import compare_groups
-from opf_jax.results.conclusions import Ranking, RegretResult, Reversals, Samples, SweepResult
-from opf_jax.results.correlations import (
+from opf_jax.results.across.comparison import compare_groups
+from opf_jax.results.across.correlation_test import RunOrder, rho_ceiling
+from opf_jax.results.across.correlations import (
     between_metrics,
     judged_metrics,
     partial_correlations,
     track_returns,
 )
-from opf_jax.results.diagnosis import diagnose
-from opf_jax.results.flags import resample_flags
-from opf_jax.results.links import Series, rho_ceiling
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.race import Race
-from opf_jax.results.race_sentences import with_race
-from opf_jax.results.ranking import rank, stack_all_episodes, stack_samples
-from opf_jax.results.records import Measured
+from opf_jax.results.across.race import Race
+from opf_jax.results.across.ranking import rank, stack_all_episodes, stack_samples
+from opf_jax.results.records.checkpoint import CheckpointResult
+from opf_jax.results.records.conclusions import (
+    Ranking,
+    RegretResult,
+    Reversals,
+    Samples,
+    SweepResult,
+)
+from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.regret import find_reversals
-from opf_jax.results.verdict import Evidence, make_verdict
+from opf_jax.results.words.diagnosis import diagnose
+from opf_jax.results.words.flags import resample_flags
+from opf_jax.results.words.race import with_race
+from opf_jax.results.words.verdict import Evidence, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
 DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files", "leaders_only")
@@ -55,7 +61,9 @@ class Run:
     settings: Mapping[str, Any]
 
 
-def check_ranking_metric(metric: str, checkpoints: Sequence[Measured] | None = None) -> None:
+def check_ranking_metric(
+    metric: str, checkpoints: Sequence[CheckpointResult] | None = None
+) -> None:
     """Refuse a name that no sweep can be ranked by, or that none of these checkpoints has."""
     allowed = [name for name, own in METRICS.items() if own.ranks]
     if checkpoints is not None:
@@ -64,7 +72,7 @@ def check_ranking_metric(metric: str, checkpoints: Sequence[Measured] | None = N
         raise InputError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}.")
 
 
-def _run_flags(checkpoints: Sequence[Measured], run: Run) -> list[Flag]:
+def _run_flags(checkpoints: Sequence[CheckpointResult], run: Run) -> list[Flag]:
     flags = list(run.flags)
     if run.restricted_to is not None and not run.restricted_to:
         message = f"No probe reaches R² ≥ {GOOD_R2} in every model, so there is no restricted_f."
@@ -86,7 +94,7 @@ def _given_reward_error(samples: Samples, returns: np.ndarray) -> dict[str, floa
     return partial_correlations(others, returns, given=samples["reward_error"][:, 0])
 
 
-def _judged(checkpoints: Sequence[Measured], samples: Samples) -> Samples:
+def _judged(checkpoints: Sequence[CheckpointResult], samples: Samples) -> Samples:
     """Keep the metrics to judge. Those that only a screening's leaders have are a biased few."""
     judged = judged_metrics(samples)
     screened = [own for own in checkpoints if own.screened]
@@ -118,12 +126,15 @@ def _leaders_only_flags(ranking: Ranking, returns: np.ndarray) -> list[Flag]:
     return [Flag("leaders_only", message)]
 
 
-def _series(checkpoints: Sequence[Measured]) -> Series:
-    return Series.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+def _series(checkpoints: Sequence[CheckpointResult]) -> RunOrder:
+    return RunOrder.of([own.name for own in checkpoints], [own.step for own in checkpoints])
 
 
 def conclude_regret(
-    models: Sequence[Measured], units: int, flags: Sequence[Flag], settings: Mapping[str, Any]
+    models: Sequence[CheckpointResult],
+    units: int,
+    flags: Sequence[Flag],
+    settings: Mapping[str, Any],
 ) -> RegretResult:
     """Find where MSE and regret disagree, and hold each metric against any known returns."""
     too_few = resample_flags(settings["resamples"])
@@ -139,7 +150,7 @@ def conclude_regret(
     )
 
 
-def conclude(checkpoints: Sequence[Measured], run: Run) -> SweepResult:
+def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     """Rank the checkpoints, hold each metric against the returns, and word the verdict."""
     samples = stack_samples(checkpoints)
     resamples = max((table.shape[1] - 1 for table in samples.values()), default=0)

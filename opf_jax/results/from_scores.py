@@ -10,7 +10,7 @@ from opf_jax.kernel.plan import MIN_EPISODES
 from opf_jax.kernel.scores import Scores, actual_design
 from opf_jax.results.conclude import Run
 from opf_jax.results.own_scores import data_flags, described, on_host
-from opf_jax.results.records import Measured, Scored
+from opf_jax.results.records.checkpoint import CheckpointResult, Scored
 from opf_jax.results.summarise import summarise
 from opf_jax.version import __version__
 
@@ -60,7 +60,7 @@ def _pairing_flags(named: Mapping[str, Scores]) -> list[Flag]:
     return [Flag("different_episodes", message)]
 
 
-def from_scores(given: Mapping[Any, Scores]) -> tuple[list[Measured], Run]:
+def from_scores(given: Mapping[Any, Scores]) -> tuple[list[CheckpointResult], Run]:
     """Describe some named scores as a sweep's checkpoints. A whole number as a name is a step."""
     named = {str(name): on_host(scores, f"The scores of {name}") for name, scores in given.items()}
     if not named or len(named) < len(given):
@@ -75,7 +75,7 @@ def from_scores(given: Mapping[Any, Scores]) -> tuple[list[Measured], Run]:
                 )
     differing = differing_numbers(list(named))
     checkpoints = [
-        Measured(
+        CheckpointResult(
             name=name,
             step=step_in_name(name) or differing.get(name, step_in_name(name)),
             scored=_scored(scores),

@@ -5,7 +5,7 @@ import numpy as np
 
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.scores import Scores, actual_design
-from opf_jax.results.flags import Described, design_flags, resample_flags, score_flags
+from opf_jax.results.words.flags import Described, design_flags, resample_flags, score_flags
 
 
 def on_host(scores: Scores, subject: str = "These") -> Scores:

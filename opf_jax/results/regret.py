@@ -19,10 +19,17 @@ from opf_jax.kernel.statistics.regret import (
     regret_interval,
     resampled_means,
 )
-from opf_jax.results.conclusions import Reversal, Reversals
-from opf_jax.results.metrics import REGRET_METRICS
-from opf_jax.results.ranking import stack_samples
-from opf_jax.results.records import Costed, Curve, Measured, as_estimate, as_float, as_floats
+from opf_jax.results.across.ranking import stack_samples
+from opf_jax.results.records.checkpoint import (
+    CheckpointResult,
+    Curve,
+    RegretScores,
+    as_estimate,
+    as_float,
+    as_floats,
+)
+from opf_jax.results.records.conclusions import Reversal, Reversals
+from opf_jax.results.records.metrics import REGRET_METRICS
 
 MAX_REVERSALS = 1000
 
@@ -72,7 +79,7 @@ def _interval_flags(regret: float, units: int, unit_name: str) -> list[Flag]:
     return []
 
 
-def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampling) -> Costed:
+def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampling) -> RegretScores:
     """Judge predicted costs [B, Q, S] by the true ones [B, Q, H], at every step of the model."""
     horizon = true.shape[-1]
     rows_per_step = horizon // predicted.shape[-1]
@@ -92,7 +99,7 @@ def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampli
     }
     flags += _interval_flags(metrics["regret"].value, resampling.num_units, "source episodes")
     by_step = dict(zip(REGRET_METRICS, map(as_floats, estimates.value.T), strict=True))
-    return Costed(
+    return RegretScores(
         metrics=metrics,
         samples=dict(zip(REGRET_METRICS, samples[-1], strict=True)),
         curve=Curve(horizons.tolist(), by_step),
@@ -129,7 +136,7 @@ def choose(true: Mapping[str, float], predicted: Mapping[str, float]) -> NamedCh
     return NamedChoice(names[regret.chosen], metrics)
 
 
-def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) -> Costed:
+def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) -> RegretScores:
     """Average one model's choices, which are given by the names of their starts."""
     starts = sorted(choices, key=natural)
     values = np.array([list(choices[start].metrics.values()) for start in starts])
@@ -137,7 +144,7 @@ def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) 
     in_float64 = np.ma.masked_invalid(values).mean(0).filled(math.nan)
     found = map(as_estimate, in_float64, estimates.low, estimates.high)
     metrics = dict(zip(REGRET_METRICS, found, strict=True))
-    return Costed(
+    return RegretScores(
         metrics=metrics,
         samples=dict(zip(REGRET_METRICS, samples, strict=True)),
         chosen={start: choices[start].chosen for start in starts},
@@ -145,7 +152,7 @@ def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) 
     )
 
 
-def find_reversals(models: Sequence[Measured], units: int) -> Reversals:
+def find_reversals(models: Sequence[CheckpointResult], units: int) -> Reversals:
     """Find the pairs of models in which the lower MSE has the higher regret, widest gap first."""
     mse = np.array([model.value("mse") for model in models])
     regret = np.array([model.value("regret") for model in models])

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opf_jax.kernel.model import HEADS
+from opf_jax.kernel.choices import HEADS
 from opf_jax.kernel.scores import Scores, actual_design
-from opf_jax.results.flags import Described, score_flags
-from opf_jax.results.metrics import METRICS, in_order
-from opf_jax.results.records import (
+from opf_jax.results.records.checkpoint import (
     Curve,
     ProbeFit,
     ProbeSamples,
@@ -17,6 +15,8 @@ from opf_jax.results.records import (
     as_float,
     as_floats,
 )
+from opf_jax.results.records.metrics import METRICS, in_order
+from opf_jax.results.words.flags import Described, score_flags
 
 _BY_EPISODE = ("full_f", "shared_f", "custom_f")
 

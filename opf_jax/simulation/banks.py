@@ -8,10 +8,10 @@ from typing import get_args
 import numpy as np
 from tqdm import tqdm
 
+from opf_jax.agents.agent import Spec
 from opf_jax.data.bank import Bank
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError, check_at_least, check_choice
-from opf_jax.kernel.agent import Spec
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.numerics.chunks import take
 from opf_jax.kernel.subject import rows_after

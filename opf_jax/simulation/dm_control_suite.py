@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from opf_jax.agents.agent import Spec
 from opf_jax.data.tasks import ACTION_REPEAT, DISCOUNT, canonical
 from opf_jax.errors import InputError
-from opf_jax.kernel.agent import Spec
 from opf_jax.simulation.defaults import EPISODE_STEPS, RENDERER_VARIABLE, RENDERERS, renderers_for
 from opf_jax.simulation.simulator import Camera
 

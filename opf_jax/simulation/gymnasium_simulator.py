@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opf_jax.agents.agent import Spec
 from opf_jax.errors import InputError
-from opf_jax.kernel.agent import Spec
 from opf_jax.simulation.simulator import Camera, NotReproduced, Observation, are_same
 
 _TRIAL_STEPS = 3  # A copy of an environment is held against the original for so many steps.

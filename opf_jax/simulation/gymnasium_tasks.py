@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from opf_jax.agents.agent import Spec
 from opf_jax.data.tasks import DISCOUNT, GYMNASIUM
 from opf_jax.errors import InputError
-from opf_jax.kernel.agent import Spec
 from opf_jax.simulation.defaults import RENDERER_VARIABLE, RENDERERS, renderers_for
 from opf_jax.simulation.gymnasium_simulator import GymnasiumSimulator
 

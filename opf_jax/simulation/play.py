@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from opf_jax.agents.agent import Agent, Seen
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError, check_at_least
-from opf_jax.kernel.agent import Agent, Seen
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.params import put_params
+from opf_jax.models.params import put_params
 from opf_jax.simulation.rendering import render, working_renderer
 from opf_jax.simulation.simulator import Camera, Task, episode_seeds, padded
 from opf_jax.simulation.workers import BATCH, frame_at, workers

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from opf_jax.kernel.agent import Spec
+from opf_jax.agents.agent import Spec
 
 Observation = np.ndarray | dict[str, np.ndarray]
 

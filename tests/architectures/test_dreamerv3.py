@@ -17,11 +17,11 @@ import yaml
 import opf_jax as opf
 from opf_jax.architectures.discovery import locate
 from opf_jax.architectures.dreamerv3 import networks
-from opf_jax.architectures.dreamerv3.config import Entry
+from opf_jax.architectures.dreamerv3.config import ObsField
 from opf_jax.architectures.dreamerv3.inputs import joined_action, joined_vector
 from opf_jax.architectures.dreamerv3.model import world_model
-from opf_jax.architectures.entries import entry_at
 from opf_jax.architectures.loading import BuiltInLoader
+from opf_jax.architectures.refs import ref_at
 from opf_jax.data.episodes import read_recording
 from opf_jax.files.pickle_file import PickleFile
 from tests.helpers import mutate, read_weights, save_torch
@@ -133,12 +133,12 @@ def test_an_untrained_head_gives_exactly_zero(folder):
 def test_a_flat_observation_is_split_in_dm_controls_order(folder):
     config = read_weights(folder / "cartpole").config
     entries = (
-        Entry("height", 1, False),
-        Entry("orientations", 14, False),
-        Entry("velocity", 9, False),
+        ObsField("height", 1, False),
+        ObsField("orientations", 14, False),
+        ObsField("velocity", 9, False),
     )
-    habitat = config.habitat._replace(task="walker-walk")
-    walker = replace(config, vectors=entries, habitat=habitat, symlog=False)
+    training_env = config.training_env._replace(task="walker-walk")
+    walker = replace(config, vectors=entries, training_env=training_env, symlog=False)
     flat = np.arange(24, dtype=np.float32)
     assert joined_vector(walker, flat).tolist() == [14, *range(14), *range(15, 24)]
     with pytest.raises(opf.InputError, match="obs/NAME"):
@@ -247,7 +247,7 @@ def test_episodes_that_do_not_fit_are_refused(folder):
 def test_the_optimiser_is_neither_read_nor_hashed(run, monkeypatch):
     read, array = [], PickleFile.array
     monkeypatch.setattr(PickleFile, "array", lambda *own: read.append(own[1]) or array(*own))
-    entry = entry_at(locate(run), BuiltInLoader())
+    entry = ref_at(locate(run), BuiltInLoader())
     entry.load(None)
     assert not [name for name in read if name.startswith(("opt/", "slowval/", "dec/conv"))]
     before = entry.digest()
@@ -281,7 +281,7 @@ def test_fuzzed_saves_are_read_or_refused(folder, run, name):
     for _ in range(rounds):
         target.write_bytes(mutate(content, rng, places))
         try:
-            entry = entry_at(locate(run), BuiltInLoader())
+            entry = ref_at(locate(run), BuiltInLoader())
             entry.digest()
             json.dumps(entry.load(None).settings)
         except opf.InputError as error:

@@ -9,10 +9,10 @@ import pytest
 import opf_jax as opf
 from examples.train_lewm import sigreg
 from opf_jax.architectures.lewm.vit import preprocess
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.chunks import take
 from opf_jax.kernel.rollout import rollout
+from opf_jax.models.jax_calls import Calls
 from tests.helpers import read_weights, save_torch
 
 FORMS = ["a_hub", "a_run_tf5", "a_object.ckpt", "a_tf5_object.ckpt", "a_lightning", "b_nested_tf5"]

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import opf_jax as opf
+from opf_jax.agents.agent import Acting, Seen, Spec
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.kernel import precision
-from opf_jax.kernel.agent import Acting, Seen, Spec
 from opf_jax.kernel.costs import COSTS, place_candidates
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.running import ask
 from opf_jax.kernel.subject import Work
+from opf_jax.models import precision
 
 CHEETAH = Spec("cheetah-run", np.zeros(17), -np.ones(6), np.ones(6), action_repeat=2)
 

@@ -10,9 +10,9 @@ import opf_jax as opf
 from opf_jax.architectures.tdmpc2 import model as tdmpc2
 from opf_jax.architectures.tdmpc2.networks import mish
 from opf_jax.data import tasks
-from opf_jax.kernel.calls import Calls
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.rollout import rollout
+from opf_jax.models.jax_calls import Calls
 from tests.helpers import read_weights, save_torch, state_dict
 
 MODELS = [

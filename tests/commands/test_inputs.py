@@ -8,10 +8,10 @@ import pytest
 import safetensors.numpy
 
 import opf_jax
-from opf_jax.architectures.entries import FileEntry
+from opf_jax.architectures.refs import FileRef
 from opf_jax.data.tasks import action_repeat_of
 from opf_jax.files.names import differing_numbers, step_in_name
-from opf_jax.jobs.outputs import claimed
+from opf_jax.jobs.outputs import lock_output
 from opf_jax.jobs.slurm import for_submitit
 from tests.helpers import codes, values
 
@@ -98,7 +98,7 @@ class TestCheckpoints:
     def test_a_file_that_is_rewritten_is_one_failed_row(
         self, run, short_episodes, tmp_path, monkeypatch, spoil
     ):
-        load = FileEntry.load
+        load = FileRef.load
 
         def load_and_spoil(entry, recording):
             checkpoint = load(entry, recording)
@@ -106,7 +106,7 @@ class TestCheckpoints:
                 spoil(entry.source)
             return checkpoint
 
-        monkeypatch.setattr(FileEntry, "load", load_and_spoil)
+        monkeypatch.setattr(FileRef, "load", load_and_spoil)
         results = opf_jax.sweep(run, short_episodes, out=tmp_path / "out")
         first, second, third = (own["error"] for own in results["checkpoints"])
         assert (first, third) == (None, None)
@@ -157,7 +157,7 @@ def test_data_that_do_not_fit(best, short_episodes, expected, tmp_path, field, c
     ],
 )
 def test_the_alignment_in_force_is_never_advised(errors, in_force, advice):
-    from opf_jax.results.flags import _alignment_advice
+    from opf_jax.results.words.flags import _alignment_advice
 
     found = _alignment_advice("reward", errors, in_force)
     assert found is None if advice is None else found.endswith(advice)
@@ -224,9 +224,9 @@ class TestNothingIsLost:
         np.savez(tmp_path / "resamples.npz", format=1, mine=np.ones(3))
         for file in list(tmp_path.iterdir()):
             with pytest.raises(opf_jax.InputError, match="did not write"):
-                claimed(tmp_path, [file.name]).__enter__()
+                lock_output(tmp_path, [file.name]).__enter__()
         stored = shutil.copytree(data / "stored/v1/sweep", tmp_path / "stored")
-        with claimed(stored, ["results.json", "resamples.npz"]) as folder:
+        with lock_output(stored, ["results.json", "resamples.npz"]) as folder:
             assert folder == stored
 
     def test_only_our_own_figures_are_replaced_or_deleted(self, tmp_path):
@@ -252,7 +252,10 @@ class TestNothingIsLost:
         assert contents(tmp_path / "out") == before
 
     def test_two_runs_do_not_share_a_folder(self, run, short_episodes, tmp_path):
-        with claimed(tmp_path / "out", []), pytest.raises(opf_jax.InputError, match="another run"):
+        with (
+            lock_output(tmp_path / "out", []),
+            pytest.raises(opf_jax.InputError, match="another run"),
+        ):
             opf_jax.sweep(run, short_episodes, out=tmp_path / "out")
 
 

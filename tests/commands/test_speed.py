@@ -1,23 +1,14 @@
-"""What makes a run fast changes no result: screening, kept programs and remembered digests."""
+"""What makes a run fast changes no result: screening and remembered digests."""
 
-import json
 import os
 import shutil
-import subprocess
-import sys
-from dataclasses import replace
 
-import jax
-import numpy as np
 import pytest
 
 import opf_jax
-from opf_jax.architectures.entries import FileEntry
-from opf_jax.jobs import digests, programs, progress, screening, startup
-from opf_jax.kernel import sizing
-from opf_jax.kernel.measure import total_cost
+from opf_jax.architectures.refs import FileRef
+from opf_jax.jobs import digests, progress, screening, startup
 from tests.helpers import edited, messages, values
-from tests.kernel.linear import MODEL, world
 
 
 class TestScreening:
@@ -64,68 +55,13 @@ def test_a_long_sweep_says_once_how_long_it_will_take(monkeypatch, capsys):
     assert capsys.readouterr().err == "The rest will take about 10 minutes. Try --screen.\n"
 
 
-def test_the_chunks_that_are_counted_add_up_to_the_whole():
-    (episodes, params), costs = world(), []
-    plan = opf_jax.make_plan(episodes, chunk=50, control_anchors=60, resamples=0)
-    opf_jax.evaluate(MODEL, params, episodes, replace(plan, progress=lambda x: costs.append(x)))
-    jax.effects_barrier()
-    assert len(costs) > 10
-    assert sum(costs) == pytest.approx(total_cost(plan), rel=0.05)  # Padding counts too.
-
-
-ADAPTER = """
-import numpy as np, opf_jax as opf
-from constants import SHRINK
-model = opf.WorldModel(encode=lambda p, obs: obs, step=lambda p, z, a: SHRINK * p["scale"] * z)
-"""
-
-
-def test_a_kept_program_is_reused_until_anything_changes(short_episodes, tmp_path):
-    (tmp_path / "adapter.py").write_text(ADAPTER)
-    np.savez(tmp_path / "weights.npz", scale=np.float32(1))
-    variables = {startup.PROGRAMS_VARIABLE: str(tmp_path / "kept"), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-m", "opf_jax", "score", "weights.npz", "--model", "adapter.py"]
-    command += ["--episodes", short_episodes, "--json", "--no-controls", "--resamples", "0"]
-
-    def run(shrink):
-        (tmp_path / "constants.py").write_text(f"SHRINK = {shrink}")
-        variables["PYTHONPATH"] = os.path.dirname(opf_jax.__path__[0])
-        output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | variables)
-        files = {file: file.stat().st_mtime_ns for file in (tmp_path / "kept").iterdir()}
-        return values(json.loads(output))["latent_mse"], files
-
-    first, kept = run(0.5)
-    assert len(kept) == 1
-    assert run(0.5) == (first, kept)
-    changed, files = run(0.9)
-    assert len(files) == 2
-    assert changed != pytest.approx(first)
-
-
-def test_a_damaged_program_or_another_release_is_traced_anew(tmp_path, monkeypatch):
-    monkeypatch.setenv(startup.PROGRAMS_VARIABLE, str(tmp_path))
-    weights = np.float32([[1, 2, 3], [4, 5, 6]]).T
-
-    def run():
-        monkeypatch.setattr(programs, "_loaded", {})
-        found = programs.run_program(lambda x: {"sums": x.sum(1)}, (weights,), None, lambda: "sum")
-        assert found["sums"].tolist() == [5, 7, 9]
-        return sorted(tmp_path.iterdir())
-
-    (file,) = run()
-    file.write_bytes(file.read_bytes()[:-9])
-    assert run() == [file]
-    monkeypatch.setattr(programs, "_installation", lambda: {"version": "later"})
-    assert len(run()) == 2
-
-
 def test_a_digest_is_remembered_only_while_its_file_is_untouched(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "_SETTLED_AFTER_NS", -(10**9))
     (file := tmp_path / "x.pt").write_bytes(b"before")
-    entry = FileEntry("x", file, None)
+    entry = FileRef("x", file, None)
     before = digests.remembered_digest(entry, tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(FileEntry, "digest", None)
+        patch.setattr(FileRef, "digest", None)
         assert digests.remembered_digest(entry, tmp_path) == before
     status = file.stat()
     while file.stat().st_ctime_ns == status.st_ctime_ns:
@@ -142,15 +78,6 @@ def test_the_verdict_is_printed_before_anything_is_drawn(opf, data, tmp_path, mo
     result = opf("report", data / "stored/v1/sweep", "--out", tmp_path, code=2)
     assert result.stdout.startswith("What to keep")
     assert "Report:" not in result.stdout
-
-
-def test_an_accelerator_gets_a_chunk_that_fits_the_models_width(monkeypatch):
-    episodes, _ = world()
-    frames = episodes._replace(pixels=np.zeros((12, 41, 64, 64, 3), np.uint8))
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    widths = {512: episodes, 4096: episodes, 64: frames}
-    chunks = [sizing.chunk_for(MODEL, np.zeros((1, n)), own) for n, own in widths.items()]
-    assert chunks == [16_384, 4096, 512]
 
 
 def test_the_command_line_leaves_gpu_memory_to_others(monkeypatch):

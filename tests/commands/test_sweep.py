@@ -394,15 +394,15 @@ def test_a_sweep_in_which_everything_fails_is_refused(opf, short_episodes, tmp_p
 
 def test_stats_pools_one_sweep_for_each_task(opf, sample, short_episodes, tmp_path, no_figures):
     returns = {"easy": 1000 + np.arange(8.0), "hard": np.float64([3, 1, 2, 5, 4, 8, 6, 7])}
-    swept = opf_jax.sweep(sample / "models", short_episodes, out=tmp_path / "first")
-    names = [row["name"] for row in swept["checkpoints"]]
+    run_sweep = opf_jax.sweep(sample / "models", short_episodes, out=tmp_path / "first")
+    names = [row["name"] for row in run_sweep["checkpoints"]]
     for task, own in returns.items():
         opf_jax.report(
             tmp_path / "first", out=tmp_path / task, returns=dict(zip(names, own, strict=True))
         )
     folders = [tmp_path / task for task in returns]
     result = json.loads(opf("stats", *folders, "--against", "return", "--json").stdout)
-    errors = [values(row)["full_f"] for row in swept["checkpoints"]] * 2
+    errors = [values(row)["full_f"] for row in run_sweep["checkpoints"]] * 2
     ranks = stats.rankdata([errors, np.concatenate([*returns.values()])], axis=1).reshape(2, 2, 8)
     within = np.corrcoef((ranks - ranks.mean(2, keepdims=True)).reshape(2, 16))[0, 1]
     assert result["within_groups"]["full_f"]["value"] == pytest.approx(within)

@@ -9,7 +9,7 @@ import pytest
 import opf_jax as opf
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.returns.reading import read_returns
-from opf_jax.data.returns.rows import Wanted
+from opf_jax.data.returns.rows import ReturnsQuery
 
 
 @pytest.mark.parametrize("name", ["cartpole", "pinpad", "options"])
@@ -89,7 +89,9 @@ class TestTrainingReturns:
             lines = [{"step": 4 * x, "episode/score": x + extra} for x in range(100, 9001, 10)]
             (tmp_path / run / "scores.jsonl").write_text("\n".join(map(json.dumps, lines)))
             for step in (2005, 8005, 50_000):
-                saves.append(Wanted(f"{run}/step_{step}", str(tmp_path / run / "agent.pkl"), step))
+                saves.append(
+                    ReturnsQuery(f"{run}/step_{step}", str(tmp_path / run / "agent.pkl"), step)
+                )
         return saves
 
     def means(self, path, saves):

@@ -6,7 +6,7 @@ from scipy import stats
 import opf_jax
 from opf_jax import InputError
 from opf_jax.data.cost_table import read_costs
-from opf_jax.data.returns.rows import Wanted
+from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.files.names import step_in_name
 from opf_jax.jobs.returns import ReturnsTable, known_returns
 
@@ -15,7 +15,7 @@ NAMES = ["step_9.pt", "run/step_10.pt"]
 
 def known(tmp_path, text, names=NAMES, folder="/x", **choices):
     (tmp_path / "x.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    wanted = [Wanted(name, f"{folder}/{name}", step_in_name(name)) for name in names]
+    wanted = [ReturnsQuery(name, f"{folder}/{name}", step_in_name(name)) for name in names]
     return known_returns(ReturnsTable(tmp_path / "x.csv", **choices), wanted)
 
 

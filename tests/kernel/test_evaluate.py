@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.kernel import states
+from opf_jax.models import frames as states
 from tests.helpers import compilations
 from tests.kernel.linear import DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
 

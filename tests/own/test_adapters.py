@@ -137,7 +137,7 @@ def test_a_hundred_checkpoints_compile_once_and_resume_after_a_kill(run, compute
     with compilations() as seen:
         resumed = sweep(out="killed")
     assert len(computed) == 60
-    assert len([name for name in seen if "call" in name]) == 1
+    assert len(seen) == len(set(seen))
     shutil.rmtree("killed")
     assert sweep() == resumed
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import opf_jax as opf
+from opf_jax.agents.agent import Acting, Seen, Spec
+from opf_jax.agents.player import model_agent
+from opf_jax.agents.proposals import sequence_value
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.kernel.acting.player import model_agent
-from opf_jax.kernel.acting.proposals import sequence_value
-from opf_jax.kernel.agent import Acting, Seen, Spec
 from opf_jax.kernel.choices import PlanSizes
 
 OBS = np.zeros(1, np.float32)

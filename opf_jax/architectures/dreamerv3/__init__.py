@@ -10,10 +10,10 @@ from opf_jax.architectures.dreamerv3.config import DreamerConfig, restored, stor
 from opf_jax.architectures.interface import Architecture, OptionValues, Save
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.agents.agent import Acting, Agent
+    from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
-    from opf_jax.data.tasks import Habitat
-    from opf_jax.kernel.agent import Acting, Agent
+    from opf_jax.data.tasks import TrainingEnv
 
 
 class DreamerV3Architecture(Architecture):
@@ -42,18 +42,18 @@ class DreamerV3Architecture(Architecture):
 
         return to_flax(file)
 
-    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+    def bind(self, weights: Weights, request: BindRequest) -> Checkpoint:
         from opf_jax.architectures.dreamerv3.binding import bind
 
         return bind(weights, request)
 
-    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+    def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
         from opf_jax.architectures.dreamerv3.agent import make_agent
 
         return make_agent(weights, request, acting)
 
-    def habitat(self, config: DreamerConfig, task: str | None) -> Habitat:
-        return config.habitat
+    def training_env(self, config: DreamerConfig, task: str | None) -> TrainingEnv:
+        return config.training_env
 
     def store_config(self, config: DreamerConfig) -> dict[str, Any]:
         return stored(config)

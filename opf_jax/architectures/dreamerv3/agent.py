@@ -3,15 +3,15 @@
 import jax
 import numpy as np
 
-from opf_jax.architectures.checkpoint import Request, Weights
+from opf_jax.agents.agent import Acting, Agent, Spec
+from opf_jax.agents.player import model_agent
+from opf_jax.architectures.checkpoint import BindRequest, Weights
 from opf_jax.architectures.dreamerv3.config import DreamerConfig
 from opf_jax.architectures.dreamerv3.model import acting_model
 from opf_jax.architectures.fit import check_can_act
 from opf_jax.errors import InputError
-from opf_jax.kernel.acting.player import model_agent
-from opf_jax.kernel.agent import Acting, Agent, Spec
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.states import inputs_of
+from opf_jax.models.frames import inputs_of
 
 
 def _check_actions(config: DreamerConfig, spec: Spec) -> None:
@@ -28,9 +28,9 @@ def _check_actions(config: DreamerConfig, spec: Spec) -> None:
         raise InputError(f"Its actions are continuous and {action.width} wide.")
 
 
-def make_agent(weights: Weights, request: Request, acting: Acting) -> Agent:
+def make_agent(weights: Weights, request: BindRequest, acting: Acting) -> Agent:
     config: DreamerConfig = weights.config
-    model, side = acting_model(config), config.habitat.frame_size
+    model, side = acting_model(config), config.training_env.frame_size
     pixels = np.zeros((side, side, 3), np.uint8) if side else None
     try:
         _check_actions(config, acting.spec)

@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
-from opf_jax.architectures.dreamerv3.config import DreamerConfig, Entry, stored
+from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights, count_parameters
+from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField, stored
 from opf_jax.architectures.dreamerv3.inputs import flat_order, images_in, pick
 from opf_jax.architectures.dreamerv3.model import world_model
-from opf_jax.architectures.fit import action_range_flags, check_frames, habitat_flags
+from opf_jax.architectures.fit import action_range_flags, check_frames, training_env_flags
 from opf_jax.data.recording import Recording, is_frames, named_leaves
 from opf_jax.errors import Flag, InputError
-from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
-from opf_jax.kernel.states import inputs_of
+from opf_jax.models.frames import inputs_of
+from opf_jax.models.model import WorldModel
 
 _RULE = Flag(
     "latent_probabilities",
@@ -29,7 +29,7 @@ def _item(field: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape[2:], leaf.dtype), field)
 
 
-def _check_classes(entries: Sequence[Entry], field: PyTree, name: str) -> None:
+def _check_classes(entries: Sequence[ObsField], field: PyTree, name: str) -> None:
     """Refuse integers for which the model has no class, as they would encode as nothing."""
     if not any(entry.is_integer for entry in entries):
         return
@@ -76,10 +76,11 @@ def _assumptions(config: DreamerConfig, recording: Recording) -> list[Flag]:
     if config.is_dm_control and recording.action_repeat is None:
         message = (
             f"The episodes were taken to have the model's action repeat of "
-            f"{config.habitat.action_repeat}. Store `action_repeat` with them to have that checked."
+            f"{config.training_env.action_repeat}. Store `action_repeat` with them to have "
+            "that checked."
         )
         flags.append(Flag("assumed_setting", message))
-    side = config.habitat.frame_size
+    side = config.training_env.frame_size
     sizes = {frames.shape[2:4] for frames in recording.frame_arrays}
     if side and sizes != {(side, side)}:
         message = f"The frames were resized to the {side}×{side} that the model reads."
@@ -87,7 +88,7 @@ def _assumptions(config: DreamerConfig, recording: Recording) -> list[Flag]:
     return flags
 
 
-def bind(weights: Weights, request: Request) -> Checkpoint:
+def bind(weights: Weights, request: BindRequest) -> Checkpoint:
     config: DreamerConfig = weights.config
     recording = request.recording
     has_images_in_obs = recording is not None and images_in(_item(recording.episodes.obs))
@@ -100,7 +101,7 @@ def bind(weights: Weights, request: Request) -> Checkpoint:
             _check_fit(config, model, weights.params, recording)
         except InputError as error:
             raise InputError(f"{request.path} does not fit {recording.name}. {error}") from None
-        flags += habitat_flags(config.habitat, recording)
+        flags += training_env_flags(config.training_env, recording)
         flags += _assumptions(config, recording)
         flags += _action_flags(config, recording)
     return Checkpoint(
@@ -109,7 +110,7 @@ def bind(weights: Weights, request: Request) -> Checkpoint:
         num_parameters=count_parameters(weights.params),
         discount=request.discount if request.discount_is_given else config.discount,
         reads_vectors=False,
-        frame_size=config.habitat.frame_size,
+        frame_size=config.training_env.frame_size,
         settings={"config": stored(config), "latent": "probabilities"},
         flags=tuple(flags),
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 
 
 class Style(NamedTuple):
@@ -15,7 +15,7 @@ class Style(NamedTuple):
     epsilon: float
 
 
-class Entry(NamedTuple):
+class ObsField(NamedTuple):
     """An entry of the observation or the action. Its `width` is that of its encoding."""
 
     name: str
@@ -58,14 +58,14 @@ class DreamerConfig:
     strided: bool
     outer: bool
     styles: tuple[Style, ...]
-    vectors: tuple[Entry, ...]
-    actions: tuple[Entry, ...]
+    vectors: tuple[ObsField, ...]
+    actions: tuple[ObsField, ...]
     channels: int
     discount: float
     continue_target: float
     min_std: float
     max_std: float
-    habitat: Habitat
+    training_env: TrainingEnv
     is_dm_control: bool
     cannot_act: str | None
 
@@ -95,7 +95,7 @@ _PLAIN_KEYS = (
 
 
 def stored(config: DreamerConfig) -> dict[str, Any]:
-    def entries(own: tuple[Entry, ...]) -> list[dict[str, Any]]:
+    def entries(own: tuple[ObsField, ...]) -> list[dict[str, Any]]:
         return [{"name": x.name, "width": x.width, "is_integer": x.is_integer} for x in own]
 
     styles = {
@@ -106,15 +106,15 @@ def stored(config: DreamerConfig) -> dict[str, Any]:
         "styles": styles,
         "vectors": entries(config.vectors),
         "actions": entries(config.actions),
-        "task": config.habitat.task,
-        "action_repeat": config.habitat.action_repeat,
-        "frame_size": config.habitat.frame_size,
+        "task": config.training_env.task,
+        "action_repeat": config.training_env.action_repeat,
+        "frame_size": config.training_env.frame_size,
     }
 
 
 def restored(keys: Mapping[str, Any]) -> DreamerConfig:
-    def entries(name: str) -> tuple[Entry, ...]:
-        return tuple(Entry(x["name"], x["width"], x["is_integer"]) for x in keys[name])
+    def entries(name: str) -> tuple[ObsField, ...]:
+        return tuple(ObsField(x["name"], x["width"], x["is_integer"]) for x in keys[name])
 
     styles = [keys["styles"][network] for network in NETWORKS]
     return DreamerConfig(
@@ -122,5 +122,5 @@ def restored(keys: Mapping[str, Any]) -> DreamerConfig:
         styles=tuple(Style(own["activation"], own["norm"], own["epsilon"]) for own in styles),
         vectors=entries("vectors"),
         actions=entries("actions"),
-        habitat=Habitat(keys["task"], keys["action_repeat"], keys["frame_size"]),
+        training_env=TrainingEnv(keys["task"], keys["action_repeat"], keys["frame_size"]),
     )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.architectures.dreamerv3.config import DreamerConfig, Entry
+from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField
 from opf_jax.data.dm_control_entries import in_suite_order
 from opf_jax.data.recording import named_leaves
 from opf_jax.errors import InputError, listed
@@ -24,10 +24,10 @@ def flat_order(config: DreamerConfig) -> list[str] | None:
     """Give the order of the entries in a flat observation, if the task has a usual one."""
     if not config.is_dm_control:
         return None
-    return in_suite_order(str(config.habitat.task), (entry.name for entry in config.vectors))
+    return in_suite_order(str(config.training_env.task), (entry.name for entry in config.vectors))
 
 
-def _split(flat: Any, entries: Sequence[Entry], order: Sequence[str]) -> dict[str, Any]:
+def _split(flat: Any, entries: Sequence[ObsField], order: Sequence[str]) -> dict[str, Any]:
     width_of = {entry.name: entry.width for entry in entries}
     stops = np.cumsum([width_of[name] for name in order]).tolist()
     if flat.size != stops[-1]:
@@ -37,7 +37,7 @@ def _split(flat: Any, entries: Sequence[Entry], order: Sequence[str]) -> dict[st
 
 
 def pick(
-    entries: Sequence[Entry], given: PyTree, field: str, order: Sequence[str] | None = None
+    entries: Sequence[ObsField], given: PyTree, field: str, order: Sequence[str] | None = None
 ) -> list[Any]:
     """Find the entries in one "obs" or "action". A flat one is split if its `order` is known."""
     found = {name: x for name, x in named_leaves(given, "").items() if not is_image(x)}
@@ -62,7 +62,7 @@ def pick(
     return [found[name] for name in names]
 
 
-def _encoded(entry: Entry, value: jax.Array) -> jax.Array:
+def _encoded(entry: ObsField, value: jax.Array) -> jax.Array:
     """Flatten floats, and turn integers into one-hot rows. A missing entry becomes zeros."""
     value = jnp.ravel(value)
     if value.size == entry.width:  # These are floats, or rows that are one-hot already.
@@ -107,5 +107,5 @@ def joined_image(config: DreamerConfig, images: Sequence[jax.Array]) -> jax.Arra
             f"episodes have {held}."
         )
     image = jnp.concatenate(images, axis=-1).astype(jnp.float32)
-    side = config.habitat.frame_size
+    side = config.training_env.frame_size
     return jax.image.resize(image, (side, side, channels), "linear") if side else image

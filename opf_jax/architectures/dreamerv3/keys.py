@@ -8,7 +8,7 @@ import numpy as np
 from opf_jax.architectures.checkpoint import Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.dreamerv3 import ARCHITECTURE
-from opf_jax.architectures.dreamerv3.config import DreamerConfig, Entry
+from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField
 from opf_jax.architectures.dreamerv3.saves import named_weights, updates_in
 from opf_jax.architectures.dreamerv3.settings import SECTIONS, read_config, settings_for
 from opf_jax.architectures.state_dict import StateDict, Tree
@@ -42,10 +42,10 @@ def is_dreamer(file: CheckpointFile) -> bool:
     return (file.pickled is not None and _MARKER in names) or bool(_older_layout(names))
 
 
-def _entries(state: StateDict, pattern: re.Pattern[str]) -> tuple[Entry, ...]:
+def _entries(state: StateDict, pattern: re.Pattern[str]) -> tuple[ObsField, ...]:
     """Read a space from the heads that give its entries. Upstream joins them sorted by name."""
     heads = filter(None, map(pattern.fullmatch, state.tensors))
-    found = (Entry(x["name"], state.shape(x[0], 1)[0], x["kind"] == "logits") for x in heads)
+    found = (ObsField(x["name"], state.shape(x[0], 1)[0], x["kind"] == "logits") for x in heads)
     return tuple(sorted(found))
 
 

@@ -16,8 +16,8 @@ from opf_jax.architectures.dreamerv3.inputs import (
 )
 from opf_jax.architectures.dreamerv3.networks import Normal, Params
 from opf_jax.errors import InputError
-from opf_jax.kernel.model import WorldModel
 from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.models.model import WorldModel
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def world_model(config: DreamerConfig, reads_pixels: bool) -> WorldModel:
 @cache
 def acting_model(config: DreamerConfig) -> WorldModel:
     """Make the model that acts, which samples its states and actions as upstream's agent does."""
-    dreamer = _Dreamer(config, reads_pixels=config.habitat.frame_size is not None)
+    dreamer = _Dreamer(config, reads_pixels=config.training_env.frame_size is not None)
     return replace(
         world_model(config, dreamer.reads_pixels),
         initial=lambda params, token, key: dreamer.initial(params, token, key),

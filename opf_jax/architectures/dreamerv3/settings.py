@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from opf_jax.architectures.dreamerv3.config import NETWORKS, DreamerConfig, Entry, Style
+from opf_jax.architectures.dreamerv3.config import NETWORKS, DreamerConfig, ObsField, Style
 from opf_jax.architectures.dreamerv3.networks import ACTIVATIONS
-from opf_jax.data.logs.dreamerv3 import SETTINGS, habitat_of, settings_path
+from opf_jax.data.logs.dreamerv3 import SETTINGS, settings_path, training_env_of
 from opf_jax.errors import InputError
 from opf_jax.files.settings_file import SettingsFile
 
@@ -74,7 +74,7 @@ def _style(settings: SettingsFile, section: str) -> Style:
     )
 
 
-def _cannot_act(settings: SettingsFile, actions: tuple[Entry, ...], draws: bool) -> str | None:
+def _cannot_act(settings: SettingsFile, actions: tuple[ObsField, ...], draws: bool) -> str | None:
     wanted: dict[str, object] = {}
     if any(entry.is_integer for entry in actions):
         wanted["agent.policy_dist_disc"] = "categorical"
@@ -94,7 +94,10 @@ def _frame_size(settings: SettingsFile) -> int:
 
 
 def read_config(
-    settings: SettingsFile, vectors: tuple[Entry, ...], actions: tuple[Entry, ...], channels: int
+    settings: SettingsFile,
+    vectors: tuple[ObsField, ...],
+    actions: tuple[ObsField, ...],
+    channels: int,
 ) -> DreamerConfig:
     """Complete the spaces, which only the weights tell, with the settings."""
     core, encoder, policy = SECTIONS["dyn"], SECTIONS["enc"], SECTIONS["pol"]
@@ -118,7 +121,9 @@ def read_config(
         continue_target=discount if settings.switch("agent.contdisc") else 1.0,
         min_std=settings.number(f"{policy}.minstd"),
         max_std=settings.number(f"{policy}.maxstd"),
-        habitat=habitat_of(settings)._replace(frame_size=_frame_size(settings) if draws else None),
+        training_env=training_env_of(settings)._replace(
+            frame_size=_frame_size(settings) if draws else None
+        ),
         is_dm_control=is_dm_control,
         cannot_act=_cannot_act(settings, actions, draws),
     )

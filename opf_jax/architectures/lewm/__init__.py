@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from opf_jax.architectures.interface import Architecture, Option, OptionValues
 from opf_jax.architectures.lewm.config import STORED_KEYS, LeWMConfig
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
 
 MARKER = "predictor.pos_embedding"
@@ -62,13 +62,13 @@ class LeWMArchitecture(Architecture):
 
         return reopen(path, weights, options)
 
-    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+    def bind(self, weights: Weights, request: BindRequest) -> Checkpoint:
         from opf_jax.architectures.lewm.binding import bind
 
         return bind(weights, request)
 
-    def habitat(self, config: LeWMConfig, task: str | None) -> Habitat:
-        return Habitat(frame_size=config.image_size)
+    def training_env(self, config: LeWMConfig, task: str | None) -> TrainingEnv:
+        return TrainingEnv(frame_size=config.image_size)
 
     def store_config(self, config: LeWMConfig) -> dict[str, Any]:
         return {key: getattr(config, key) for key in STORED_KEYS}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from opf_jax.architectures import store
-from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
+from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights, count_parameters
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.fit import action_spread_flags, check_frames, check_width
 from opf_jax.architectures.interface import OptionValues
@@ -53,7 +53,7 @@ def reopen(path: Path, weights: Weights, options: OptionValues) -> Weights:
     return _with_given_stats(weights._replace(config=config), options)
 
 
-def bind(weights: Weights, request: Request) -> Checkpoint:
+def bind(weights: Weights, request: BindRequest) -> Checkpoint:
     config: LeWMConfig = weights.config
     path, recording = request.path, request.recording
     flags = []

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from opf_jax.architectures.lewm.config import LeWMConfig
 from opf_jax.architectures.lewm.networks import LeWM, Variables
 from opf_jax.errors import InputError
-from opf_jax.kernel.model import WorldModel
+from opf_jax.models.model import WorldModel
 
 
 class Window(NamedTuple):

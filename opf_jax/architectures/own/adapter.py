@@ -19,7 +19,7 @@ from opf_jax.architectures.own.users_code import (
 from opf_jax.errors import InputError
 from opf_jax.files.digests import file_digest
 from opf_jax.files.paths import StrPath, existing_file
-from opf_jax.kernel.model import AnyModel, Functional
+from opf_jax.models.model import AnyModel, Functional
 
 Load = Callable[[Path], Any]
 ModelArgument = AnyModel | StrPath

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from opf_jax.agents.agent import Acting, Agent
+from opf_jax.agents.player import model_agent
 from opf_jax.architectures.checkpoint import Checkpoint, Source
 from opf_jax.architectures.own.users_code import faults_of
-from opf_jax.kernel.acting.player import model_agent
-from opf_jax.kernel.agent import Acting, Agent
 
 
 def own_agent(

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from opf_jax.agents.agent import Acting, Agent
 from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Source
 from opf_jax.architectures.fit import action_range_flags
 from opf_jax.architectures.loading import discount_for, task_flags
@@ -17,15 +18,14 @@ from opf_jax.architectures.own.users_code import (
     imported_sources,
 )
 from opf_jax.architectures.own.weights import count_weights, weights_digest
-from opf_jax.data.made_up import made_up_episode
+from opf_jax.data.dummy import dummy_episode
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.files.weights import load_weights
-from opf_jax.kernel.agent import Acting, Agent
-from opf_jax.kernel.dry_run import dry_run, program_text
-from opf_jax.kernel.model import TorchWorldModel
+from opf_jax.models.model import TorchWorldModel
+from opf_jax.models.preflight import preflight
 
 ARCHITECTURE = "own"
 FRAME_SIZE = 64
@@ -58,7 +58,7 @@ class AdapterLoader:
         """Keep a new Torch network from drawing random numbers while another one is running."""
         if not isinstance(self.adapter.model, TorchWorldModel):
             return nullcontext()
-        from opf_jax.kernel.torch_calls import TORCH_LOCK
+        from opf_jax.models.torch_calls import TORCH_LOCK
 
         return TORCH_LOCK
 
@@ -83,10 +83,11 @@ class AdapterLoader:
     def load(self, source: Source, recording: Recording | None = None) -> Checkpoint:
         adapter = self.adapter
         params = self._params(source)
+        checked = None
         if recording is not None:
             with faults_of(source, "the model"):
-                dry_run(adapter.model, params, recording.episodes, adapter.functionals)
-        flags = task_flags(self._task, recording)
+                checked = preflight(adapter.model, params, recording.episodes, adapter.functionals)
+        flags = task_flags(self._task, recording) + (checked.flags if checked else ())
         if recording is not None and adapter.action_range is not None:
             flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount
@@ -96,7 +97,7 @@ class AdapterLoader:
             num_parameters=count_weights(adapter.model, params),
             discount=discount_for(given_discount, self._task, recording),
             reads_vectors=False,
-            is_users_code=True,
+            program=checked.program if checked else None,
             frame_size=adapter.frame_size,
             functionals=adapter.functionals,
             settings={
@@ -116,7 +117,7 @@ class AdapterLoader:
             return self._run_name
         params = self._params(source)
         with faults_of(source, "the model"):
-            text = program_text(adapter.model, params, recording.episodes, adapter.functionals)
+            text = preflight(adapter.model, params, recording.episodes, adapter.functionals).program
         return {
             "text": text_digest(text),
             "weights": weights_digest(adapter.model, params),
@@ -134,14 +135,14 @@ class AdapterLoader:
         read = self._read_in_loading.get(source, {})
         return self.adapter.dependencies | read | imported_sources()
 
-    def habitat(self, source: Source) -> Habitat:
+    def training_env(self, source: Source) -> TrainingEnv:
         if not self.adapter.model.reads_pixels:
-            return Habitat()
-        return Habitat(frame_size=self.adapter.frame_size or FRAME_SIZE)
+            return TrainingEnv()
+        return TrainingEnv(frame_size=self.adapter.frame_size or FRAME_SIZE)
 
     def agent(self, source: Source, acting: Acting) -> Agent:
-        frame_size = self.habitat(source).frame_size
-        checkpoint = self.load(source, made_up_episode(acting.spec, frame_size))
+        frame_size = self.training_env(source).frame_size
+        checkpoint = self.load(source, dummy_episode(acting.spec, frame_size))
         if any(flag.code == "action_range" for flag in checkpoint.flags):
             raise InputError(
                 f"{source}: its action_range is {self.adapter.action_range}, and the actions of "

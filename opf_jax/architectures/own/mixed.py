@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from opf_jax.agents.agent import Acting, Agent
 from opf_jax.architectures.checkpoint import Checkpoint, Source
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.own.loader import AdapterLoader
 from opf_jax.architectures.own.users_code import Dependencies
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import Flag, InputError
-from opf_jax.kernel.agent import Acting, Agent
 
 Loaded = TypeVar("Loaded")
 
@@ -55,9 +55,9 @@ class MixedLoader:
     def dependencies(self, source: Source) -> Dependencies:
         return self.own.dependencies(source)
 
-    def habitat(self, source: Source) -> Habitat:
+    def training_env(self, source: Source) -> TrainingEnv:
         loader = self.built_in if self._is_built_in(source) else self.own
-        return loader.habitat(source)
+        return loader.training_env(source)
 
     def agent(self, source: Source, acting: Acting) -> Agent:
         return self._either(source, lambda loader: loader.agent(source, acting))

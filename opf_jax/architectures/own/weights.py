@@ -8,20 +8,20 @@ import numpy as np
 
 from opf_jax.architectures.checkpoint import count_parameters
 from opf_jax.files.digests import array_digest
-from opf_jax.kernel.model import AnyModel, TorchWorldModel
-from opf_jax.kernel.params import Params
+from opf_jax.models.model import AnyModel, TorchWorldModel
+from opf_jax.models.params import Params
 
 
 def count_weights(model: AnyModel, params: Any) -> int:
     if not isinstance(model, TorchWorldModel):
         return count_parameters(params)
-    from opf_jax.kernel.torch_calls import parameters_in
+    from opf_jax.models.torch_calls import parameters_in
 
     return sum(parameter.numel() for parameter in parameters_in(params))
 
 
 def _torch_arrays(net: Any) -> Iterator[np.ndarray]:
-    from opf_jax.kernel.torch_calls import modules_in, parameters_in, to_numpy
+    from opf_jax.models.torch_calls import modules_in, parameters_in, to_numpy
 
     buffers = [buffer for module in modules_in(net) for buffer in module.buffers()]
     for tensor in (*parameters_in(net), *buffers):

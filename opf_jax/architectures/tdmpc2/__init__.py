@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, STORED_KEYS, TDMPC2Config
-from opf_jax.data.tasks import Habitat, action_repeat_of
+from opf_jax.data.tasks import TrainingEnv, action_repeat_of
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.agents.agent import Acting, Agent
+    from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
-    from opf_jax.kernel.agent import Acting, Agent
 
 MARKER = "_pi.0.weight"
 
@@ -33,18 +33,18 @@ class TDMPC2Architecture(Architecture):
         file.verify(state)
         return weights
 
-    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+    def bind(self, weights: Weights, request: BindRequest) -> Checkpoint:
         from opf_jax.architectures.tdmpc2.binding import bind
 
         return bind(weights, request, self.store_config(weights.config))
 
-    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+    def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
         from opf_jax.architectures.tdmpc2.agent import make_agent
 
         return make_agent(request.path.name, weights.config, self.bind(weights, request), acting)
 
-    def habitat(self, config: TDMPC2Config, task: str | None) -> Habitat:
-        return Habitat(
+    def training_env(self, config: TDMPC2Config, task: str | None) -> TrainingEnv:
+        return TrainingEnv(
             action_repeat=action_repeat_of(task) if task else None,
             frame_size=FRAME_SIZE if config.channels else None,
         )

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from opf_jax.agents.agent import Acting, Agent, Seen, Spec
+from opf_jax.agents.batches import plan_in_each
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.fit import check_can_act
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, MPPI, TDMPC2Config
 from opf_jax.architectures.tdmpc2.model import Params, apply
 from opf_jax.architectures.tdmpc2.planner import search
 from opf_jax.errors import InputError
-from opf_jax.kernel.acting.batches import plan_in_each
-from opf_jax.kernel.agent import Acting, Agent, Seen, Spec
 from opf_jax.kernel.choices import Precision
-from opf_jax.kernel.precision import in_precision
+from opf_jax.models.precision import in_precision
 
 UPSTREAM_MPPI = MPPI()
 

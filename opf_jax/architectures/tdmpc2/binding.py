@@ -5,12 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights, count_parameters
-from opf_jax.architectures.fit import action_range_flags, check_frames, check_width, habitat_flags
+from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights, count_parameters
+from opf_jax.architectures.fit import (
+    action_range_flags,
+    check_frames,
+    check_width,
+    training_env_flags,
+)
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, TDMPC2Config
 from opf_jax.architectures.tdmpc2.model import Params, select_task, world_model
 from opf_jax.data.recording import Recording
-from opf_jax.data.tasks import TASKS, Habitat, Task, action_repeat_of, canonical
+from opf_jax.data.tasks import TASKS, BenchmarkTask, TrainingEnv, action_repeat_of, canonical
 from opf_jax.errors import Flag, InputError
 
 
@@ -29,7 +34,7 @@ def task_number(name: str | None, count: int, source: object) -> int:
 
 
 def _width_flags(
-    path: Path, recording: Recording, config: TDMPC2Config, task: Task | None
+    path: Path, recording: Recording, config: TDMPC2Config, task: BenchmarkTask | None
 ) -> list[Flag]:
     if task is not None:
         return [
@@ -45,7 +50,7 @@ def count_learned(params: Params) -> int:
     return count_parameters({name: own for name, own in params.items() if name != "action_mask"})
 
 
-def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -> Checkpoint:
+def bind(weights: Weights, request: BindRequest, stored_config: Mapping[str, Any]) -> Checkpoint:
     config: TDMPC2Config = weights.config
     path, recording = request.path, request.recording
     model = world_model(config)
@@ -69,7 +74,7 @@ def bind(weights: Weights, request: Request, stored_config: Mapping[str, Any]) -
     if recording is not None:
         flags += _width_flags(path, recording, config, task)
         repeat = action_repeat_of(request.task or recording.task)
-        flags += habitat_flags(Habitat(action_repeat=repeat), recording)
+        flags += training_env_flags(TrainingEnv(action_repeat=repeat), recording)
         flags += action_range_flags(recording, -1, 1)
     return Checkpoint(
         model=model,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opf_jax.architectures.tdmpc2.config import FRAME_STACK, TDMPC2Config
-from opf_jax.kernel.model import WorldModel
+from opf_jax.models.model import WorldModel
 
 Params = dict[str, Any]
 

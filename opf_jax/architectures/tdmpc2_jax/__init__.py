@@ -10,10 +10,10 @@ from opf_jax.architectures.interface import Architecture, OptionValues, Save
 from opf_jax.architectures.tdmpc2_jax.config import RunConfig, restored, stored
 
 if TYPE_CHECKING:
-    from opf_jax.architectures.checkpoint import Checkpoint, Request, Weights
+    from opf_jax.agents.agent import Acting, Agent
+    from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
     from opf_jax.architectures.checkpoint_file import CheckpointFile
-    from opf_jax.data.tasks import Habitat
-    from opf_jax.kernel.agent import Acting, Agent
+    from opf_jax.data.tasks import TrainingEnv
 
 
 class TDMPC2JaxArchitecture(Architecture):
@@ -34,12 +34,12 @@ class TDMPC2JaxArchitecture(Architecture):
 
         return to_flax(file.path)
 
-    def bind(self, weights: Weights, request: Request) -> Checkpoint:
+    def bind(self, weights: Weights, request: BindRequest) -> Checkpoint:
         from opf_jax.architectures.tdmpc2_jax.binding import bind
 
         return bind(weights, request)
 
-    def agent(self, weights: Weights, request: Request, acting: Acting) -> Agent:
+    def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
         from opf_jax.architectures.tdmpc2.agent import make_agent
 
         config: RunConfig = weights.config
@@ -47,8 +47,8 @@ class TDMPC2JaxArchitecture(Architecture):
         checkpoint = self.bind(weights, request)
         return make_agent(request.path.name, config.networks, checkpoint, acting, config.planner)
 
-    def habitat(self, config: RunConfig, task: str | None) -> Habitat:
-        return config.habitat
+    def training_env(self, config: RunConfig, task: str | None) -> TrainingEnv:
+        return config.training_env
 
     def store_config(self, config: RunConfig) -> dict[str, Any]:
         return stored(config)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opf_jax.architectures.tdmpc2.config import MPPI, STORED_KEYS, TDMPC2Config
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class RunConfig:
     planner: MPPI
     plans: bool
     discount: float
-    habitat: Habitat
+    training_env: TrainingEnv
 
 
 # These and the keys below are those of "config" in converted folders and results.
@@ -46,8 +46,8 @@ def stored(config: RunConfig) -> dict[str, Any]:
         "planner": {key: getattr(config.planner, key) for key in _PLANNER_KEYS},
         "plans": config.plans,
         "discount": config.discount,
-        "task": config.habitat.task,
-        "action_repeat": config.habitat.action_repeat,
+        "task": config.training_env.task,
+        "action_repeat": config.training_env.action_repeat,
     }
 
 
@@ -57,5 +57,5 @@ def restored(keys: Mapping[str, Any]) -> RunConfig:
         planner=MPPI(**{key: keys["planner"][key] for key in _PLANNER_KEYS}),
         plans=keys["plans"],
         discount=keys["discount"],
-        habitat=Habitat(keys["task"], keys["action_repeat"]),
+        training_env=TrainingEnv(keys["task"], keys["action_repeat"]),
     )

@@ -13,8 +13,8 @@ from opf_jax.architectures.tdmpc2.config import MPPI, TDMPC2Config
 from opf_jax.architectures.tdmpc2.keys import q_heads
 from opf_jax.architectures.tdmpc2_jax import ARCHITECTURE
 from opf_jax.architectures.tdmpc2_jax.config import RunConfig
-from opf_jax.data.logs.tdmpc2_jax import AGENT, habitat_of, settings_path
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.logs.tdmpc2_jax import AGENT, settings_path, training_env_of
+from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.orbax_folders import OrbaxLeaves
 from opf_jax.files.settings_file import SettingsFile
@@ -138,7 +138,9 @@ def _with_settings(config: RunConfig, settings: SettingsFile) -> RunConfig:
         elites=min(candidates, settings.count("tdmpc2.num_elites")),
         iterations=settings.count("tdmpc2.mppi_iterations"),
     )
-    return replace(config, networks=networks, planner=planner, habitat=habitat_of(settings))
+    return replace(
+        config, networks=networks, planner=planner, training_env=training_env_of(settings)
+    )
 
 
 def to_flax(step: Path) -> Weights:
@@ -157,7 +159,7 @@ def to_flax(step: Path) -> Weights:
         planner=planner,
         plans="mpc" not in leaves.names or bool(_scalar(leaves, "mpc")),
         discount=_scalar(leaves, "discount"),
-        habitat=Habitat(),
+        training_env=TrainingEnv(),
     )
     settings = settings_path(step)
     if settings is not None:

@@ -12,10 +12,10 @@ from opf_jax.data.logs.dreamerv3 import (
     CHUNK,
     HELD_OUT_REPLAYS,
     WEIGHTS,
-    habitat_of,
     run_settings,
+    training_env_of,
 )
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.arrays import Npz
 from opf_jax.files.pickle_file import PickleFile
@@ -157,7 +157,7 @@ def replay_source(files: Sequence[Path]) -> Source:
     chunks, flags = _readable(files)
     example = Npz(chunks[0].file)
     settings = run_settings(example.path)
-    habitat = habitat_of(settings) if settings else Habitat()
+    training_env = training_env_of(settings) if settings else TrainingEnv()
     actions = _action_names(example, settings.path.parent if settings else None)
     member = _member_reader(actions)
     episodes = [
@@ -176,7 +176,7 @@ def replay_source(files: Sequence[Path]) -> Source:
         episode=episodes.__getitem__,
         reward_alignment="arriving",
         marks_all_resets=True,
-        task=habitat.task,
-        action_repeat=habitat.action_repeat,
+        task=training_env.task,
+        action_repeat=training_env.action_repeat,
         flags=tuple(flags),
     )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source, training_data_flag
-from opf_jax.data.logs.tdmpc2_jax import habitat_of, settings_path
-from opf_jax.data.tasks import Habitat
+from opf_jax.data.logs.tdmpc2_jax import settings_path, training_env_of
+from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import InputError
 from opf_jax.files.orbax_folders import OrbaxLeaves
 from opf_jax.files.settings_file import SettingsFile
@@ -63,12 +63,12 @@ def buffer_source(folder: Path) -> Source:
     if not episodes:
         raise InputError(f"{folder}: this buffer is empty, as at step 0; give a later step.")
     settings = settings_path(folder.parent)
-    habitat = habitat_of(SettingsFile(settings)) if settings else Habitat()
+    training_env = training_env_of(SettingsFile(settings)) if settings else TrainingEnv()
     return Source(
         count=len(episodes),
         episode=episodes.__getitem__,
         marks_all_resets=True,
-        task=habitat.task,
-        action_repeat=habitat.action_repeat,
+        task=training_env.task,
+        action_repeat=training_env.action_repeat,
         flags=(training_data_flag("buffer"),),
     )

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from opf_jax.data.tasks import GYMNASIUM, Habitat, canonical
+from opf_jax.data.tasks import GYMNASIUM, TrainingEnv, canonical
 from opf_jax.errors import InputError
 from opf_jax.files.settings_file import SettingsFile
 
@@ -36,12 +36,12 @@ def run_settings(path: Path) -> SettingsFile | None:
     return None
 
 
-def habitat_of(settings: SettingsFile) -> Habitat:
+def training_env_of(settings: SettingsFile) -> TrainingEnv:
     """Read the task, which is spelled as SUITE_NAME, and its suite's action repeat."""
     task = settings.text("task")
     suite, _, name = task.partition("_")
     repeat = f"env.{suite}.repeat"
-    return Habitat(
+    return TrainingEnv(
         task={"dmc": canonical(name), "gym": GYMNASIUM + name}.get(suite, task),
         action_repeat=1 if settings.get(repeat) is None else settings.count(repeat),
     )

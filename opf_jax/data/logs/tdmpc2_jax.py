@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opf_jax.data.tasks import ACTION_REPEAT, GYMNASIUM, Habitat, canonical
+from opf_jax.data.tasks import ACTION_REPEAT, GYMNASIUM, TrainingEnv, canonical
 from opf_jax.files.settings_file import SettingsFile
 
 AGENT = "agent"
@@ -24,14 +24,14 @@ def settings_path(step: Path) -> Path | None:
     return None if run is None else run / _SETTINGS
 
 
-def habitat_of(settings: SettingsFile) -> Habitat:
+def training_env_of(settings: SettingsFile) -> TrainingEnv:
     name = settings.text("env.env_id")
     backend = settings.text("env.backend")
     if backend == "dmc":
-        return Habitat(task=canonical(name), action_repeat=ACTION_REPEAT)
+        return TrainingEnv(task=canonical(name), action_repeat=ACTION_REPEAT)
     if backend == "gymnasium":
-        return Habitat(task=GYMNASIUM + name, action_repeat=1)
-    return Habitat(task=name)
+        return TrainingEnv(task=GYMNASIUM + name, action_repeat=1)
+    return TrainingEnv(task=name)
 
 
 def buffer_of(folder: Path) -> Path | None:

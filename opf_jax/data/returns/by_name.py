@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
-from opf_jax.data.returns.rows import Matches, Wanted
+from opf_jax.data.returns.rows import Matches, ReturnsQuery
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import without_suffix
 from opf_jax.files.tables import Table
@@ -32,8 +32,8 @@ def _folder_fit(typed: str, location: str, depth: int) -> Fit:
 
 
 class _Matcher:
-    def __init__(self, checkpoints: Sequence[Wanted]) -> None:
-        self._by_file: dict[str, list[Wanted]] = {}
+    def __init__(self, checkpoints: Sequence[ReturnsQuery]) -> None:
+        self._by_file: dict[str, list[ReturnsQuery]] = {}
         for own in checkpoints:
             self._by_file.setdefault(self._file(own.name), []).append(own)
 
@@ -41,7 +41,7 @@ class _Matcher:
     def _file(name: str) -> str:
         return "".join(_parts(name)[-1:]).casefold()
 
-    def candidates(self, typed: str) -> list[Wanted]:
+    def candidates(self, typed: str) -> list[ReturnsQuery]:
         """Find the checkpoints that a name can mean, by the strictest rule that finds any."""
         parts = _parts(typed)
         rules = (
@@ -56,7 +56,7 @@ class _Matcher:
         return next(filter(None, found), [])
 
 
-def _fit(typed: str, checkpoint: Wanted) -> Fit:
+def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
     location = checkpoint.location or checkpoint.name
     depth = len(_parts(checkpoint.name))
     fits = {_folder_fit(typed, own, depth) for own in (location, os.path.realpath(location))}
@@ -65,7 +65,7 @@ def _fit(typed: str, checkpoint: Wanted) -> Fit:
     return "moved" if "moved" in fits else "other"
 
 
-def match_names(table: Table, column: str, checkpoints: Sequence[Wanted]) -> Matches:
+def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) -> Matches:
     matcher = _Matcher(checkpoints)
     found: dict[Fit, dict[str, list[int]]] = {"same": {}, "moved": {}}
     strangers = []

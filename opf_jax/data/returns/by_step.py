@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from opf_jax.data.returns.columns import STEPS
-from opf_jax.data.returns.rows import Matches, Wanted, lines_of_seed
+from opf_jax.data.returns.rows import Matches, ReturnsQuery, lines_of_seed
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in
 from opf_jax.files.tables import Table
@@ -30,8 +30,8 @@ def _factor(logged: pd.Series, steps: np.ndarray) -> float:
     return 1
 
 
-def _refuse_several_runs(table: Table, checkpoints: Sequence[Wanted]) -> None:
-    first_at: dict[tuple[int | None, str | None], Wanted] = {}
+def _refuse_several_runs(table: Table, checkpoints: Sequence[ReturnsQuery]) -> None:
+    first_at: dict[tuple[int | None, str | None], ReturnsQuery] = {}
     for own in checkpoints:
         seed = seed_in(own.location or own.name) if "seed" in table.cells else None
         first = first_at.setdefault((own.step, seed), own)
@@ -48,7 +48,7 @@ def _reach(step: int, steps: np.ndarray) -> float:
     return float(gaps.min()) / 2 if len(gaps) else step / 10
 
 
-def match_steps(table: Table, checkpoints: Sequence[Wanted], seed: str | None) -> Matches:
+def match_steps(table: Table, checkpoints: Sequence[ReturnsQuery], seed: str | None) -> Matches:
     stepped = [own for own in checkpoints if own.step is not None]
     if not stepped:
         raise InputError(

@@ -9,13 +9,15 @@ import pandas as pd
 from opf_jax.data.returns import columns, training_episodes
 from opf_jax.data.returns.by_name import match_names
 from opf_jax.data.returns.by_step import match_steps
-from opf_jax.data.returns.rows import Logged, Matches, Wanted, lines_of_seed
+from opf_jax.data.returns.rows import Logged, Matches, ReturnsQuery, lines_of_seed
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.tables import Table, read_table_under
 
 
-def _by_name(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str | None) -> Matches:
+def _by_name(
+    table: Table, column: str, checkpoints: Sequence[ReturnsQuery], seed: str | None
+) -> Matches:
     """Match by name. A checkpoint may have several rows only if they are numbered as episodes."""
     matches = match_names(table, column, checkpoints)
     numbering = next((name for name in columns.EPISODES if name in table.cells), None)
@@ -36,7 +38,9 @@ def _by_name(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str
     return Matches(lines, matches.flags)
 
 
-def _by_step(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str | None) -> Matches:
+def _by_step(
+    table: Table, column: str, checkpoints: Sequence[ReturnsQuery], seed: str | None
+) -> Matches:
     matches = None
     if column == training_episodes.COLUMN and seed is None:
         matches = training_episodes.match_training_episodes(table, checkpoints)
@@ -44,7 +48,7 @@ def _by_step(table: Table, column: str, checkpoints: Sequence[Wanted], seed: str
 
 
 def _of_table(
-    path: StrPath, checkpoints: Sequence[Wanted], column: str | None, seed: str | None
+    path: StrPath, checkpoints: Sequence[ReturnsQuery], column: str | None, seed: str | None
 ) -> tuple[dict[str, Logged], list[Flag]]:
     table = read_table_under(path, columns.is_header, "name or step, and return")
     column = columns.return_column(table, column)
@@ -70,7 +74,7 @@ def _of_table(
 
 def read_returns(
     path: StrPath,
-    checkpoints: Sequence[Wanted],
+    checkpoints: Sequence[ReturnsQuery],
     column: str | None = None,
     seed: str | None = None,
 ) -> tuple[dict[str, Logged], list[Flag]]:

@@ -25,7 +25,7 @@ class Logged(NamedTuple):
     standard_error: float | None = None
 
 
-class Wanted(NamedTuple):
+class ReturnsQuery(NamedTuple):
     """A checkpoint whose return is looked for.
 
     It has `frames_per_step` if it says by itself that its run's log counts frames.
@@ -49,7 +49,7 @@ def _seed_label(cell: str) -> str:
 
 
 def lines_of_seed(
-    table: "Table", lines: Sequence[int], wanted: Wanted, seed: str | None
+    table: "Table", lines: Sequence[int], wanted: ReturnsQuery, seed: str | None
 ) -> list[int]:
     """Keep the lines of the seed that the user chose, or else that the checkpoint's path names."""
     if "seed" not in table.cells:

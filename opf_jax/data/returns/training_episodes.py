@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from opf_jax.data.logs.dreamerv3 import SCORES, habitat_of, run_settings
-from opf_jax.data.returns.rows import Matches, Wanted
+from opf_jax.data.logs.dreamerv3 import SCORES, run_settings, training_env_of
+from opf_jax.data.returns.rows import Matches, ReturnsQuery
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.settings_file import SettingsFile
 from opf_jax.files.tables import Table
@@ -16,17 +16,17 @@ COLUMN = "episode/score"
 _NEAREST = 16  # Upstream runs so many environments, whose episodes end at about the same step.
 
 
-def _settings_of(checkpoint: Wanted) -> SettingsFile | None:
+def _settings_of(checkpoint: ReturnsQuery) -> SettingsFile | None:
     return run_settings(Path(checkpoint.location)) if checkpoint.location else None
 
 
-def _runs_of(checkpoints: Sequence[Wanted]) -> dict[str, Path]:
+def _runs_of(checkpoints: Sequence[ReturnsQuery]) -> dict[str, Path]:
     """Find the log folder of each checkpoint that still lies in one."""
     found = {own.name: _settings_of(own) for own in checkpoints}
     return {name: settings.path.parent.resolve() for name, settings in found.items() if settings}
 
 
-def score_logs_under(folder: Path, checkpoints: Sequence[Wanted]) -> list[Path]:
+def score_logs_under(folder: Path, checkpoints: Sequence[ReturnsQuery]) -> list[Path]:
     """List the logs of those runs in a folder that the checkpoints are from."""
     runs = sorted(set(_runs_of(checkpoints).values()))
     logs = [run / SCORES for run in runs if run.is_relative_to(folder.resolve())]
@@ -38,7 +38,7 @@ def score_logs_under(folder: Path, checkpoints: Sequence[Wanted]) -> list[Path]:
     return logs
 
 
-def _of_the_logs_run(log: Path, checkpoints: Sequence[Wanted]) -> list[Wanted]:
+def _of_the_logs_run(log: Path, checkpoints: Sequence[ReturnsQuery]) -> list[ReturnsQuery]:
     """Leave out the saves of other runs. A log that was moved can serve only a single run."""
     runs = _runs_of(checkpoints)
     if run_settings(log) is None:
@@ -64,11 +64,11 @@ def _near(step: int, steps: np.ndarray, ended_at: pd.Series) -> list[int]:
     return list(distance[(distance <= to_any) & (distance <= reach)].nsmallest(_NEAREST).index)
 
 
-def _action_repeat(log: Path, checkpoints: Sequence[Wanted]) -> int | None:
+def _action_repeat(log: Path, checkpoints: Sequence[ReturnsQuery]) -> int | None:
     """Take it from the run's settings beside the log or the saves, or from converted saves."""
     candidates = (run_settings(log), *map(_settings_of, checkpoints))
     if settings := next(filter(None, candidates), None):
-        return habitat_of(settings).action_repeat or 1
+        return training_env_of(settings).action_repeat or 1
     repeats = {own.frames_per_step for own in checkpoints if own.frames_per_step}
     if len(repeats) > 1:
         raise InputError(
@@ -78,7 +78,7 @@ def _action_repeat(log: Path, checkpoints: Sequence[Wanted]) -> int | None:
     return repeats.pop() if repeats else None
 
 
-def match_training_episodes(table: Table, checkpoints: Sequence[Wanted]) -> Matches | None:
+def match_training_episodes(table: Table, checkpoints: Sequence[ReturnsQuery]) -> Matches | None:
     """Match a log of DreamerV3's. Without its run's action repeat, its steps cannot be read."""
     repeat = _action_repeat(table.path, checkpoints)
     if repeat is None or "step" not in table.cells:

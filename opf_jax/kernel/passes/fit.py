@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.functionals import Readout
-from opf_jax.kernel.model import flatten
 from opf_jax.kernel.numerics.chunks import PyTree, take
 from opf_jax.kernel.numerics.mlp import fit_mlp
 from opf_jax.kernel.numerics.moments import Reader
@@ -18,6 +17,7 @@ from opf_jax.kernel.numerics.ridge import fit_ridge
 from opf_jax.kernel.passes.refits import refit_directions
 from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.subject import Subject
+from opf_jax.models.model import flatten
 
 Observables = Callable[[jax.Array], jax.Array]  # It maps a slot to the observables [O] there.
 

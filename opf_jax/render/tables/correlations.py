@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 from opf_jax.render.tables.table import MEANING, Line, Table, meaning_of, table_of
 from opf_jax.render.text import shown, with_interval
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.to_json import Json
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.to_json import Json
 
 _EACH_LEFT_OUT_UP_TO = 6  # For more checkpoints, only the range of those values is shown.
 _DOUBTS = {

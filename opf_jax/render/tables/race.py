@@ -2,7 +2,7 @@
 
 from opf_jax.render.tables.table import Line, Table, table_of
 from opf_jax.render.text import shown
-from opf_jax.results.to_json import Json
+from opf_jax.results.store.to_json import Json
 
 _NOTES = {
     "episodes": "All played the same starts, and the worse half was dropped after each round.",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opf_jax.render.tables.table import Line, Table, meaning_of, shown_value, table_of
 from opf_jax.render.text import printable, shown, with_interval
-from opf_jax.results.to_json import Json
+from opf_jax.results.store.to_json import Json
 
 _REGRET_HEADINGS = {
     "random_regret": "random choice",

@@ -4,8 +4,8 @@ import statistics
 
 from opf_jax.render.tables.table import MEANING, Line, Table, ranked, shown_value, table_of
 from opf_jax.render.text import NOTHING, shown, span, with_interval
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.to_json import Json
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.to_json import Json
 
 KEEP = "keep"
 _PERSISTENCE = "It is the error of predicting that nothing changes. A useful model lies far below."

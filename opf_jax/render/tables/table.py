@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opf_jax.render.text import NOTHING, printable, shown
-from opf_jax.results.metrics import METRICS
-from opf_jax.results.to_json import Json
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.store.to_json import Json
 
 Line = dict[str, str]  # It holds one line of a table, by the columns' headings.
 MEANING = "what it measures"

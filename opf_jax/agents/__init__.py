@@ -1,0 +1,1 @@
+"""Let a world model act: by its policy, or by the general planner."""

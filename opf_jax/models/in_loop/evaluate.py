@@ -1,0 +1,175 @@
+"""`evaluate_rollouts`: operator-on-F inside a training loop."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, get_args
+
+import jax
+
+from opf_jax.errors import InputError, check_choice
+from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, check_control_anchors
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.functionals import check_names
+from opf_jax.kernel.measure import SCORES, Evaluation
+from opf_jax.kernel.numerics.chunks import PyTree, take
+from opf_jax.kernel.plan import MIN_ANCHORS
+from opf_jax.kernel.rollout import check_horizon
+from opf_jax.kernel.running import Setting, placed
+from opf_jax.kernel.scores import Scores
+from opf_jax.kernel.subject import JaxSubject
+from opf_jax.models.in_loop.planning import Request, plan_buffer
+from opf_jax.models.in_loop.states import states_at
+from opf_jax.models.in_loop.timeline import Autoreset, Buffer, Timeline
+from opf_jax.models.jax_calls import Calls
+from opf_jax.models.meshes import on_any_mesh
+from opf_jax.models.model import Functional, WorldModel
+from opf_jax.models.params import Params, all_finite
+from opf_jax.models.precision import in_precision
+from opf_jax.models.sizing import chunk_for
+
+MAX_ANCHORS = 65_536
+MAX_RESAMPLES = 100_000
+
+
+@partial(jax.jit, static_argnames="request")
+def _evaluate(model: WorldModel, *arrays: Any, request: Request) -> Scores:
+    def score(
+        params: Params, buffer: Buffer, functionals: tuple[Functional, ...], discount: Any
+    ) -> Scores:
+        timeline = Timeline(buffer, request.time_axis, request.autoreset)
+        plan, episodes, frames = plan_buffer(buffer, timeline, request)
+        calls = Calls(model, params.join(), plan.frames.seed)
+        states = states_at(calls, buffer, timeline, frames, request.chunk)
+        subject = JaxSubject(calls, partial(take, states), plan.frames, functionals)
+        weights = {functional.name: functional.weight for functional in functionals}
+        setting = Setting(subject, episodes, request.chunk, all_finite(params))
+        return SCORES.answer(setting, Evaluation(plan, discount, None, weights))
+
+    return in_precision(request.precision, partial(on_any_mesh, score, *arrays))
+
+
+def _check_shapes(buffer: Buffer, request: Request) -> None:
+    axes = "[time, environment]" if request.time_axis == 0 else "[environment, time]"
+    shape = tuple(buffer.done.shape)
+    if len(shape) != 2:
+        raise InputError(f"done must have the axes {axes}, but its shape is {shape}.")
+    longer = tuple(size + (axis == request.time_axis) for axis, size in enumerate(shape))
+    frame_shapes = {leaf.shape[:2] for leaf in jax.tree.leaves((buffer.obs, buffer.pixels))}
+    if frame_shapes != {shape} and (frame_shapes != {longer} or buffer.cursor is not None):
+        raise InputError(
+            f"obs must begin with the axes {shape} of done, or without a cursor be one row longer, "
+            f"but it begins with {sorted(frame_shapes)}."
+        )
+    shapes = {
+        "action": {leaf.shape[:2] for leaf in jax.tree.leaves(buffer.action)} or {()},
+        "reward": {leaf.shape for leaf in jax.tree.leaves(buffer.reward)},
+        "valid": {leaf.shape for leaf in jax.tree.leaves(buffer.valid)},
+    }
+    for name, found in shapes.items():
+        if found - {shape}:
+            raise InputError(f"{name} needs the axes {shape} of done, but has {sorted(found)}.")
+    rows = frame_shapes.pop()[request.time_axis]
+    if rows <= request.horizon:
+        raise InputError(
+            f"As {axes}, obs has {rows} rows of time, and the horizon {request.horizon} needs "
+            "more; lower it, or check time_axis."
+        )
+
+
+def _check_request(request: Request) -> None:
+    check_choice("autoreset", request.autoreset, get_args(Autoreset))
+    check_choice("time_axis", request.time_axis, (0, 1))
+    check_choice("precision", request.precision, get_args(Precision))
+    check_control_anchors(request.control_anchors)
+    limits = {
+        "horizon": (1, None),
+        "anchors": (MIN_ANCHORS, MAX_ANCHORS),
+        "resamples": (0, MAX_RESAMPLES),
+        "seed": (0, None),
+        "chunk": (1, None),
+    }
+    for name, (least, most) in limits.items():
+        value = getattr(request, name)
+        if isinstance(value, jax.core.Tracer):
+            raise InputError(f"{name} is part of the program, so it cannot be traced.")
+        if value < least or (most is not None and value > most):
+            bounds = f"at least {least}" if most is None else f"between {least} and {most:,}"
+            raise InputError(f"{name} must be {bounds}, not {value}.")
+
+
+def evaluate_rollouts(
+    model: WorldModel,
+    params: PyTree,
+    obs: PyTree,
+    action: PyTree,
+    reward: Any,
+    done: Any,
+    *,
+    horizon: int = 5,
+    anchors: int = 2048,
+    autoreset: Autoreset = "same_step",
+    time_axis: int = 0,
+    cursor: Any = None,
+    full: Any = None,
+    valid: Any = None,
+    pixels: Any = None,
+    functionals: Sequence[Functional] = (),
+    discount: float | jax.Array = 0.99,
+    seed: int = 0,
+    resamples: int = 1000,
+    controls: bool = True,
+    control_anchors: AnchorCount = CONTROL_ANCHORS,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+) -> Scores:
+    """Score a model on the arrays [time, environment, ...] of auto-resetting environments.
+
+    All the arrays may be traced, and one compilation serves any resets and any filling of the
+    buffer. No anchor crosses a reset, and whole episodes are split and resampled. A score needs
+    two episodes that last a horizon, and an interval needs four. Scores compare only on the same
+    data, so hold some rollouts out for a curve. `evaluate` and `make_plan` describe the arguments
+    that are not listed here.
+
+    Args:
+        obs: The observations. They may have one more row than `done`, which keeps the last step.
+        action: `action[t]` leaves `obs[t]`.
+        reward: `reward[t]` is what that action earned. It may be None.
+        done: `done[t]` says that the action ended the episode, also by a time limit.
+        anchors: The most anchors. Half fit the directions, and half are evaluated.
+        autoreset: With "same_step", as in gymnax and Brax, `obs[t+1]` is the reset observation.
+            With "next_step", as in Gymnasium 1.0, it is the last one, and `obs[t+2]` the reset one.
+        time_axis: It is 1 for arrays [environment, time, ...], such as flashbax's.
+        cursor: The row that a ring buffer writes next.
+        full: Whether that buffer has wrapped. If not, the rows from `cursor` on are unused.
+        valid: A mask like `done` that is false on any other rows that are to be left out.
+        pixels: The frames, for a model that reads them.
+    """
+    if not isinstance(model, WorldModel):
+        raise InputError(
+            "evaluate_rollouts needs an opf.WorldModel. For a Torch model, cut the arrays with "
+            "Episodes.from_time_major and call evaluate."
+        )
+    if (cursor is None) != (full is None):
+        raise InputError("A ring buffer needs both cursor and full.")
+    if chunk is None:
+        chunk = chunk_for(model, params, Episodes(obs, action, pixels=pixels))
+    request = Request(
+        horizon=horizon,
+        anchors=anchors,
+        autoreset=autoreset,
+        time_axis=time_axis,
+        seed=seed,
+        resamples=resamples,
+        controls=controls,
+        control_anchors=control_anchors,
+        chunk=chunk,
+        precision=precision,
+    )
+    buffer = Buffer(obs, action, reward, done, pixels, valid, cursor, full)
+    _check_request(request)
+    _check_shapes(buffer, request)
+    check_horizon(model.action_rows, horizon)
+    check_names(functionals)
+    arrays = placed((Params.split(params), buffer, tuple(functionals), discount))
+    with jax.debug_nans(False):  # A NaN here is a number that does not exist.
+        return _evaluate(model, *arrays, request=request)

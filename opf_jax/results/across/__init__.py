@@ -1,0 +1,1 @@
+"""What follows across checkpoints: their ranking, correlations, comparisons and races."""

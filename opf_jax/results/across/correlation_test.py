@@ -1,0 +1,187 @@
+"""Whether two quantities are linked across checkpoints, beyond what chance and a trend would give.
+
+Neighbouring checkpoints of one run resemble each other, so C of them count as fewer independent
+ones. This is float64 NumPy on a few hundred numbers, which is quicker than compiling anything.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from opf_jax.files.names import natural
+from opf_jax.kernel.statistics.bootstrap import TAIL, Estimate
+from opf_jax.kernel.statistics.ranks import centred_ranks, cosine
+from opf_jax.kernel.statistics.selection import LEVEL
+from opf_jax.results.records.checkpoint import MISSING, as_estimate, as_float
+
+Doubt = Literal["constant", "too_few", "chance", "dependent", "untrusted"]
+TOO_FEW = 4  # No order of so few checkpoints passes a permutation test.
+_PERMUTATIONS = 9999
+_FEWEST_PERMUTATIONS = 999
+_PERMUTED_VALUES = 2_000_000
+_LARGEST_RHO = 0.999
+_CEILING_TRIALS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrelationTest:
+    """Spearman's ρ across `count` checkpoints, with the doubt that comes of having only those.
+
+    Attributes:
+        rho: Its 95% interval is for `independent` checkpoints.
+        doubt: Why this is no finding, or None if it is one.
+        follows_neighbours: Whether a finding holds for the second differences along the run too.
+            It is None without a finding, or unless the checkpoints form one series.
+    """
+
+    rho: Estimate
+    count: int
+    independent: float
+    p_permutation: float
+    doubt: Doubt | None
+    follows_neighbours: bool | None = None
+
+
+class RunOrder(NamedTuple):
+    """Where some checkpoints [C] come from.
+
+    Attributes:
+        step: Each one's training step. Without any, they count as independent runs.
+        place: Each one's place in the order of the names, which keeps a run's checkpoints together.
+        group: Each one's task, as a number from 0 on.
+    """
+
+    step: np.ndarray
+    place: np.ndarray
+    group: np.ndarray
+
+    @classmethod
+    def of(
+        cls, names: Sequence[str], steps: Sequence[float | None], group: np.ndarray | None = None
+    ) -> "RunOrder":
+        by_name = sorted(range(len(names)), key=lambda index: natural(names[index]))
+        group = np.zeros(len(names), int) if group is None else group
+        return cls(np.array(steps, float), np.argsort(by_name), group)
+
+    def among(self, kept: np.ndarray) -> "RunOrder":
+        _, group = np.unique(self.group[kept], return_inverse=True)
+        return RunOrder(self.step[kept], self.place[kept], group)
+
+    def orders(self) -> list[np.ndarray]:
+        """List the orders in which neighbours may depend on each other."""
+        if np.isnan(self.step).all():
+            return []
+        by_step = np.lexsort((self.place, self.step, self.group))
+        return [by_step, np.lexsort((self.place, self.group))]
+
+    def is_one_run(self) -> bool:
+        has_own_steps = len(np.unique(self.step[~np.isnan(self.step)])) == len(self.step)
+        return has_own_steps and not self.group.any()
+
+
+def _within_groups(ranks: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return ranks - (np.bincount(group, ranks) / np.bincount(group))[group]
+
+
+@lru_cache(maxsize=4)
+def _shuffled(values: tuple[float, ...], group: tuple[int, ...]) -> np.ndarray:
+    """Shuffle some values within their groups, many times. All the metrics share the result."""
+    count = np.clip(_PERMUTED_VALUES // len(values), _FEWEST_PERMUTATIONS, _PERMUTATIONS)
+    rng, table = np.random.default_rng(0), np.tile(values, (count, 1))
+    for own in set(group):
+        columns = np.equal(group, own)
+        table[:, columns] = rng.permuted(table[:, columns], axis=1)
+    return table
+
+
+def _permutation_p(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> float:
+    shuffled = _shuffled(tuple(y.tolist()), tuple(group.tolist()))
+    as_strong = np.abs(shuffled @ x) >= abs(y @ x) - 1e-9
+    return as_float((1 + as_strong.sum()) / (1 + len(shuffled)))
+
+
+def _independent(x: np.ndarray, y: np.ndarray, series: RunOrder) -> float:
+    """Count the checkpoints as C(1-q)/(1+q), for the product q of both lag-1 autocorrelations."""
+
+    def autocorrelation(ranks: np.ndarray, order: np.ndarray) -> float:
+        are_neighbours = np.diff(series.group[order]) == 0
+        return (ranks[order][:-1] * ranks[order][1:])[are_neighbours].sum() / (ranks @ ranks)
+
+    products = [autocorrelation(x, order) * autocorrelation(y, order) for order in series.orders()]
+    shared = max([0, *products])
+    free = len(x) - series.group.max()  # Each further group's mean uses one up.
+    return as_float(free * (1 - shared) / (1 + shared))
+
+
+def _with_interval(rho: float, independent: float) -> Estimate:
+    if independent <= 3:
+        return as_estimate(rho)
+    clipped = np.clip(rho, -_LARGEST_RHO, _LARGEST_RHO)
+    reach = NormalDist().inv_cdf(1 - TAIL) * math.sqrt((1 + clipped**2 / 2) / (independent - 3))
+    low, high = np.tanh(np.arctanh(clipped) + np.array([-reach, reach]))
+    return as_estimate(rho, min(low, rho), max(high, rho))
+
+
+def _test(values: np.ndarray, against: np.ndarray, series: RunOrder) -> CorrelationTest:
+    x, y = (_within_groups(own, series.group) for own in centred_ranks(np, values, against))
+    if not (x.any() and y.any()):
+        return CorrelationTest(
+            rho=MISSING,
+            count=len(x),
+            independent=math.nan,
+            p_permutation=math.nan,
+            doubt="constant",
+        )
+    independent = _independent(x, y, series)
+    rho = _with_interval(cosine(np, x, y), independent)
+    p_permutation = _permutation_p(x, y, series.group)
+    doubt: Doubt | None = None
+    if len(x) <= TOO_FEW:
+        doubt = "too_few"
+    elif not p_permutation < LEVEL:
+        doubt = "chance"
+    elif independent <= TOO_FEW or not (rho.low > 0 or rho.high < 0):
+        doubt = "dependent" if round(independent) < len(x) - series.group.max() else "chance"
+    return CorrelationTest(
+        rho=rho, count=len(x), independent=independent, p_permutation=p_permutation, doubt=doubt
+    )
+
+
+def correlation_test(values: np.ndarray, against: np.ndarray, series: RunOrder) -> CorrelationTest:
+    """Test two quantities [C] for a link within the groups, where both are known."""
+    known = ~np.isnan(values) & ~np.isnan(against)
+    values, against = values[known].astype(float), against[known].astype(float)
+    series = series.among(known)
+    found = _test(values, against, series)
+    if found.doubt or not series.is_one_run():
+        return found
+    order = np.argsort(series.step)
+    with np.errstate(invalid="ignore"):
+        bends = [np.diff(own[order], 2) for own in (values, against)]
+    of_bends = _test(bends[0], bends[1], series.among(order[1:-1]))
+    follows = of_bends.doubt is None and of_bends.rho.value * found.rho.value > 0
+    return replace(found, follows_neighbours=bool(follows))
+
+
+def rho_ceiling(means: np.ndarray, standard_errors: np.ndarray) -> float:
+    """Say what ρ a perfect metric would typically show against returns [C] that are this noisy.
+
+    The means are drawn together until they vary as little as the true returns must, and are then
+    measured again many times.
+    """
+    known = ~np.isnan(means)
+    means, errors = means[known], standard_errors[known]
+    if len(means) <= TOO_FEW or np.isnan(errors).any() or not means.var() > 0:
+        return math.nan
+    reliability = 1 - np.mean(errors**2) / means.var(ddof=1)
+    if reliability <= 0:
+        return 0.0
+    truth = means * math.sqrt(reliability)
+    remeasured = np.random.default_rng(0).normal(truth, errors, (_CEILING_TRIALS, len(means)))
+    rhos = [cosine(np, *centred_ranks(np, truth, own)) for own in remeasured]
+    return round(float(np.mean(rhos)), 3)

@@ -1,0 +1,162 @@
+"""Rank correlations across checkpoints, and how well each metric tracks known returns."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from opf_jax.kernel.statistics.bootstrap import TAIL
+from opf_jax.kernel.statistics.ranks import centred_ranks, cosine, partial_spearman
+from opf_jax.results.across.correlation_test import CorrelationTest, RunOrder, correlation_test
+from opf_jax.results.records.checkpoint import as_estimate, as_float, as_floats
+from opf_jax.results.records.conclusions import Correlation, Finding, Matrix, Samples, Tracking
+from opf_jax.results.records.metrics import METRICS
+
+_BLOCK = 1 << 20
+
+
+def exact_order(values: np.ndarray) -> np.ndarray:
+    """Replace values by small whole numbers in the same order, so that float32 makes no ties."""
+    _, places = np.unique(values, return_inverse=True)
+    return np.where(np.isnan(values), np.nan, places).astype(np.float32)
+
+
+def _row_ranks(table: np.ndarray) -> np.ndarray:
+    """Give each row's average ranks less their mean, and 0 for NaN."""
+    order = np.argsort(table, axis=1)
+    ordered = np.take_along_axis(table, order, axis=1)
+    places = np.arange(table.shape[1])
+    differs = ordered[:, 1:] != ordered[:, :-1]
+    begins, ends = (
+        np.pad(differs, [(0, 0), own], constant_values=True) for own in ((1, 0), (0, 1))
+    )
+    first = np.maximum.accumulate(np.where(begins, places, 0), axis=1)
+    last = np.minimum.accumulate(np.where(ends, places, len(places))[:, ::-1], axis=1)[:, ::-1]
+    is_known = ~np.isnan(ordered)
+    centred = (first + last + 1 - is_known.sum(1, keepdims=True)) / 2 * is_known
+    ranks = np.empty(table.shape)
+    np.put_along_axis(ranks, order, centred, axis=1)
+    return ranks
+
+
+def _rho_of_rows(table: np.ndarray, against: np.ndarray) -> np.ndarray:
+    """Correlate each row [N, C] with `against` [C]. On the host, no new C needs compiling."""
+    is_missing = np.isnan(table) | np.isnan(against)
+    x = _row_ranks(np.where(is_missing, np.nan, table))
+    patterns = is_missing[:1] if (is_missing == is_missing[:1]).all() else is_missing
+    y = _row_ranks(np.where(patterns, np.nan, against))
+    with np.errstate(invalid="ignore"):
+        return ((x * y).sum(1) / np.sqrt((x * x).sum(1) * (y * y).sum(1))).astype(np.float32)
+
+
+def _left_out(values: np.ndarray, against: np.ndarray) -> np.ndarray:
+    models = np.arange(len(values))
+    blocks = np.array_split(models, math.ceil(len(values) ** 2 / _BLOCK))
+    tables = (np.where(block[:, None] == models, np.nan, values) for block in blocks)
+    return np.concatenate([_rho_of_rows(table, against) for table in tables])
+
+
+def _correlation(table: np.ndarray, against: np.ndarray, series: RunOrder) -> Correlation:
+    values = table[:, 0]
+    rhos = _rho_of_rows(np.where(np.isnan(values), np.nan, table.T), against)
+    draws = rhos[1:][~np.isnan(rhos[1:])]
+    ends = np.quantile(draws, [TAIL, 1 - TAIL]).astype(np.float32) if len(draws) else ()
+    return Correlation(
+        link=None if series.group.any() else correlation_test(values, against, series),
+        rho=as_estimate(rhos[0], *ends),
+        p_negative=as_float(np.float32((draws < 0).mean())) if len(draws) else math.nan,
+        leave_one_out=as_floats(_left_out(values, against)),
+        count=int((~np.isnan(values) & ~np.isnan(against)).sum()),
+    )
+
+
+def correlations(samples: Samples, against: np.ndarray, series: RunOrder) -> dict[str, Correlation]:
+    """Correlate each metric with `against` [C]."""
+    return {name: _correlation(table, against, series) for name, table in samples.items()}
+
+
+def partial_correlations(
+    samples: Samples, against: np.ndarray, given: Any = None, group: Any = None
+) -> dict[str, float]:
+    """Correlate each metric with `against`, after removing what `given` and `group` explain."""
+    if not samples:
+        return {}
+    of_each_metric = jax.vmap(partial_spearman, in_axes=(0, None, None, None))
+    values = np.stack([exact_order(table[:, 0]) for table in samples.values()])
+    given = None if given is None else exact_order(given)
+    found = of_each_metric(values, exact_order(against), given, group)
+    return dict(zip(samples, as_floats(found), strict=True))
+
+
+def between_metrics(samples: Samples) -> Matrix:
+    """Correlate every two metrics, over the checkpoints that have both."""
+    matrix = {name: dict.fromkeys(samples, 1.0) for name in samples}
+    for first, second in itertools.combinations(samples, 2):
+        ranks = centred_ranks(np, samples[first][:, 0], samples[second][:, 0])
+        with np.errstate(invalid="ignore"):
+            matrix[first][second] = matrix[second][first] = as_float(np.float32(cosine(np, *ranks)))
+    return matrix
+
+
+def _return_lost(
+    errors: np.ndarray, comes_last: np.ndarray, returns: np.ndarray, top: int
+) -> float:
+    """Give the best return, less the best among the `top` checkpoints with the lowest error."""
+    scored = np.flatnonzero(~np.isnan(errors))
+    picks = scored[np.lexsort((errors[scored], comes_last[scored]))[:top]]
+    return as_float(np.nanmax(returns) - returns[picks].max()) if len(picks) else math.nan
+
+
+def _finding(name: str, found: CorrelationTest) -> Finding:
+    if found.doubt:
+        return "inconclusive"
+    rises_with_return = found.rho.value > 0
+    return "tracks" if rises_with_return == METRICS[name].higher_is_better else "misleads"
+
+
+def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
+    """Keep the models' own metrics that differ between them."""
+
+    def varies(table: np.ndarray) -> bool:
+        return len(np.unique(table[np.isfinite(table[:, 0]), 0])) > 1
+
+    return {
+        name: table
+        for name, table in samples.items()
+        if name in METRICS and METRICS[name].describes_model and varies(table)
+    }
+
+
+def track_returns(
+    samples: Samples,
+    returns: np.ndarray,
+    series: RunOrder,
+    screened: Mapping[str, np.ndarray],
+    can_find: bool,
+) -> dict[str, Tracking]:
+    """Judge how well each of these metrics tracks the returns [C], if a finding can be made.
+
+    `screened` marks the checkpoints [C] that a screening's metric cannot pick, by that metric.
+    """
+    if not samples or np.isnan(returns).all():
+        return {}
+    tracking = {}
+    for name, correlation in correlations(samples, returns, series).items():
+        values = samples[name][:, 0]
+        errors = -values if METRICS[name].higher_is_better else values
+        comes_last = screened.get(name, np.zeros(len(values), bool))
+        found = correlation.link
+        assert found is not None
+        if not can_find and not found.doubt:
+            found = replace(found, doubt="untrusted", follows_neighbours=None)
+        tracking[name] = Tracking(
+            correlation=replace(correlation, link=found),
+            lost_by_top_1=_return_lost(errors, comes_last, returns, 1),
+            lost_by_top_3=_return_lost(errors, comes_last, returns, 3),
+            finding=_finding(name, found),
+        )
+    return tracking

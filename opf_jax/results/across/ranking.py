@@ -1,0 +1,73 @@
+"""Put the checkpoints in order, and find those that the data cannot tell from the best."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from opf_jax.kernel.statistics.selection import gaps_to, shortlist
+from opf_jax.results.records.checkpoint import CheckpointResult, as_estimate
+from opf_jax.results.records.conclusions import Ranking, Samples
+from opf_jax.results.records.metrics import METRICS, in_order
+
+
+def stack_samples(checkpoints: Sequence[CheckpointResult]) -> dict[str, np.ndarray]:
+    """Stack every metric's samples [C, 1+R], with NaN for a checkpoint that lacks the metric."""
+    samples = [checkpoint.samples for checkpoint in checkpoints]
+    stacked = {}
+    for name in in_order({name for checkpoint in checkpoints for name in checkpoint.metrics}):
+        width = max((len(own[name]) for own in samples if name in own), default=1)
+        table = np.empty((len(checkpoints), width), np.float32)
+        for index, checkpoint in enumerate(checkpoints):
+            table[index] = samples[index].get(name, checkpoint.value(name))
+        stacked[name] = table
+    return stacked
+
+
+def stack_all_episodes(checkpoints: Sequence[CheckpointResult]) -> dict[str, np.ndarray]:
+    """Stack the samples [C, 1+R′] on all the episodes, of the metrics that have them."""
+    samples = [own.scored.all_episodes if own.scored else {} for own in checkpoints]
+    examples = {name: row for own in samples for name, row in own.items()}
+    return {
+        name: np.stack([own.get(name, np.full_like(example, np.nan)) for own in samples])
+        for name, example in examples.items()
+    }
+
+
+def members_of(table: np.ndarray, units: int | None, pooled: np.ndarray | None) -> set[int]:
+    """Give the positions of the shortlist, from a metric's samples [C, 1+R]."""
+    return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, pooled)).tolist())
+
+
+def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
+    """Order the checkpoints from best to worst, with those that were only screened behind."""
+    errors = METRICS[metric].as_error(np.array([own.value(metric) for own in checkpoints]))
+    is_screened = [own.screened is not None for own in checkpoints]
+    return np.lexsort((errors, is_screened, np.isnan(errors))).tolist()
+
+
+def rank(
+    checkpoints: Sequence[CheckpointResult],
+    samples: Samples,
+    all_episodes: Samples,
+    metric: str,
+    units: int | None,
+) -> Ranking:
+    """Rank the checkpoints by a metric, which perhaps none of them has."""
+    table = METRICS[metric].as_error(samples.get(metric, np.full((len(checkpoints), 1), np.nan)))
+    pooled = all_episodes.get(metric)
+    values, resampled = table[:, 0], table[:, 1:]
+    is_screened = np.array([own.screened is not None for own in checkpoints])
+    order = order_by(checkpoints, metric)
+    members = None
+    if not np.isnan(values).all() and resampled.shape[1] > 1:
+        kept = {index for index, own in enumerate(checkpoints) if own.screened == "kept"}
+        in_full = np.where(is_screened[:, None], np.float32(np.nan), table)
+        members = frozenset(members_of(in_full, units, pooled) | kept)
+    gaps = jax.device_get(gaps_to(order[0], values, resampled, units, pooled))
+    return Ranking(
+        metric=metric,
+        order=order,
+        shortlist=members,
+        gaps=list(map(as_estimate, gaps.value, gaps.low, gaps.high)),
+    )

@@ -1,0 +1,184 @@
+"""What was measured of one checkpoint. A number that does not exist is NaN."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from opf_jax.errors import Flag
+from opf_jax.kernel.statistics.bootstrap import Estimate
+
+Screened = Literal["kept", "dropped"]
+MISSING = Estimate(math.nan, math.nan, math.nan)
+
+
+def as_float(value: Any) -> float:
+    """Give a scalar as the float that JSON will hold, so that a stored result equals a fresh one.
+
+    A float32 keeps its own shortest digits, and an infinity becomes NaN.
+    """
+    scalar = np.asarray(value)
+    return float(str(scalar)) if math.isfinite(scalar) else math.nan
+
+
+def as_floats(values: Any) -> tuple[float, ...]:
+    return tuple(as_float(value) for value in np.asarray(values))
+
+
+def as_estimate(value: Any, low: Any = math.nan, high: Any = math.nan) -> Estimate:
+    return Estimate(as_float(value), as_float(low), as_float(high))
+
+
+def has_interval(estimate: Estimate) -> bool:
+    return not (math.isnan(estimate.low) or math.isnan(estimate.high))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Some metrics at each of several horizons."""
+
+    horizons: Sequence[int]
+    values: Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeFit:
+    """The probe of one observable: its R², its penalty, and the model's error through it."""
+
+    r2: float
+    strength: float
+    error: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeSamples:
+    """What `restricted_f` is recomputed from, once every model's R² [O] is known."""
+
+    r2: np.ndarray
+    squared_errors: Mapping[str, np.ndarray]  # [1+R, O], by the prefix of the metrics
+    pooled_errors: Mapping[str, np.ndarray]  # [1+R′, O], the same on all the episodes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored:
+    """A model's scores on some episodes.
+
+    Attributes:
+        metrics: Each metric's estimate.
+        samples: Each metric's values [1+R]. A metric without resamples is absent.
+        all_episodes: Each of the model's own metrics [1+R′] on both halves, if intervals use them.
+        functionals: The error of each member of `full_f` that is not constant.
+        directions: The number of principal directions among those members.
+        control_anchors: The number of evaluated anchors that the controls ran the model on again.
+        total_episodes: The number of episodes in both halves.
+        episode_numbers: The labels of the episodes that were evaluated on.
+        episode_errors: The headline metrics within each of those.
+        settings: All that a rerun needs.
+    """
+
+    metrics: Mapping[str, Estimate]
+    samples: Mapping[str, np.ndarray]
+    all_episodes: Mapping[str, np.ndarray]
+    functionals: Mapping[str, float]
+    directions: int
+    fit_anchors: int
+    evaluated_anchors: int
+    control_anchors: int | None
+    total_episodes: int | None
+    episode_numbers: Sequence[Any]
+    episode_errors: Mapping[str, Sequence[float]]
+    curve: Curve | None = None
+    probes: Mapping[str, ProbeFit] | None = None
+    probe_samples: ProbeSamples | None = None
+    parameters: int | None = None
+    flags: tuple[Flag, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegretScores:
+    """A model's regret on some candidates. `chosen` names its pick at each start of a table."""
+
+    metrics: Mapping[str, Estimate]
+    samples: Mapping[str, np.ndarray]
+    curve: Curve | None = None
+    chosen: Mapping[str, str] | None = None
+    flags: tuple[Flag, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Return:
+    """A checkpoint's mean return, with its standard error if that is known."""
+
+    mean: float
+    standard_error: float | None = None
+
+    @classmethod
+    def of_episodes(cls, returns: Sequence[float] | np.ndarray) -> "Return":
+        error = math.nan
+        if len(returns) > 1:
+            error = np.std(returns, ddof=1) / math.sqrt(len(returns))
+        return cls(as_float(np.mean(returns)), as_float(error))
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Why a piece of work has no result. A fault in code comes with its traceback."""
+
+    cause: str
+    traceback: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointResult:
+    """All that a run found out about one checkpoint. One part may fail while others succeed.
+
+    `copies` names the checkpoints that are the same model, and so have no row of their own.
+    `screened` is set if it was scored only on thinned anchors, and says whether those kept it.
+    """
+
+    name: str
+    location: str | None = None
+    step: int | None = None
+    scored: Scored | None = None
+    regret: RegretScores | None = None
+    known_return: Return | None = None
+    failed: Failed | None = None
+    copies: tuple[str, ...] = ()
+    screened: Screened | None = None
+
+    @property
+    def _parts(self) -> list[Scored | RegretScores]:
+        return [part for part in (self.scored, self.regret) if part is not None]
+
+    @property
+    def metrics(self) -> dict[str, Estimate]:
+        return {name: own for part in self._parts for name, own in part.metrics.items()}
+
+    @property
+    def samples(self) -> dict[str, np.ndarray]:
+        return {name: own for part in self._parts for name, own in part.samples.items()}
+
+    @property
+    def flags(self) -> tuple[Flag, ...]:
+        flags = [Flag("failed", self.failed.cause)] if self.failed else []
+        for part in self._parts:
+            flags += part.flags
+        return tuple(dict.fromkeys(flags))
+
+    def return_and_error(self) -> tuple[float, float]:
+        """Give the mean return and its standard error, with NaN for what is not known."""
+        known = self.known_return or Return(math.nan)
+        return known.mean, math.nan if known.standard_error is None else known.standard_error
+
+    def estimate(self, metric: str) -> Estimate:
+        for part in self._parts:
+            if metric in part.metrics:
+                return part.metrics[metric]
+        return MISSING
+
+    def value(self, metric: str) -> float:
+        return self.estimate(metric).value

@@ -1,0 +1,1 @@
+"""Results as JSON, and the files in a sweep's folder."""

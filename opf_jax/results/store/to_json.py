@@ -1,0 +1,377 @@
+"""Every result as JSON. The keys here are a stored format, and this is their only definition."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opf_jax.errors import Flag
+from opf_jax.kernel.statistics.bootstrap import Estimate
+from opf_jax.results.across.correlation_test import CorrelationTest
+from opf_jax.results.across.race import Race
+from opf_jax.results.records.checkpoint import (
+    CheckpointResult,
+    Curve,
+    RegretScores,
+    Return,
+    Scored,
+    as_float,
+    has_interval,
+)
+from opf_jax.results.records.conclusions import (
+    Comparison,
+    Correlation,
+    Ratio,
+    RegretResult,
+    Reversals,
+    StatsResult,
+    SweepResult,
+    Tracking,
+    Verdict,
+)
+from opf_jax.results.regret import NamedChoice
+
+FORMAT = 1
+Json = dict[str, Any]
+RELATIVE = "Regret is relative to these candidates only; another bank gives other numbers."
+
+
+def as_text(result: Json) -> str:
+    return json.dumps(result, indent=2, allow_nan=False)
+
+
+def plain(value: Any) -> Any:
+    """Give numbers, arrays and containers of them in JSON's own types, with None for NaN."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, np.floating):
+        value = as_float(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def flags_json(flags: Iterable[Flag]) -> list[Json]:
+    return [{"code": flag.code, "message": flag.message} for flag in dict.fromkeys(flags)]
+
+
+def _estimate(estimate: Estimate) -> Json:
+    interval = [estimate.low, estimate.high] if has_interval(estimate) else None
+    return {"value": plain(estimate.value), "ci": interval}
+
+
+def _estimates(estimates: Mapping[str, Estimate]) -> Json:
+    return {name: _estimate(estimate) for name, estimate in estimates.items()}
+
+
+def _curve(curve: Curve) -> Json:
+    return plain({"horizon": curve.horizons, **curve.values})
+
+
+def scored_json(scored: Scored) -> Json:
+    result: Json = {
+        "format": FORMAT,
+        "metrics": _estimates(scored.metrics),
+        "functionals": plain(scored.functionals),
+        "directions": scored.directions,
+        "anchors": {"fit": scored.fit_anchors, "evaluated": scored.evaluated_anchors},
+        "episodes": plain({"number": scored.episode_numbers, **scored.episode_errors}),
+    }
+    if scored.total_episodes is not None:
+        result["total_episodes"] = scored.total_episodes
+    if scored.control_anchors is not None:
+        result["anchors"]["controls"] = scored.control_anchors
+    if scored.curve is not None:
+        result["curve"] = _curve(scored.curve)
+    if scored.probes is not None:
+        result["probes"] = {
+            name: plain({"r2": fit.r2, "lambda": fit.strength, "error": fit.error})
+            for name, fit in scored.probes.items()
+        }
+    if scored.parameters is not None:
+        result["parameters"] = scored.parameters
+    return result | {"flags": flags_json(scored.flags), "settings": plain(scored.settings)}
+
+
+def score_json(name: str, scored: Scored) -> Json:
+    """Give what `opf score` returns."""
+    return {"name": name} | scored_json(scored)
+
+
+def regret_scores_json(regret: RegretScores) -> Json:
+    result: Json = {"metrics": _estimates(regret.metrics)}
+    if regret.curve is not None:
+        result["curve"] = _curve(regret.curve)
+    if regret.chosen is not None:
+        result["chosen"] = dict(regret.chosen)
+    return result | {"flags": flags_json(regret.flags), "settings": plain(regret.settings)}
+
+
+def _failure(checkpoint: CheckpointResult) -> Json:
+    if checkpoint.failed is None:
+        return {"error": None}
+    return {"error": checkpoint.failed.cause, "traceback": checkpoint.failed.traceback}
+
+
+def _known_return(checkpoint: CheckpointResult) -> Json:
+    known = checkpoint.known_return
+    if known is None:
+        return {}
+    error = {} if known.standard_error is None else {"return_error": known.standard_error}
+    return plain({"return": known.mean, **error})
+
+
+def _checkpoint(checkpoint: CheckpointResult) -> Json:
+    result: Json = {"name": checkpoint.name, "step": checkpoint.step, "format": FORMAT}
+    if checkpoint.scored is not None:
+        result |= scored_json(checkpoint.scored)
+    result["metrics"] = _estimates(checkpoint.metrics)
+    result["flags"] = flags_json(checkpoint.flags)
+    result["settings"] = result.get("settings", {}) | {"checkpoint": checkpoint.location}
+    if checkpoint.regret is not None and checkpoint.regret.curve is not None:
+        result["regret_curve"] = _curve(checkpoint.regret.curve)
+    if checkpoint.copies:
+        result["copies"] = list(checkpoint.copies)
+    return result | _known_return(checkpoint) | _failure(checkpoint)
+
+
+def _link(link: CorrelationTest) -> Json:
+    return {
+        "ci_checkpoints": _estimate(link.rho)["ci"],
+        "independent_n": plain(link.independent),
+        "p_permutation": plain(link.p_permutation),
+        "doubt": link.doubt,
+        "follows_neighbours": link.follows_neighbours,
+    }
+
+
+def _correlation(correlation: Correlation) -> Json:
+    return _estimate(correlation.rho) | {
+        "p_negative": plain(correlation.p_negative),
+        "leave_one_out": plain(correlation.leave_one_out),
+        "n": correlation.count,
+        **(_link(correlation.link) if correlation.link else {}),
+    }
+
+
+def _tracking(tracking: Tracking) -> Json:
+    return _correlation(tracking.correlation) | {
+        "return_lost": plain({"top_1": tracking.lost_by_top_1, "top_3": tracking.lost_by_top_3}),
+        "finding": tracking.finding,
+    }
+
+
+def _against_returns(tracking: Mapping[str, Tracking], rho_ceiling: float) -> Json:
+    if not tracking:
+        return {}
+    by_metric = {name: _tracking(own) for name, own in tracking.items()}
+    return {"spearman": by_metric, "rho_ceiling": plain(rho_ceiling)}
+
+
+def race_json(race: Race) -> Json:
+    def entrant(name: str, returns: Sequence[float]) -> Json:
+        own = Return.of_episodes(returns) if returns else Return(math.nan)
+        summary = {"mean": own.mean, "standard_error": own.standard_error}
+        return {"name": name, "returns": returns, **summary}
+
+    return plain(
+        {
+            "pick": race.pick,
+            "return": race.estimate.mean,
+            "standard_error": race.estimate.standard_error,
+            "optimistic": not race.confirming,
+            "confirming_returns": race.confirming,
+            "budget": race.budget,
+            "episodes": race.episodes,
+            "candidates": race.candidates,
+            "entrants": [entrant(name, own) for name, own in race.returns.items()],
+            "settings": race.settings,
+        }
+    )
+
+
+def _verdict(verdict: Verdict) -> Json:
+    return {
+        "conclusive": verdict.conclusive,
+        "sentences": [*verdict.keep, *verdict.certainty, *verdict.next_steps],
+        "keep": list(verdict.keep),
+        "certainty": list(verdict.certainty),
+        "next_steps": list(verdict.next_steps),
+    }
+
+
+def _ratio(pair: Ratio) -> Json:
+    return {
+        "better": pair.better,
+        "worse": pair.worse,
+        "ratio": _estimate(pair.ratio),
+        "sd": plain(pair.sd),
+        "members": _estimates(pair.members),
+        "disjoint": pair.disjoint,
+    }
+
+
+def _partial(values: Mapping[str, float]) -> Json:
+    return {name: {"value": plain(value)} for name, value in values.items()}
+
+
+def _comparison(comparison: Comparison) -> Json:
+    groups = []
+    for group in comparison.groups:
+        spreads = {name: {"mean": own.mean, "sd": own.sd} for name, own in group.metrics.items()}
+        groups.append(plain({"name": group.name, "members": group.members, **spreads}))
+    return {
+        "groups": groups,
+        "ratios": list(map(_ratio, comparison.ratios)),
+        "restricted_ratios": list(map(_ratio, comparison.restricted_ratios)),
+    }
+
+
+def _reversals(reversals: Reversals) -> Json:
+    pairs = [
+        {
+            "lower_mse": pair.lower_mse,
+            "lower_regret": pair.lower_regret,
+            "regret_difference": _estimate(pair.regret_difference),
+        }
+        for pair in reversals.widest
+    ]
+    return {"note": RELATIVE, "reversal_count": reversals.count, "reversals": pairs}
+
+
+def _ranked_checkpoints(sweep: SweepResult) -> list[Json]:
+    ranking = sweep.ranking
+    ranks = {index: rank for rank, index in enumerate(ranking.order, 1)}
+
+    def scoring_of(checkpoint: CheckpointResult) -> Json:
+        if not sweep.settings.get("screen"):
+            return {}
+        return {"scoring": "screened" if checkpoint.screened else "full"}
+
+    return [
+        _checkpoint(checkpoint)
+        | {
+            "rank": ranks[index],
+            "shortlist": None if ranking.shortlist is None else index in ranking.shortlist,
+            "difference_to_best": _estimate(ranking.gaps[index]),
+            "diagnosis": sweep.diagnoses[index],
+        }
+        | scoring_of(checkpoint)
+        for index, checkpoint in enumerate(sweep.checkpoints)
+    ]
+
+
+def sweep_json(sweep: SweepResult) -> Json:
+    """Give a sweep's `results.json`."""
+    ranking = sweep.ranking
+    names = [checkpoint.name for checkpoint in sweep.checkpoints]
+    best = sweep.checkpoints[ranking.order[0]]
+    shortlist = None
+    if ranking.shortlist is not None:
+        shortlist = [names[index] for index in ranking.order if index in ranking.shortlist]
+    result: Json = {
+        "format": FORMAT,
+        "metric": ranking.metric,
+        "best": None if math.isnan(best.value(ranking.metric)) else best.name,
+        "ranking": [names[index] for index in ranking.order],
+        "shortlist": shortlist,
+        "verdict": _verdict(sweep.verdict),
+        "between_metrics": plain(sweep.between_metrics),
+    }
+    if sweep.restricted_to is not None:
+        result["restricted_to"] = list(sweep.restricted_to)
+    if sweep.race is not None:
+        result |= {"pick": sweep.race.pick, "race": race_json(sweep.race)}
+    result |= _against_returns(sweep.tracking, sweep.rho_ceiling)
+    if sweep.given_reward_error is not None:
+        result["partial"] = _partial(sweep.given_reward_error)
+        result["given"] = "reward_error"
+    if sweep.comparison is not None:
+        result["comparison"] = _comparison(sweep.comparison)
+    if sweep.reversals is not None:
+        result["regret"] = _reversals(sweep.reversals)
+    return result | {
+        "flags": flags_json(sweep.flags),
+        "settings": plain(sweep.settings),
+        "checkpoints": _ranked_checkpoints(sweep),
+    }
+
+
+def regret_json(regret: RegretResult) -> Json:
+    """Give what `opf regret` returns. Each model carries the flags of the whole run too."""
+    models = []
+    for model in regret.models:
+        own = regret_scores_json(model.regret) if model.regret else {"metrics": {}}
+        flags = flags_json([*model.flags, *regret.flags])
+        own |= {"step": model.step, "flags": flags} | _known_return(model) | _failure(model)
+        models.append({"name": model.name} | own)
+    return {
+        "format": FORMAT,
+        "models": models,
+        **_reversals(regret.reversals),
+        **_against_returns(regret.tracking, regret.rho_ceiling),
+        "flags": flags_json(regret.flags),
+        "settings": plain(regret.settings),
+    }
+
+
+def choice_json(choice: NamedChoice) -> Json:
+    """Give what `regret_from_costs` returns."""
+    certified = bool(choice.metrics["certified"])
+    return {"chosen": choice.chosen} | plain(choice.metrics) | {"certified": certified}
+
+
+def stats_json(stats: StatsResult) -> Json:
+    """Give what `opf stats` returns."""
+    return {
+        "format": FORMAT,
+        "against": stats.against,
+        "given": stats.given,
+        "group": stats.group,
+        "spearman": {name: _correlation(own) for name, own in stats.correlations.items()},
+        "partial": _partial(stats.partial),
+        "within_groups": {
+            name: {"value": plain(own.rho.value), "n": own.count, **_link(own)}
+            for name, own in stats.within_groups.items()
+        },
+        "between_metrics": plain(stats.between_metrics),
+        "rho_ceiling": plain(stats.rho_ceiling),
+        "sentences": list(stats.sentences),
+        "flags": flags_json(stats.flags),
+    }
+
+
+def _written(out: object, flags: Iterable[Flag], details: Json) -> Json:
+    return {"format": FORMAT, "out": str(out), **plain(details), "flags": flags_json(flags)}
+
+
+def collect_json(
+    out: object, task: str, policy: str | None, returns: Sequence[float], flags: Iterable[Flag]
+) -> Json:
+    """Give what `opf collect` returns."""
+    summary = Return.of_episodes(returns)
+    details = {
+        "task": task,
+        "policy": policy,
+        "return": summary.mean,
+        "standard_error": summary.standard_error,
+        "returns": returns,
+    }
+    return _written(out, flags, details)
+
+
+def export_json(out: object, anchors: int, flags: Iterable[Flag]) -> Json:
+    """Give what `opf export` returns."""
+    return _written(out, flags, {"anchors": anchors})
+
+
+def convert_json(
+    out: object, architecture: str, config: Json, source_digest: str, flags: Iterable[Flag]
+) -> Json:
+    """Give what `opf convert` returns."""
+    details = {"architecture": architecture, "config": config, "source_digest": source_digest}
+    return _written(out, flags, details)

@@ -1,0 +1,237 @@
+"""The caveats that a score needs, so that no misleading number looks clean."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opf_jax.errors import Flag, listed
+from opf_jax.kernel.choices import HEADS
+from opf_jax.kernel.functionals import GOOD_R2
+from opf_jax.kernel.numerics.pca import DIRECTIONS
+from opf_jax.kernel.numerics.probes import GRIDS
+from opf_jax.kernel.plan import MIN_EPISODES
+from opf_jax.kernel.scores import Design, ProbeScores, Scores, Status
+from opf_jax.kernel.statistics.bootstrap import Estimate
+
+FEW_EPISODES = 10
+IGNORED_ACTIONS = 1.05  # Shuffled actions must raise the error by at least this factor.
+SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below this share.
+PLAINLY_SHIFTED = 0.25  # It must be below this share if no setting would take that row.
+FEW_RESAMPLES = 100
+_HEADLINES = ("full_f", "shared_f", "custom_f")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Described:
+    """What is known of the data that some scores were measured on.
+
+    Attributes:
+        episodes: The label of each episode, if that is not its number.
+        observables: The name of each observable.
+        alignment: How the file's "action" and "reward" were read, if a setting can change that.
+    """
+
+    episodes: Sequence[object] | None = None
+    observables: Sequence[str]
+    alignment: Mapping[str, str] = field(default_factory=dict)
+
+    def labels(self, scores: Scores) -> list[object]:
+        """Label the episodes that were evaluated on."""
+        numbers = [int(number) for number in scores.episodes if number >= 0]
+        return [self.episodes[n] for n in numbers] if self.episodes else list(numbers)
+
+
+def status_flag(status: Status) -> Flag | None:
+    """Say why there is no score, by the earliest cause."""
+    if status.ok:
+        return None
+    if not status.enough_episodes:
+        message = "No score: a split needs two episodes that each last longer than the horizon."
+        return Flag("too_few_episodes", message)
+    if not status.matches_plan:
+        message = "No score: the plan was made for episodes of other lengths; make a new one."
+        return Flag("plan_mismatch", message)
+    if status.finite_latents & status.finite_rollout & status.finite_functionals:
+        return Flag("collapsed", "No score: the encoder has collapsed to a constant latent.")
+    if not status.finite_latents:
+        cause = "encoder gives"
+    elif not status.finite_rollout:
+        cause = "rollout reaches"
+    else:
+        cause = "heads or probes give"
+    weights = "" if status.finite_weights else " Its weights hold NaN or inf too."
+    return Flag("non_finite", f"No score: the model's {cause} NaN or inf.{weights}")
+
+
+def skill_flags(metrics: Mapping[str, Estimate], name: str) -> list[Flag]:
+    """Flag an operator error that is no better than that of a trivial predictor."""
+    flags = []
+    consequence = "the order among such models means nothing."
+    if metrics[name].value >= 1:
+        message = f"{name} is 1 or more, no better than predicting the mean; {consequence}"
+        flags.append(Flag("worse_than_mean", message))
+    persistence = metrics.get(f"persistence.{name}")
+    if persistence is not None and metrics[name].value >= persistence.value:
+        message = f"{name} is no better than predicting no change; {consequence}"
+        flags.append(Flag("no_better_than_persistence", message))
+    return flags
+
+
+def _functional_flags(scores: Scores) -> Iterator[Flag]:
+    for name, errors in scores.functionals.items():
+        if name in ("geometry", "probes") or not np.isnan(errors).all():
+            continue
+        what = f"The {name} head" if name in HEADS else f"The functional {name}"
+        yield Flag(
+            "constant_functional",
+            f"{what} is constant on these episodes, so it is left out of every F and has no "
+            "error of its own.",
+        )
+    directions = scores.functionals["geometry"]
+    kept = np.isfinite(directions).sum()
+    if kept < len(directions):
+        yield Flag(
+            "low_rank",
+            f"Only {kept} of the top {DIRECTIONS} principal directions rise above numerical noise, "
+            "and only those are scored.",
+        )
+
+
+def _control_flags(metrics: Mapping[str, Estimate]) -> Iterator[Flag]:
+    shuffled = metrics.get("shuffled_actions.full_f")
+    own = metrics.get("subset.full_f", metrics["full_f"])
+    if shuffled is not None and shuffled.value < IGNORED_ACTIONS * own.value:
+        message = "The error barely changes under another anchor's actions: the model ignores them."
+        yield Flag("ignores_actions", message)
+    logged = metrics.get("logged_reward_error")
+    if logged is not None and not np.isfinite(logged.value):
+        message = "The model's reward gives NaN or inf, so there is no logged_reward_error."
+        yield Flag("non_finite_reward", message)
+
+
+def _reward_flags(metrics: Mapping[str, Estimate], logged_spread: float) -> Iterator[Flag]:
+    """Flag rewards that a model misses by far more than its rollouts or their spread explain."""
+    if not {"logged_reward_error", "reward_error"} <= metrics.keys():
+        return
+    missed, own_error = metrics["logged_reward_error"].value, metrics["reward_error"].value
+    relative_error = metrics["reward_slice"].value
+    own_spread = own_error / relative_error if relative_error > 0 else 0
+    spread = max(logged_spread or 0.05, own_spread)
+    is_far = missed > 2 * spread and missed > 5 * own_error
+    if is_far and relative_error < 1 and not skill_flags(metrics, "full_f"):
+        yield Flag(
+            "foreign_rewards",
+            f"The model's rewards miss the logged ones by {missed:.3g}, though those vary by only "
+            f"{logged_spread:.3g}. The episodes may be of another task or reward scale, or lie far "
+            "from what the model was trained on.",
+        )
+
+
+def _alignment_advice(field: str, errors: np.ndarray, in_force: str | None) -> str | None:
+    before, right, after = errors
+    row, alignment = ("next", "arriving") if after < before else ("previous", "leaving")
+    # A poor model lags behind the state, and so fits the previous row a little better.
+    can_be_set = alignment != (in_force or "leaving")
+    if not min(before, after) < (SHIFTED if can_be_set else PLAINLY_SHIFTED) * right:
+        return None
+    gain = 1 - min(before, after) / right
+    remedy = "Check how they were recorded."
+    if can_be_set and in_force:
+        remedy = f"Try --{field}-alignment {alignment}."
+    return (
+        f"The data look shifted by a row: the one-step error is {gain:.0%} lower with the {field} "
+        f"of the {row} row. {remedy}"
+    )
+
+
+def _alignment_flags(scores: Scores, in_force: Mapping[str, str]) -> Iterator[Flag]:
+    advice = {
+        field: _alignment_advice(field, np.asarray(errors), in_force.get(field))
+        for field, errors in scores.alignment.items()
+    }
+    if message := advice.get("action"):
+        yield Flag("shifted_actions", message)
+    if message := advice.get("reward"):
+        yield Flag("shifted_rewards", message)
+
+
+def _dominance_flags(scores: Scores, labels: Sequence[object]) -> Iterator[Flag]:
+    shares = {name: np.nan_to_num(own) for name, own in scores.episode_shares.items()}
+    what = max(shares, key=lambda name: shares[name].max())
+    largest = shares[what].max()
+    if largest > max(1 / 3, 3 / len(labels)):
+        subject = "the squared error" if what == "error" else f"the {what} head's variance"
+        label = labels[int(shares[what].argmax())]
+        yield Flag(
+            "dominant_episode",
+            f"Episode {label} alone carries {largest:.0%} of {subject}, so the interval is less "
+            "reliable.",
+        )
+
+
+def _probe_flags(probes: ProbeScores, kind: str, names: Sequence[str]) -> Iterator[Flag]:
+    def which(mask: np.ndarray) -> str:
+        return listed([name for name, hit in zip(names, mask, strict=True) if hit], 8)
+
+    used = np.isfinite(probes.squared_errors[""][0])
+    if not used.all():
+        yield Flag("constant_observable", f"These are constant and have no probe: {which(~used)}.")
+    poor = used & ~(probes.r2 >= GOOD_R2)
+    if poor.any():
+        yield Flag(
+            "poor_probe",
+            f"{poor.sum()} of {used.sum()} probes have R² below {GOOD_R2}, so shared_f says little "
+            f"about those observables: {which(poor)}.",
+        )
+    at_edge = used & np.isin(probes.strength, [GRIDS[kind].min(), GRIDS[kind].max()])
+    if at_edge.any():
+        message = f"The penalty sits at an end of its grid for {which(at_edge)}."
+        yield Flag("probe_grid_edge", message)
+    if not probes.converged:
+        yield Flag("probe_not_converged", "The MLP probe was still improving at its last step.")
+
+
+def design_flags(design: Design, evaluated_episodes: int) -> list[Flag]:
+    """Flag a sample of episodes that is too small for intervals to be trusted."""
+    if design.protocol == "episode" and design.usable_episodes < MIN_EPISODES:
+        how = "anchors are split instead and " if design.num_units > design.usable_episodes else ""
+        message = f"With fewer than {MIN_EPISODES} episodes, {how}there is no interval."
+        return [Flag("no_interval", message)]
+    if evaluated_episodes < FEW_EPISODES:
+        message = (
+            f"Only {evaluated_episodes} episodes are evaluated on; with fewer than {FEW_EPISODES}, "
+            "intervals are unreliable."
+        )
+        return [Flag("few_episodes", message)]
+    return []
+
+
+def resample_flags(resamples: int) -> list[Flag]:
+    if not 0 < resamples < FEW_RESAMPLES:
+        return []
+    message = (
+        f"{resamples} resamples are too few for a 95% interval, so no verdict rests on them; "
+        f"--resamples needs at least {FEW_RESAMPLES}."
+    )
+    return [Flag("few_resamples", message)]
+
+
+def score_flags(scores: Scores, data: Described) -> list[Flag]:
+    """Flag one model's scores on the host."""
+    cause = status_flag(scores.status)
+    if cause:
+        return [cause]
+    flags = list(_functional_flags(scores))
+    for name in _HEADLINES:
+        if name in scores.metrics:
+            flags += skill_flags(scores.metrics, name)
+    flags += _control_flags(scores.metrics)
+    flags += _reward_flags(
+        scores.metrics, float(scores.sample.reward_spread) if scores.sample else 0
+    )
+    flags += _alignment_flags(scores, data.alignment)
+    flags += _dominance_flags(scores, data.labels(scores))
+    if scores.probes and scores.design and scores.design.probe:
+        flags += _probe_flags(scores.probes, scores.design.probe, data.observables)
+    return flags

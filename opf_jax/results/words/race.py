@@ -1,0 +1,86 @@
+"""What a race has shown, in plain words."""
+
+import math
+
+from opf_jax.errors import counted
+from opf_jax.kernel.statistics.bootstrap import TAIL
+from opf_jax.results.across.race import Race, schedule
+from opf_jax.results.records.checkpoint import Return
+from opf_jax.results.records.conclusions import Verdict
+
+
+def _plus_minus(value: Return) -> str:
+    if value.standard_error is None or math.isnan(value.standard_error):
+        return f"{value.mean:.4g}"
+    return f"{value.mean:.4g} ± {value.standard_error:.2g} (standard error)"
+
+
+def _pick(race: Race) -> list[str]:
+    entrants = len(race.returns)
+    won = "It was the only checkpoint to play."
+    if entrants > 1:
+        field = f"the {entrants} leaders"
+        if entrants == race.candidates:
+            field = "both checkpoints" if entrants == 2 else f"all {entrants} checkpoints"
+        won = f"It won a race between {field}, over {race.episodes} real episodes."
+    if race.confirming:
+        source = f"over {counted(len(race.confirming), 'episode')} that had no part in choosing it."
+    else:
+        played = counted(len(race.returns[race.pick]), "episode")
+        source = f"over the {played} that it was chosen on, so that figure is optimistic."
+    return [
+        f"Deploy {race.pick}. {won}",
+        f"Its mean return is {_plus_minus(race.estimate)}, {source}",
+    ]
+
+
+def _is_clear(lead: Return, episodes: int) -> bool:
+    from scipy.special import stdtrit  # A sweep without a race need not wait for SciPy.
+
+    error = lead.standard_error or 0
+    return episodes > 2 and bool(lead.mean > stdtrit(episodes - 1, 1 - TAIL) * error)
+
+
+def _doubts(race: Race) -> tuple[list[str], list[str]]:
+    """Say how sure the pick is, and what would settle it."""
+    certainty, next_steps = [], []
+    lead, second = race.lead, race.runner_up
+    if lead is not None and second is not None:
+        shared = len(race.returns[second])
+        starts = "the one start" if shared == 1 else f"the {shared} starts"
+        if lead.mean == 0:
+            certainty.append(f"It tied with {second} on {starts} that both played.")
+        else:
+            ahead = f"It was ahead of {second} by {_plus_minus(lead)} on {starts} that both played"
+            doubt = "" if _is_clear(lead, shared) else ", which could be chance"
+            certainty.append(f"{ahead}{doubt}.")
+        if lead.mean != 0 and not _is_clear(lead, shared):
+            next_steps.append(f"A larger --race may separate {race.pick} from {second}.")
+    admitted = max((own.players for own in schedule(race.candidates, race.budget)), default=1)
+    if admitted < race.candidates:
+        next_steps.append(
+            f"Only {admitted} of the {race.candidates} checkpoints played, and another may do "
+            "better. A larger --race admits more."
+        )
+    if not race.confirming:
+        next_steps.append("A --race of 12 or more keeps some episodes for measuring the pick.")
+    return certainty, next_steps
+
+
+def race_sentences(race: Race) -> list[str]:
+    certainty, _ = _doubts(race)
+    return [*_pick(race), *certainty]
+
+
+def with_race(verdict: Verdict, race: Race) -> Verdict:
+    """Put the pick at the head of a verdict, whose advice on playing it has made obsolete."""
+    certainty, next_steps = _doubts(race)
+    if next_steps:
+        next_steps.append("A rerun in this folder reuses the episodes that have been played.")
+    by_metric = ["The rest is about the predictions, which only ordered the race.", *verdict.keep]
+    return Verdict(
+        conclusive=True,
+        keep=_pick(race),
+        certainty=[*certainty, *by_metric, *verdict.certainty],
+        next_steps=next_steps,
+    )

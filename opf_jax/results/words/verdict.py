@@ -1,0 +1,292 @@
+"""A sweep's verdict in plain words: what to keep, how sure that is, and what would settle it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from opf_jax.errors import listed
+from opf_jax.results.records.checkpoint import CheckpointResult, has_interval
+from opf_jax.results.records.conclusions import Comparison, Ranking, Ratio, Tracking, Verdict
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.words.correlations import ceiling_sentences, correlation_sentences
+from opf_jax.results.words.flags import skill_flags
+
+ENOUGH_EPISODES = 32
+_MOST_GROWTH = 16  # Nobody is advised to record more than so many times their episodes.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """All that a verdict rests on. `units` counts the resampled episodes, if there are any.
+
+    If the sweep `was_raced`, the race says what to keep, and the predictions are only described.
+    """
+
+    checkpoints: Sequence[CheckpointResult]
+    ranking: Ranking
+    tracking: Mapping[str, Tracking]
+    comparison: Comparison | None
+    units: int | None
+    rho_ceiling: float
+    was_raced: bool
+
+    @property
+    def metric(self) -> str:
+        return self.ranking.metric
+
+    @property
+    def is_on_a_bank(self) -> bool:
+        return "bank" in METRICS[self.metric].needs
+
+    @property
+    def best_score(self) -> str:
+        """Name what the best checkpoint has."""
+        return f"highest {self.metric}" if self.is_on_a_bank else "lowest error"
+
+    @property
+    def scored(self) -> list[int]:
+        """List the positions of the checkpoints that have a score, best first."""
+        values = [own.value(self.metric) for own in self.checkpoints]
+        return [index for index in self.ranking.order if not math.isnan(values[index])]
+
+    @property
+    def best(self) -> CheckpointResult:
+        return self.checkpoints[self.ranking.order[0]]
+
+    @property
+    def episodes(self) -> int:
+        """Count the episodes of both halves. A stored sweep may know only those of one."""
+        if self.is_on_a_bank:
+            return self.units or 0
+        total = self.best.scored.total_episodes if self.best.scored else None
+        return total or 2 * (self.units or 0)
+
+    @property
+    def kept(self) -> list[int]:
+        """List the positions of the shortlist, best first. Without one, nothing is ruled out."""
+        members = self.ranking.shortlist
+        return [index for index in self.scored if members is None or index in members]
+
+    @property
+    def has_skill(self) -> bool:
+        """Say whether the best beats the trivial predictors on the F that the metric belongs to."""
+        if self.is_on_a_bank:
+            estimate = self.best.estimate(self.metric)
+            return bool((estimate.low if has_interval(estimate) else estimate.value) > 0)
+        has_own_f = {"probe", "functionals"} & set(METRICS[self.metric].needs)
+        return not skill_flags(self.best.metrics, self.metric if has_own_f else "full_f")
+
+
+def _why_inconclusive(evidence: Evidence) -> str | None:
+    count, best = len(evidence.scored), evidence.best.name
+    if count == 1:
+        return f"{best} is the only checkpoint with a score, so there is nothing to choose between"
+    if not evidence.has_skill and evidence.is_on_a_bank:
+        return f"even the best checkpoint, {best}, may order plans no better than chance"
+    if not evidence.has_skill:
+        return (
+            f"even the best checkpoint, {best}, predicts no better than guessing the average or "
+            "that nothing changes, so the order means nothing"
+        )
+    if evidence.ranking.shortlist is None:
+        return f"{best} has the {evidence.best_score}, but without an interval that may be chance"
+    if len(evidence.kept) == count:
+        everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
+        if evidence.was_raced:
+            return f"these episodes cannot separate the {count} checkpoints"
+        return f"keep {everyone} for now, because these episodes cannot separate them"
+    return None
+
+
+def _choice(evidence: Evidence) -> str:
+    names = [evidence.checkpoints[index].name for index in evidence.kept]
+    count = len(evidence.scored)
+    dropped = count - len(names)
+    others = "The other one predicts" if dropped == 1 else f"The other {dropped} predict"
+    if evidence.was_raced:
+        return f"The best predictions come from {listed(names)}. {others} clearly worse."
+    if len(names) == 1:
+        return f"Keep {names[0]}. {others} clearly worse."
+    return f"Keep {len(names)} of the {count} checkpoints: {listed(names)}. {others} clearly worse."
+
+
+def _best_player(evidence: Evidence) -> list[str]:
+    """Name the checkpoint with the highest known return, which outweighs any prediction error."""
+    returns = {own.name: own.known_return.mean for own in evidence.checkpoints if own.known_return}
+    if len(returns) < 2:
+        return []
+    player, best = max(returns, key=lambda name: returns[name]), evidence.best.name
+    if returns.get(best) == returns[player]:
+        return [f"{best} has the {evidence.best_score}, and also the highest known return."]
+    against = "has no known return"
+    if best in returns:
+        against = f"earned {returns[best]:.4g}"
+    is_kept = any(evidence.checkpoints[index].name == player for index in evidence.kept)
+    advice = "" if is_kept or evidence.was_raced else " Keep it too, since return is what counts."
+    return [
+        f"{player} has the highest known return, {returns[player]:.4g}, while {best}, with the "
+        f"{evidence.best_score}, {against}.{advice}"
+    ]
+
+
+def _best_figures(evidence: Evidence) -> str:
+    estimate = evidence.best.estimate(evidence.metric)
+    figures = f"{estimate.value:.3g}"
+    if has_interval(estimate):
+        figures += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+    if evidence.is_on_a_bank:
+        scale = "where 1 is the true order of the plans and 0 is a random one"
+        return f"The {evidence.metric} of {evidence.best.name} is {figures}, {scale}."
+    scale = ""
+    if METRICS[evidence.metric].is_operator_error:
+        scale = ", where 0 is a perfect prediction and 1 is no better than guessing the average"
+    return f"The error {evidence.metric} of {evidence.best.name} is {figures}{scale}."
+
+
+def sample_sentences(episodes: int) -> list[str]:
+    """Say what an interval from so many episodes cannot allow for."""
+    sentences = [
+        f"Kinds of episode rarer than about 1 in {max(2, round(episodes / 3))} may be missing from "
+        f"these {episodes}, and the interval cannot allow for them."
+    ]
+    if episodes < ENOUGH_EPISODES:
+        sentences.append(
+            f"With so few episodes the interval is often too narrow; use at least "
+            f"{ENOUGH_EPISODES}, or {2 * ENOUGH_EPISODES} if some episodes fail."
+        )
+    return sentences
+
+
+def _reliability(evidence: Evidence) -> list[str]:
+    if evidence.ranking.shortlist is None:
+        return []
+    if evidence.units is None:
+        return [
+            "The paper protocol treats the steps of an episode as independent, so its intervals "
+            "are far too narrow and it rules out too many checkpoints."
+        ]
+    sentences = sample_sentences(evidence.episodes)
+    if METRICS[evidence.metric].has_fragile_interval:
+        doubt = (
+            f"The intervals of {evidence.metric} are often too narrow, so the best checkpoint may "
+            "be ruled out wrongly. Those of full_f hold better."
+        )
+        sentences.insert(0, doubt)
+    elif evidence.has_skill and len(evidence.kept) < len(evidence.scored):
+        odds = f"The risk of having dropped the truly {evidence.best_score} is usually below 5%."
+        sentences.insert(0, odds)
+    return sentences
+
+
+def _screening(evidence: Evidence) -> list[str]:
+    screened = [own.screened for own in evidence.checkpoints if own.screened]
+    if not screened:
+        return []
+    sentence = f"{len(screened)} checkpoints were only screened, on fewer starting points."
+    if "kept" in screened:
+        sentence += f" Of those, {screened.count('kept')} could not be ruled out."
+    return [sentence]
+
+
+def _ratio_sentence(pair: Ratio) -> str:
+    ratio = pair.ratio
+    lead = f"{pair.better} has {ratio.value:.2f} times the shared_f of {pair.worse}"
+    if not has_interval(ratio):
+        return f"{lead}; without an interval, that is inconclusive."
+    doubt = ", which is inconclusive" if ratio.high >= 1 else ""
+    return f"{lead} (95% interval {ratio.low:.2f} to {ratio.high:.2f}{doubt})."
+
+
+def _tracking_sentences(evidence: Evidence) -> list[str]:
+    """Report on the ranking metric and the bank's, and warn of customary ones that went wrong."""
+    if not evidence.tracking:
+        return []
+    sentences = []
+    for name in sorted(evidence.tracking, key=lambda name: name != evidence.metric):
+        metric, tracking = METRICS[name], evidence.tracking[name]
+        link = tracking.link
+        went_wrong = (link.rho.value > 0) != metric.higher_is_better
+        is_no_fluke = link.doubt in (None, "dependent")
+        described = correlation_sentences(name, link, "return", metric.higher_is_better)
+        if name == evidence.metric:
+            sentences.append(" ".join(described))
+        elif name in ("regret", "rank_agreement") and link.doubt is None:
+            sentences.append(described[0])
+        elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
+            sentences.append(
+                f"Choosing by {name} instead would have picked a checkpoint whose return is "
+                f"{tracking.lost_by_top_1:.4g} below the highest."
+            )
+    return sentences + ceiling_sentences(evidence.rho_ceiling)
+
+
+def _more_episodes(evidence: Evidence) -> list[str]:
+    """Estimate the episodes that would separate the two leaders, if their gap stays as it is."""
+    if evidence.ranking.shortlist is None:
+        return [
+            f"Score at least {ENOUGH_EPISODES} episodes, with the default --resamples, to get "
+            "intervals."
+        ]
+    if len(evidence.kept) < 2 or evidence.units is None:
+        return []
+    runner_up = evidence.kept[1]
+    gap = evidence.ranking.gaps[runner_up]
+    pair = f"{evidence.best.name} from {evidence.checkpoints[runner_up].name}"
+    growth = ((gap.value - gap.low) / gap.value) ** 2 if gap.value > 0 else math.inf
+    if not growth <= _MOST_GROWTH:
+        return [f"Recording more episodes is unlikely to separate {pair}; they are too close."]
+    needed = evidence.episodes * 2 ** max(1, math.ceil(math.log2(max(growth, 1))))
+    if evidence.is_on_a_bank:
+        return [
+            f"A bank along {needed} episodes in place of {evidence.episodes} may separate {pair}."
+        ]
+    return [f"Scoring about {needed} episodes in place of {evidence.episodes} may separate {pair}."]
+
+
+def _next_steps(evidence: Evidence) -> list[str]:
+    if not evidence.has_skill:
+        return ["Check that the episodes are of the model's own task, and read the caveats."]
+    if len(evidence.scored) == 1:
+        return ["Sweep several checkpoints on these episodes."]
+    sentences = _more_episodes(evidence)
+    kept = [evidence.checkpoints[index] for index in evidence.kept]
+    if any(own.screened for own in kept):
+        sentences.append("A larger --leaders scores more of the kept checkpoints in full.")
+    tracking = evidence.tracking.get(evidence.metric)
+    if not all(own.known_return for own in kept):
+        sentences.append(
+            "Good predictions do not promise a high return. Add --race 100 to let the leaders play "
+            "100 real episodes, or do that with your own agent through opf.race."
+        )
+    elif len(kept) > 1:
+        sentences.append(
+            "Among those kept, choose by return. Where returns are close, --race plays more."
+        )
+    if tracking and tracking.link.doubt in ("too_few", "chance", "dependent"):
+        sentences.append(
+            f"Returns of checkpoints from more training runs would show whether {evidence.metric} "
+            "can stand in for playing."
+        )
+    return sentences
+
+
+def make_verdict(evidence: Evidence) -> Verdict:
+    if not evidence.scored:
+        return Verdict(
+            conclusive=False,
+            keep=[f"Inconclusive: no checkpoint has a {evidence.metric} score."],
+            certainty=[],
+            next_steps=["The caveats give the causes."],
+        )
+    reason = _why_inconclusive(evidence)
+    keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *_best_player(evidence)]
+    unscored = [own.name for own in evidence.checkpoints if math.isnan(own.value(evidence.metric))]
+    if unscored:
+        keep.append(f"These have no score, and so are ranked last: {listed(unscored)}.")
+    certainty = [_best_figures(evidence)]
+    if evidence.comparison and evidence.comparison.ratios:
+        certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
+    certainty += _reliability(evidence) + _screening(evidence) + _tracking_sentences(evidence)
+    return Verdict(
+        conclusive=reason is None, keep=keep, certainty=certainty, next_steps=_next_steps(evidence)
+    )

@@ -1,0 +1,105 @@
+"""When a metric counts as linked to the return."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from opf_jax.results.across.correlation_test import RunOrder, correlation_test, rho_ceiling
+from opf_jax.results.across.correlations import correlations
+from opf_jax.results.words.correlations import correlation_sentences
+
+
+def one_run(count):
+    return RunOrder.of([f"step_{step}" for step in range(count)], range(count))
+
+
+def independent(count):
+    return RunOrder.of([f"seed_{seed}" for seed in range(count)], [None] * count)
+
+
+def said(found):
+    return " ".join(correlation_sentences("full_f", found, "return", higher_is_better=False))
+
+
+@given(st.integers(0, 10**6))
+def test_the_interval_follows_its_formula_in_any_order_of_the_rows(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(2, 60)) + rng.normal(size=(2, 60)).cumsum(1) / 3
+    centred = [stats.zscore(stats.rankdata(own)) for own in (x, y)]
+    a, b = (np.correlate(own[1:], own[:-1])[0] / 60 for own in centred)
+    q, rho = max(0, a * b), stats.spearmanr(x, y).statistic
+    count = 60 * (1 - q) / (1 + q)
+    reach = 1.96 * np.sqrt((1 + rho**2 / 2) / (count - 3))
+    rows = rng.permutation(60)
+    found = correlation_test(x[rows], y[rows], one_run(60).among(rows))
+    assert found.independent == pytest.approx(count)
+    assert found.rho == pytest.approx(
+        [rho, *np.tanh(np.arctanh(rho) + [-reach, reach] * np.ones(2))], abs=1e-4
+    )
+    assert correlation_test(x, y, independent(60)).independent == 60
+
+
+@given(st.integers(0, 10**6))
+def test_a_sweeps_correlations_match_scipy_around_ties_and_gaps(seed):
+    rng = np.random.default_rng(seed)
+    table, against = np.float32(rng.integers(9, size=(12, 21))), rng.integers(9, size=12) * 1.0
+    table[0, 0] = against[1] = table[2, 5] = np.nan
+
+    def rho(x, y):
+        return stats.spearmanr(x, y, nan_policy="omit").statistic
+
+    found = correlations({"error": table}, against, independent(12))["error"]
+    value, *draws = (rho(column[1:], against[1:]) for column in table.T)
+    assert found.rho == pytest.approx([value, *np.percentile(draws, [2.5, 97.5])], abs=1e-6)
+    left_out = [rho(np.delete(table[:, 0], i), np.delete(against, i)) for i in range(12)]
+    assert found.leave_one_out == pytest.approx(left_out, abs=1e-6)
+
+
+def test_the_permutation_test_matches_scipy():
+    x, y = np.random.default_rng(1).normal(size=(2, 7))
+    exact = stats.permutation_test(
+        (y,), lambda own: stats.spearmanr(x, own).statistic, permutation_type="pairings"
+    )
+    assert correlation_test(x, y, independent(7)).p_permutation == pytest.approx(
+        exact.pvalue, abs=0.02
+    )
+
+
+def test_unrelated_random_walks_rarely_give_a_finding():
+    rng = np.random.default_rng(0)
+    returns, metrics = rng.normal(size=(2, 20, 30)).cumsum(2)
+    links = [correlation_test(x, y, one_run(30)) for y in returns for x in metrics]
+    assert np.mean([own.doubt is None for own in links]) <= 0.07
+    assert np.mean([own.p_permutation < 0.05 for own in links]) > 0.3
+
+
+def test_interleaved_runs_are_not_taken_for_independent_checkpoints():
+    names = [f"seed_{seed}/step_{step}" for seed in (0, 1) for step in range(10)]
+    levels = np.r_[np.arange(10), 100 + np.arange(10)]
+    assert correlation_test(-levels, levels, RunOrder.of(names, [*range(10)] * 2)).independent < 5
+
+
+def test_each_kind_of_result_gets_its_sentence():
+    rng, trend = np.random.default_rng(0), np.arange(60.0)
+    jumpy = rng.normal(size=60)
+    assert "4 checkpoints are too few" in said(correlation_test(-trend[:4], trend[:4], one_run(4)))
+    assert "could be chance" in said(correlation_test(rng.normal(size=60), jumpy, one_run(60)))
+    assert "training progress" in said(correlation_test(-trend[:8], trend[:8], one_run(8)))
+    assert "ups and downs" in said(correlation_test(-jumpy, jumpy, one_run(60)))
+    assert "misleads" in said(correlation_test(jumpy, jumpy, one_run(60)))
+    apart = [trend + 10 * rng.normal(size=60) for _ in range(2)]
+    assert "beats taking the latest" in said(correlation_test(-apart[0], apart[1], one_run(60)))
+    assert "Nothing varies" in said(correlation_test(np.full(60, np.nan), jumpy, one_run(60)))
+
+
+@pytest.mark.parametrize("error", [0.01, 1, 2])
+def test_the_ceiling_is_that_of_a_perfect_metric(error):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=2000)
+    returns = rng.normal(truth, error)
+    perfect = stats.spearmanr(truth, returns).statistic
+    assert rho_ceiling(returns, np.full(2000, error)) == pytest.approx(perfect, abs=0.05)
+    assert rho_ceiling(returns, np.full(2000, 10.0)) == 0
+    assert np.isnan(rho_ceiling(returns, np.full(2000, np.nan)))
