@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opf_jax
-from opf_jax.jobs import evaluating
+from opf_jax.jobs import scoring
 from tests.helpers import codes, compilations, edited, values
 
 
@@ -242,7 +242,7 @@ def test_bad_input_exits_2_with_its_cause(opf, data, best, short_episodes, tmp_p
 
 def test_running_out_of_memory_names_the_setting(opf, best, short_episodes, monkeypatch):
     monkeypatch.setattr(
-        evaluating, "run_program", lambda *_, **__: jax.numpy.zeros(1 << 50).block_until_ready()
+        scoring, "scores_of", lambda *_, **__: jax.numpy.zeros(1 << 50).block_until_ready()
     )
     assert "Lower --chunk" in opf("score", best, "--episodes", short_episodes, code=2).stderr
 

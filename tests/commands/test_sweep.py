@@ -211,13 +211,13 @@ class TestTheSameResultAnyhow:
         code = """
 import sys
 from opf_jax.cli import main
-from opf_jax.jobs import evaluating
-run_program = evaluating.run_program
+from opf_jax.jobs import scoring
+run_program = scoring.scores_of
 def reporting(*arguments):
     scores = run_program(*arguments)
     sys.stderr.write(f"ran on {scores.episodes.device.id}\\n")
     return scores
-evaluating.run_program = reporting
+scoring.scores_of = reporting
 main(sys.argv[1:])
 """
         flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
