@@ -14,9 +14,11 @@ from opf_jax.version import __version__ as __version__
 
 def _read_stub() -> dict[str, str]:
     """Find each public name's module, without `lazy_loader`: the kernel needs only JAX."""
-    statements = ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
-    imports = [statement for statement in statements if isinstance(statement, ast.ImportFrom)]
-    return {alias.name: str(own.module) for own in imports for alias in own.names}
+    stub = ast.parse(Path(__file__).with_suffix(".pyi").read_bytes())
+    imports = [node for node in ast.walk(stub) if isinstance(node, ast.ImportFrom)]
+    return {
+        alias.name: str(node.module) for node in imports for alias in node.names if alias.asname
+    }
 
 
 _MODULES = _read_stub()

@@ -1,20 +1,11 @@
+from typing import TYPE_CHECKING
+
 from opf_jax.architectures.lewm.binding import save_lewm as save_lewm
 from opf_jax.architectures.lewm.config import LeWMConfig as LeWMConfig
 from opf_jax.architectures.lewm.model import lewm_world_model as lewm_world_model
 from opf_jax.architectures.lewm.networks import LeWM as LeWM
-from opf_jax.commands.collect import collect as collect
-from opf_jax.commands.compare import compare as compare
-from opf_jax.commands.convert import convert as convert
-from opf_jax.commands.demo import demo as demo
-from opf_jax.commands.export import export as export
-from opf_jax.commands.load_model import load_model as load_model
 from opf_jax.commands.race import race as race
-from opf_jax.commands.regret import regret as regret
 from opf_jax.commands.regret_from_costs import regret_from_costs as regret_from_costs
-from opf_jax.commands.report import report as report
-from opf_jax.commands.score import score as score
-from opf_jax.commands.stats import stats as stats
-from opf_jax.commands.sweep import sweep as sweep
 from opf_jax.data.episodes import load_episodes as load_episodes
 from opf_jax.errors import Flag as Flag
 from opf_jax.errors import InputError as InputError
@@ -44,3 +35,19 @@ from opf_jax.models.model import TorchWorldModel as TorchWorldModel
 from opf_jax.models.model import WorldModel as WorldModel
 from opf_jax.results.own_scores import flags as flags
 from opf_jax.version import __version__ as __version__
+
+# The commands get their keywords from the table of options, so editors read a generated stub.
+if TYPE_CHECKING:
+    from opf_jax.keywords import *  # noqa: F403
+else:
+    from opf_jax.commands.collect import collect as collect
+    from opf_jax.commands.compare import compare as compare
+    from opf_jax.commands.convert import convert as convert
+    from opf_jax.commands.demo import demo as demo
+    from opf_jax.commands.export import export as export
+    from opf_jax.commands.load_model import load_model as load_model
+    from opf_jax.commands.regret import regret as regret
+    from opf_jax.commands.report import report as report
+    from opf_jax.commands.score import score as score
+    from opf_jax.commands.stats import stats as stats
+    from opf_jax.commands.sweep import sweep as sweep

@@ -1,24 +1,19 @@
 """The command line and its exit codes. Nothing heavy is imported until a command runs."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 import click
 
 import opf_jax
-from opf_jax import cli_options as options
-from opf_jax.cli_options import option
+from opf_jax import option_values
 from opf_jax.errors import CodeFault, InputError
 from opf_jax.jobs import startup
-from opf_jax.jobs.recipe import BankRecipe
-from opf_jax.simulation.defaults import (
-    COLLECTED_EPISODES,
-    OWN_EPISODES,
-    Proposal,
-)
+from opf_jax.options import INPUTS, OptionRow, rows_of, spelled
 
 SOME_FAILED = 1
 REFUSED = 2
@@ -85,6 +80,58 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
         sys.exit(SOME_FAILED)
 
 
+def _parse_repeated(row: OptionRow, _: Any, __: Any, texts: Sequence[str]) -> Any:
+    try:
+        return row.value.parse(texts) or None
+    except ValueError:
+        raise click.BadParameter(f"write {row.value.metavar}.") from None
+
+
+def _click_option(name: str, row: OptionRow) -> click.Option:
+    """Return a row's option. Its value is None unless it is given, so Python's default applies."""
+    names = [spelled([name]), name]
+    value = row.value
+    if value is option_values.SWITCH:
+        return click.Option(names, flag_value=not row.default, default=None, help=row.help)
+    default = row.default_means or row.default
+    text = row.help if default is None else f"{row.help}  [default: {default}]"
+    option = partial(
+        click.Option, names, help=text, metavar=value.metavar, required=row.is_required
+    )
+    if value.is_repeated:
+        return option(multiple=True, callback=partial(_parse_repeated, row))
+    return option(type=click.Choice(value.choices) if value.choices else value.parse)
+
+
+class TableCommand(click.Command):
+    """A command whose options come from the table.
+
+    If it names its `usual` options, `--help` lists those first and the others under headings.
+    """
+
+    def __init__(self, name: str, usual: Sequence[str] = (), **details: Any) -> None:
+        super().__init__(name, **details)
+        rows = rows_of(name)
+        self.headings = dict.fromkeys(usual, "Usual options")
+        for keyword, row in rows.items():
+            if row.value is not option_values.OBJECT:
+                self.headings.setdefault(keyword, row.heading if usual else "Options")
+        self.params += [_click_option(keyword, rows[keyword]) for keyword in self.headings]
+        json_help = "Print JSON instead of a table."
+        self.params.append(click.Option(["--json", "as_json"], is_flag=True, help=json_help))
+        self.other_heading = INPUTS if usual else "Options"  # The place of --json and --help.
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (line := parameter.get_help_record(ctx)):
+                heading = self.headings.get(str(parameter.name), self.other_heading)
+                sections.setdefault(heading, []).append(line)
+        for heading, lines in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(lines)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(opf_jax.__version__)
 def main() -> None:
@@ -95,15 +142,11 @@ def main() -> None:
     """
 
 
-@main.command()
-@option(
-    "--out",
-    metavar="DIR",
-    default="opf-demo",
-    show_default=True,
-    help="Write the results into this folder.",
-)
-@options.JSON
+def _command(*usual: str) -> Callable[[Callable[..., None]], click.Command]:
+    return main.command(cls=TableCommand, usual=usual)
+
+
+@_command()
 def demo(**keywords: Any) -> None:
     """Sweep the bundled checkpoints and write the report, offline."""
     # The models are so small that optimising their programs takes longer than running them.
@@ -111,126 +154,64 @@ def demo(**keywords: Any) -> None:
     _run("demo", **keywords)
 
 
-@main.command()
+@_command("episodes", "model", "task")
 @click.argument("checkpoint", metavar="[CKPT]", required=False)
-@option("--latents", metavar="FILE", help="Score these stored predictions instead of a model.")
-@option(
-    "--num-episodes",
-    type=int,
-    help="Play this many episodes of --task, if there is no --episodes.",
-    usual=OWN_EPISODES,
-)
-@options.SCORING
-@options.ACTING
 def score(**keywords: Any) -> None:
     """Score one checkpoint, with intervals."""
     _run("score", **keywords)
 
 
-@main.command()
-@options.SWEEPING
+@_command("episodes", "out", "returns", "model", "task")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 def sweep(**keywords: Any) -> None:
     """Score files, folders and globs on the same episodes, and write a verdict and a report."""
     _run("sweep", **keywords)
 
 
-@main.command()
-@options.SWEEPING
-def compare(paths: tuple[str, ...], **keywords: Any) -> None:
+@_command("episodes", "out", "groups", "model", "task")
+@click.argument("checkpoints", metavar="PATH...", nargs=-1, required=True)
+def compare(**keywords: Any) -> None:
     """Compare architectures on shared observables, and write the same report."""
-    _run("compare", checkpoints=paths, **keywords)
+    _run("compare", **keywords)
 
 
-@main.command()
+@_command()
 @click.argument("source", metavar="DIR")
-@options.RETURNS
-@option("--metric", metavar="NAME", help="Rank by this.", usual="the sweep's")
-@option("--out", metavar="DIR", help="Write into this folder.", usual="the sweep's own")
-@options.JSON
 def report(**keywords: Any) -> None:
     """Redo a finished sweep's verdict and report, with new returns or another metric."""
     _run("report", **keywords)
 
 
-@main.command()
+@_command("task", "bank", "out", "policy", "model")
 @click.argument("checkpoints", metavar="[CKPT]...", nargs=-1)
-@option("--bank", metavar="FILE", help="Reuse this bank, or simulate it if it does not exist.")
-@option("--costs", metavar="TABLE", help="Judge the true and predicted costs in this table.")
-@option("--out", metavar="DIR", help="Write regret.json and the figures into this folder.")
-@option("--starts", type=int, help="Give a new bank so many starts.", usual=BankRecipe.starts)
-@option(
-    "--candidates",
-    type=int,
-    help="Try so many action sequences from each start.",
-    usual=BankRecipe.candidates,
-)
-@option(
-    "--proposal",
-    type=click.Choice(get_args(Proposal)),
-    help="Draw the sequences uniformly, or perturb the actions that were played.",
-    usual="perturbed if there is a --policy",
-)
-@option(
-    "--num-episodes",
-    type=int,
-    help="Spread the starts along this many episodes.",
-    usual=BankRecipe.num_episodes,
-)
-@options.RETURNS
-@options.PLAYING
-@options.RESAMPLES
-@options.RUNNING
 def regret(**keywords: Any) -> None:
     """Measure what choosing by a model's predictions loses against the simulator."""
     _run("regret", **keywords)
 
 
-@main.command()
+@_command()
 @click.argument("table", metavar="TABLE|SWEEP...", nargs=-1, required=True)
-@option("--against", metavar="COLUMN", required=True, help="Correlate every column with this one.")
-@option("--given", metavar="COLUMN", help="Also correlate after removing what this one explains.")
-@option("--group", metavar="COLUMN", help="Also correlate within its groups, such as tasks.")
-@options.JSON
 def stats(**keywords: Any) -> None:
     """Compute rank statistics across models, from a table or from one sweep for each task."""
     _run("stats", **keywords)
 
 
-@main.command()
-@option(
-    "--task",
-    metavar="NAME",
-    required=True,
-    help="Simulate this task, such as cheetah-run or gym:CartPole-v1.",
-)
-@options.OUT_FILE
-@option("--num-episodes", type=int, help="Record this many episodes.", usual=COLLECTED_EPISODES)
-@option("--noise", type=float, help="Add Gaussian noise of this SD to the policy's actions.")
-@options.PLAYING
-@options.MODEL
-@options.PRECISION
-@options.SEED
-@options.JSON
+@_command("task", "out", "policy", "num_episodes")
 def collect(**keywords: Any) -> None:
     """Record episodes, and print their mean return."""
     _run("collect", **keywords)
 
 
-@main.command()
+@_command("episodes", "out", "model", "task")
 @click.argument("checkpoint", metavar="CKPT")
-@options.OUT_FILE
-@options.READING
-@options.RUNNING
 def export(**keywords: Any) -> None:
     """Write a model's latents for every anchor."""
     _run("export", **keywords)
 
 
-@main.command()
+@_command()
 @click.argument("checkpoint", metavar="CKPT")
 @click.argument("out", metavar="DIR")
-@options.of_architectures(only_stored=True)
-@options.JSON
 def convert(**keywords: Any) -> None:
     """Store a checkpoint as a Flax parameter tree in Orbax."""
     _run("convert", **keywords)

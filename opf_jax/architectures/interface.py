@@ -25,14 +25,15 @@ OptionValues = Mapping[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Option:
-    """A setting of one architecture. It becomes a keyword and an option of every command.
+    """A setting of one architecture. It becomes a row in the table of options.
 
     Attributes:
         name: The keyword.
-        meaning: A full sentence for `--help`.
+        meaning: Its line in `--help`.
         is_file: Whether the value is a path.
         is_text: Whether it is some other text. If neither, it is a positive whole number.
         is_stored: Whether `opf convert` takes it and keeps it with the weights.
+        affects_acting: Whether `opf collect` takes it, for the checkpoint that acts.
     """
 
     name: str
@@ -41,10 +42,7 @@ class Option:
     is_file: bool = False
     is_text: bool = False
     is_stored: bool = True
-
-    @property
-    def is_number(self) -> bool:
-        return not (self.is_file or self.is_text)
+    affects_acting: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

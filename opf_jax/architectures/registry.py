@@ -18,8 +18,9 @@ ARCHITECTURES: list[Architecture] = [
 ]
 _WEIGHTS = Option(
     name="weights",
-    meaning="Take the set of weights under this key, such as ema, if a checkpoint has several.",
+    meaning="The key of the weights to take, such as ema, if a checkpoint has several sets.",
     is_text=True,
+    affects_acting=True,
 )
 
 

@@ -1,23 +1,22 @@
 """`opf convert`: store a checkpoint as a Flax parameter tree in Orbax."""
 
-from typing import Any
-
 from opf_jax.architectures import store
 from opf_jax.architectures.discovery import locate
 from opf_jax.architectures.refs import ref_at
 from opf_jax.architectures.registry import architecture_named
-from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.models import built_in_loader
-from opf_jax.jobs.options import Options
+from opf_jax.jobs.options import for_jobs
 from opf_jax.jobs.unused import unused_by_models
+from opf_jax.options import Options
 from opf_jax.results.store.to_json import Json, convert_json
+from opf_jax.signatures import command
 
 
-@with_architecture_options(only_stored=True)
-def convert(checkpoint: StrPath, out: StrPath, **architecture_options: Any) -> Json:
+@command
+def convert(checkpoint: StrPath, out: StrPath, *, options: Options) -> Json:
     """Write the new folder `out`. Every task is kept, and so are the options that are given."""
-    options = Options(architecture_options=architecture_options)
+    options = for_jobs(options)
     path = locate(checkpoint)
     loader = built_in_loader(options)
     weights = loader.read_weights(path)

@@ -4,12 +4,15 @@ from pathlib import Path
 
 from opf_jax.commands.sweep import sweep
 from opf_jax.files.paths import StrPath
+from opf_jax.options import Options
 from opf_jax.results.store.to_json import Json
+from opf_jax.signatures import command
 
 SAMPLE = Path(__file__).parents[1] / "sample"
 
 
-def demo(out: StrPath = "opf-demo") -> Json:
+@command
+def demo(out: StrPath = "opf-demo", *, options: Options) -> Json:
     """Sweep eight small TD-MPC2 checkpoints of cheetah-run, with returns and regret, offline.
 
     Every fifth anchor is scored, which keeps the first run short.

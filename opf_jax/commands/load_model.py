@@ -1,26 +1,24 @@
 """`load_model`: a built-in architecture's checkpoint, ready for `evaluate`."""
 
 import warnings
-from typing import Any
 
-from opf_jax.commands.keywords import with_architecture_options
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.models import Models
-from opf_jax.jobs.options import Options
+from opf_jax.jobs.options import for_jobs
 from opf_jax.jobs.unused import unused_by_models
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.models.model import WorldModel
+from opf_jax.options import Options
+from opf_jax.signatures import command
 
 
-@with_architecture_options()
-def load_model(
-    checkpoint: StrPath, *, task: str | None = None, **architecture_options: Any
-) -> tuple[WorldModel, PyTree]:
+@command
+def load_model(checkpoint: StrPath, *, options: Options) -> tuple[WorldModel, PyTree]:
     """Load the checkpoint of a built-in architecture as `(model, params)` for `evaluate`.
 
     A multitask model needs `task`. Whatever had to be assumed comes as a warning.
     """
-    options = Options(task=task, architecture_options=architecture_options)
+    options = for_jobs(options)
     entry = Models(options).one(checkpoint)
     loaded = entry.load(None)
     for flag in [*loaded.flags, *unused_by_models(options, [loaded.settings["architecture"]])]:

@@ -12,6 +12,7 @@ from opf_jax.jobs.outputs import SWEEP_FILES, input_files, lock_output
 from opf_jax.jobs.returns import ReturnsTable, with_returns
 from opf_jax.jobs.startup import BEFORE_DRAWING
 from opf_jax.kernel.scores import Scores
+from opf_jax.options import Options
 from opf_jax.render.figure_names import REPORT_FIGURES, kept_flags
 from opf_jax.results.conclude import check_ranking_metric, conclude
 from opf_jax.results.from_scores import from_scores
@@ -19,6 +20,7 @@ from opf_jax.results.records.conclusions import SweepResult
 from opf_jax.results.store.folder import StoredSweep, read_sweep, write_sweep
 from opf_jax.results.store.reopen import reopen
 from opf_jax.results.store.to_json import Json, flags_json, sweep_json
+from opf_jax.signatures import command
 
 
 def publish(folder: Path, result: SweepResult) -> Json:
@@ -35,28 +37,24 @@ def publish(folder: Path, result: SweepResult) -> Json:
     return results
 
 
+@command
 def report(
     source: StrPath | Mapping[Any, Scores],
     *,
-    out: StrPath | None = None,
     returns: StrPath | Mapping[Any, Any] | None = None,
-    returns_column: str | None = None,
-    returns_seed: int | str | None = None,
     metric: str | None = None,
+    options: Options,
 ) -> Json:
     """Write the verdict, the flags and the files of a sweep, and return its `results.json`.
 
+    Any `returns` take the place of those that the sweep had.
+
     Args:
         source: A finished sweep's folder, or `Scores` by name or by training step.
-        out: The folder to write into. The default is the sweep's own.
-        returns: A table of returns, or a dict of each name's mean or its episodes' returns. They
-            take the place of those that the sweep had.
-        returns_column: The column of that table to take, as in `sweep`.
-        returns_seed: The seed whose rows to take, as in `sweep`.
-        metric: The metric to rank by. The default is the one that the sweep was ranked by.
     """
+    out = options.out
     file = None if isinstance(returns, Mapping) else returns
-    table = ReturnsTable.of(file, returns_column, returns_seed)
+    table = ReturnsTable.of(file, options.returns_column, options.returns_seed)
     if isinstance(source, Mapping):
         if out is None:
             raise InputError("A report of Scores needs a folder; give out=.")

@@ -11,6 +11,7 @@ from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.table_text import column_key
 from opf_jax.jobs.columns import ChosenColumns, SampleTable, from_sweeps, from_table, is_sweep
+from opf_jax.options import Options
 from opf_jax.results.across.correlation_test import CorrelationTest, correlation_test, rho_ceiling
 from opf_jax.results.across.correlations import (
     between_metrics,
@@ -22,6 +23,7 @@ from opf_jax.results.records.conclusions import StatsResult
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json, stats_json
 from opf_jax.results.words.correlations import ceiling_sentences, correlation_sentences
+from opf_jax.signatures import command
 
 MIN_ROWS = 3
 _MOST_BETWEEN = 40
@@ -55,27 +57,19 @@ def _sentences(links: Mapping[str, CorrelationTest], against: str) -> list[str]:
     return sentences
 
 
-def stats(
-    table: StrPath | Sequence[StrPath],
-    against: str,
-    *,
-    given: str | None = None,
-    group: str | None = None,
-) -> Json:
+@command
+def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options) -> Json:
     """Correlate the ranks of every numeric column with those of one column.
 
     Args:
         table: Any table with a row for each model, or a sweep's folder or `results.json`. A list
             of sweeps, one for each task, is pooled with the task as the group.
-        against: The column that the others are correlated with.
-        given: Add the partial correlation that removes what this column explains.
-        group: Add the partial correlation within the groups of this column, such as tasks.
     """
     sources: Any = [table] if is_path(table) else table
     paths = [Path(source).expanduser() for source in sources]
     against = column_key(against)
-    given = column_key(given) if given else None
-    group = column_key(group) if group else None
+    given = column_key(options.given) if options.given else None
+    group = column_key(options.group) if options.group else None
     samples, standard_errors, series, flags = _read(paths, ChosenColumns(against, given, group))
     group = group or ("task" if len(paths) > 1 else None)
     given_values = samples[given][:, 0] if given else None

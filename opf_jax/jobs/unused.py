@@ -3,25 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from opf_jax.architectures.registry import ARCHITECTURES
-from opf_jax.errors import Flag, as_option
-from opf_jax.jobs.options import Options
+from opf_jax.errors import Flag
 from opf_jax.models.precision import gains_from
+from opf_jax.options import Options, names_for
+from opf_jax.options import spelled as spelled
+from opf_jax.options import unused as unused
 from opf_jax.results.records.checkpoint import Scored
 
-READING_OPTIONS = ("max_episodes", "obs_keys", "action_alignment", "reward_alignment", "resets")
-_SWITCHES = {name: f"--no-{name}" for name in ("controls", "curve", "planner", "shadows")}
-
-
-def spelled(keywords: Iterable[str]) -> str:
-    """Spell some keywords as the command line does."""
-    return ", ".join(_SWITCHES.get(keyword, as_option(keyword)) for keyword in keywords)
-
-
-def unused(keywords: Sequence[str], reason: str) -> list[Flag]:
-    """Flag these options, if there are any. `reason` completes "… had no effect, because"."""
-    if not keywords:
-        return []
-    return [Flag("unused_option", f"{spelled(keywords)} had no effect, because {reason}.")]
+READING_OPTIONS = tuple(names_for("reading"))
 
 
 def those_set(**is_set: object) -> list[str]:

@@ -7,9 +7,7 @@ from opf_jax.errors import check_choice
 
 Proposal = Literal["uniform", "perturbed"]
 EPISODE_STEPS = 500
-COLLECTED_EPISODES = 20  # These are the fewest that leave ten to evaluate on.
 SAMPLED_EPISODES = 32  # So many are scored of a replay, or of those that a sweep plays itself.
-OWN_EPISODES = 8  # `opf score` plays so many if it is given no file.
 
 # A process reads the renderer that it is to use from this variable, before it loads a simulator.
 RENDERER_VARIABLE = "OPF_JAX_RENDERER"

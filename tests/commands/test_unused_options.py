@@ -16,7 +16,7 @@ def latents(data):
     return data / "stored/v1/latents.npz"
 
 
-def idle(result):
+def unused(result):
     return messages(result, "unused_option")
 
 
@@ -25,8 +25,8 @@ def test_latents_have_no_episodes_to_choose_and_no_model_to_set(latents):
         latents=latents, max_episodes=6, horizon=9, task="walker-walk", context=2
     )
     for option in ("--max-episodes", "--horizon", "--task", "--context"):
-        assert option in idle(result)
-    assert not idle(opf_jax.score(latents=latents, horizon=5))
+        assert option in unused(result)
+    assert not unused(opf_jax.score(latents=latents, horizon=5))
 
 
 @pytest.mark.parametrize(
@@ -41,14 +41,14 @@ def test_scoring(opf, best, short_episodes, arguments, option):
     result = json.loads(
         opf("score", best, "--episodes", short_episodes, "--json", *arguments).stdout
     )
-    assert option in idle(result) if option else not idle(result)
+    assert option in unused(result) if option else not unused(result)
 
 
 def test_a_discount_needs_a_value_head_and_a_precision_an_accelerator(data):
     options = {"controls": False, "discount": 0.5, "precision": "tf32"}
     result = opf_jax.score(data / "lewm/a_hub", data / "lewm/episodes.h5", **options)
-    assert "--discount" in idle(result)
-    assert ("--precision" in idle(result)) == (jax.default_backend() == "cpu")
+    assert "--discount" in unused(result)
+    assert ("--precision" in unused(result)) == (jax.default_backend() == "cpu")
 
 
 def test_a_sweep_without_an_array_job(opf, best, short_episodes, tmp_path, no_figures):
@@ -61,16 +61,16 @@ def test_random_actions_and_no_frames(opf, tmp_path, simulator):
     arguments = ("--task", "cheetah-run", "--steps", 2, "--out", tmp_path / "x.npz", "--json")
     printed = opf("collect", *arguments, "--no-planner", "--noise", 1, "--no-shadows")
     for option in ("--no-planner", "--noise", "--no-shadows"):
-        assert option in idle(json.loads(printed.stdout))
+        assert option in unused(json.loads(printed.stdout))
         assert option in printed.stderr
 
 
 def test_the_options_of_other_commands(best, data, short_episodes, tmp_path):
-    assert "--resamples" in idle(
+    assert "--resamples" in unused(
         opf_jax.export(best, short_episodes, tmp_path / "z.npz", resamples=9)
     )
-    assert "--horizon" in idle(opf_jax.convert(best, tmp_path / "converted", horizon=9))
-    assert "--stride" in idle(opf_jax.regret(best, bank=data / "stored/v1/bank.npz", stride=2))
+    assert "--horizon" in unused(opf_jax.convert(best, tmp_path / "converted", horizon=9))
+    assert "--stride" in unused(opf_jax.regret(best, bank=data / "stored/v1/bank.npz", stride=2))
     with pytest.warns(UserWarning, match="--probe had no effect"):
         opf_jax.load_model(best, probe="ridge")
 
@@ -84,9 +84,9 @@ def test_impossible_values_and_typos(best, short_episodes, tmp_path):
         opf_jax.score(best, short_episodes, horizn=3)
 
 
-def test_all_help_is_in_full_sentences():
+def test_all_help_begins_with_a_capital_and_ends_with_a_stop():
     for command in main.commands.values():
-        options = [own for own in command.params if isinstance(own, click.Option)]
+        options = [x for x in command.params if isinstance(x, click.Option)]
         for text in [command.help, *(option.help.split("  [default")[0] for option in options)]:
             assert text[0].isupper()
             assert text.strip().endswith(".")

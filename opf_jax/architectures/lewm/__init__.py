@@ -25,20 +25,20 @@ class LeWMArchitecture(Architecture):
     options = (
         Option(
             name="context",
-            meaning="LeWM starts each rollout from this many frames.",
+            meaning="Frames from which LeWM starts each rollout.",
             default=1,
             is_stored=False,
         ),
-        Option(name="frameskip", meaning="LeWM takes this many actions in one block."),
+        Option(name="frameskip", meaning="Actions that LeWM takes in one block."),
         Option(
             name="action_stats",
-            meaning="LeWM's actions are scaled by this .npz of action_mean and action_std, or by "
-            "this training dataset.",
+            meaning="The scale of LeWM's actions: an .npz of action_mean and action_std, or the "
+            "training dataset.",
             is_file=True,
         ),
-        Option(name="encoder_heads", meaning="LeWM's image encoder has this many heads."),
-        Option(name="predictor_heads", meaning="LeWM's predictor has this many heads."),
-        Option(name="image_size", meaning="LeWM encodes frames at this many pixels a side."),
+        Option(name="encoder_heads", meaning="Attention heads in LeWM's image encoder."),
+        Option(name="predictor_heads", meaning="Attention heads in LeWM's predictor."),
+        Option(name="image_size", meaning="The side of the frames that LeWM encodes, in pixels."),
     )
 
     def recognises(self, file: CheckpointFile) -> bool:

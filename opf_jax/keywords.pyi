@@ -1,0 +1,690 @@
+# `python -m tests.write_stub` writes this file from the table in options.py. Do not edit it.
+# ruff: noqa: I001
+# fmt: off
+from collections.abc import Callable
+from collections.abc import Mapping
+from collections.abc import Sequence
+from opf_jax.data.selection import Alignment
+from opf_jax.data.selection import Resets
+from opf_jax.files.paths import StrPath
+from opf_jax.jobs.models import Checkpoints
+from opf_jax.kernel.choices import AnchorCount
+from opf_jax.kernel.choices import Precision
+from opf_jax.kernel.choices import ProbeKind
+from opf_jax.kernel.choices import Protocol
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.scores import Scores
+from opf_jax.models.model import Functional
+from opf_jax.models.model import TorchWorldModel
+from opf_jax.models.model import WorldModel
+from opf_jax.options import Cluster
+from opf_jax.options import Groups
+from opf_jax.options import TaskArgument
+from opf_jax.results.store.to_json import Json
+from opf_jax.simulation.defaults import Proposal
+from pathlib import Path
+from typing import Any
+
+def collect(
+    task: TaskArgument,
+    out: StrPath,
+    *,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    seed: int = 0,
+    policy: Any = None,
+    num_episodes: int = 20,
+    steps: int | None = None,
+    noise: float = 0.0,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
+    pixels: int | None = None,
+    shadows: bool = True,
+    renderer: str | None = None,
+    precision: Precision = "float32",
+    weights: str | None = None,
+) -> Json:
+    """Record episodes to `out`, and return their mean return with its standard error.
+
+    Args:
+        out: The .npz file to write.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        task: The task to simulate, such as cheetah-run, gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or
+            a function without arguments that makes a Gymnasium environment.
+        seed: The seed of all random choices.
+        policy: The checkpoint that acts. Default: random actions.
+        num_episodes: Episodes to record.
+        steps: The most steps in an episode. Default: the task's.
+        noise: The SD of Gaussian noise on the policy's actions.
+        planner: If False: act by the checkpoint's policy, which is far faster than planning.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
+            own.
+        plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
+            3, or TD-MPC2's own.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        pixels: The side of the frames to render, in pixels.
+        shadows: If False: render without shadows and reflections, several times as fast.
+        renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
+        precision: The precision of the networks' matrix products, where the device has it.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+    """
+
+def compare(
+    checkpoints: Checkpoints,
+    episodes: StrPath | Episodes | None = None,
+    *,
+    out: StrPath,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    functionals: Sequence[Functional] = (),
+    task: TaskArgument | None = None,
+    bank: StrPath | None = None,
+    returns: StrPath | None = None,
+    returns_column: str | None = None,
+    returns_seed: int | str | None = None,
+    race: int | None = None,
+    plan_episodes: int | None = None,
+    metric: str = "shared_f",
+    group: Groups | None = None,
+    groups: Groups | None = None,
+    screen: bool = False,
+    leaders: int = 10,
+    horizon: int = 5,
+    stride: int = 1,
+    protocol: Protocol = "episode",
+    seed: int = 0,
+    resamples: int = 1000,
+    controls: bool = True,
+    control_anchors: AnchorCount = 400,
+    curve: bool = True,
+    probe: ProbeKind | None = "ridge",
+    discount: float | None = None,
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
+    steps: int | None = None,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+    array: int | None = None,
+    cluster: Cluster = "slurm",
+    slurm: Mapping[str, Any] | None = None,
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Run a `sweep` that ranks by `shared_f`, and add the ratios between the models.
+
+    Each `group` of seeds gets a mean and an SD. A checkpoint that does not fit `model` is read as a
+    built-in architecture if it is one.
+
+    Args:
+        checkpoints: Files, folders or globs, or a dict as in `sweep`.
+        episodes: The episodes to score on: a file, a glob, a folder or a run's log folder. Or
+            `Episodes`. Default: the run's own replay.
+        out: The folder for the results and the report.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        functionals: Your own functionals of the model's state.
+        task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
+            gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
+            Gymnasium environment.
+        bank: A bank of candidates from `opf regret`, which adds planning regret.
+        returns: A table or training log of known returns, by checkpoint name or training step.
+        returns_column: The table's column of returns, if several could be meant.
+        returns_seed: The seed whose rows to take, if the table has several.
+        race: Real episodes to spend on finding the checkpoint with the best return.
+        plan_episodes: Real episodes for each checkpoint, to measure its return.
+        metric: The metric to rank by.
+        group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
+            dict, as in {"mine": "seed_*"}.
+        screen: Score all checkpoints on fewer anchors, and then only the leaders in full.
+        leaders: The most checkpoints that a screened sweep scores in full.
+        horizon: Rows to predict ahead.
+        stride: Rows from one anchor, where a rollout starts, to the next.
+        protocol: The unit to split and resample: whole episodes, or anchors as in the paper.
+        seed: The seed of all random choices.
+        resamples: Bootstrap resamples for the intervals.
+        controls: If False: skip the controls (persistence, shuffled actions, logged reward) and the
+            curve.
+        control_anchors: Anchors for the controls other than persistence.
+        curve: If False: skip the errors after each step of the rollout.
+        probe: A probe that reads observation and reward from the latent, to score those too.
+        discount: The discount of future rewards. Default: the model's or the task's.
+        max_episodes: The size of a random subset of the episodes to read.
+        obs_keys: The arrays that make up the observation, in order.
+        action_alignment: Whether a row's action leaves the row's observation or arrives at it.
+        reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
+            it.
+        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        steps: The most steps in an episode. Default: the task's.
+        planner: If False: act by the checkpoint's policy, which is far faster than planning.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
+            own.
+        plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
+            3, or TD-MPC2's own.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
+            the model.
+        precision: The precision of the networks' matrix products, where the device has it.
+        array: The number of tasks, to run the sweep as an array job.
+        cluster: Where the array job runs: on Slurm, or as processes on this host.
+        slurm: A parameter for Slurm, such as partition=gpu or time=60. May be repeated. A dict of
+            submitit's parameters.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
+def convert(
+    checkpoint: StrPath,
+    out: StrPath,
+    *,
+    weights: str | None = None,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Write the new folder `out`. Every task is kept, and so are the options that are given.
+
+    Args:
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
+def demo(
+    out: StrPath = "opf-demo",
+) -> Json:
+    """Sweep eight small TD-MPC2 checkpoints of cheetah-run, with returns and regret, offline.
+
+    Every fifth anchor is scored, which keeps the first run short.
+
+    Args:
+        out: The folder for the results and the report.
+    """
+
+def export(
+    checkpoint: Any,
+    episodes: StrPath | Episodes | None = None,
+    out: StrPath | None = None,
+    *,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    task: TaskArgument | None = None,
+    horizon: int = 5,
+    stride: int = 1,
+    seed: int = 0,
+    discount: float | None = None,
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Write the start, predicted and target latents of every anchor, with heads and observables.
+
+    Without `episodes`, a save takes the part of its run's replay that `score` takes.
+
+    Args:
+        checkpoint: A file or a folder. With `model`, it can also be the weights themselves.
+        episodes: The episodes to score on: a file, a glob, a folder or a run's log folder. Or
+            `Episodes`. Default: the run's own replay.
+        out: The .npz file to write.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
+            gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
+            Gymnasium environment.
+        horizon: Rows to predict ahead.
+        stride: Rows from one anchor, where a rollout starts, to the next.
+        seed: The seed of all random choices.
+        discount: The discount of future rewards. Default: the model's or the task's.
+        max_episodes: The size of a random subset of the episodes to read.
+        obs_keys: The arrays that make up the observation, in order.
+        action_alignment: Whether a row's action leaves the row's observation or arrives at it.
+        reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
+            it.
+        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
+            the model.
+        precision: The precision of the networks' matrix products, where the device has it.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
+def load_model(
+    checkpoint: StrPath,
+    *,
+    task: str | None = None,
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> tuple[WorldModel, PyTree]:
+    """Load the checkpoint of a built-in architecture as `(model, params)` for `evaluate`.
+
+    A multitask model needs `task`. Whatever had to be assumed comes as a warning.
+
+    Args:
+        task: The task of a multitask model.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
+def regret(
+    checkpoints: Checkpoints = (),
+    *,
+    out: StrPath | None = None,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    task: TaskArgument | None = None,
+    costs: StrPath | None = None,
+    bank: StrPath | None = None,
+    returns: StrPath | None = None,
+    returns_column: str | None = None,
+    returns_seed: int | str | None = None,
+    horizon: int | None = None,
+    seed: int = 0,
+    resamples: int = 1000,
+    discount: float | None = None,
+    starts: int = 64,
+    candidates: int = 300,
+    proposal: Proposal | None = None,
+    policy: Any = None,
+    num_episodes: int = 16,
+    steps: int | None = None,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
+    pixels: int | None = None,
+    shadows: bool = True,
+    renderer: str | None = None,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Measure each model's regret on one candidate bank, beside its error and a random choice.
+
+    A new bank lies along episodes that are played as in `collect`, in the checkpoints' own task
+    unless `task` names one. Each metric of the bank is held against any known `returns`.
+
+    Args:
+        checkpoints: Files, folders or globs, or a dict as in `sweep`.
+        out: A folder for regret.json and the figures.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
+            gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
+            Gymnasium environment.
+        costs: A table of true and predicted costs, to judge in place of checkpoints.
+        bank: The bank's file: reused if it exists, else simulated.
+        returns: A table or training log of known returns, by checkpoint name or training step.
+        returns_column: The table's column of returns, if several could be meant.
+        returns_seed: The seed whose rows to take, if the table has several.
+        horizon: Actions in each candidate sequence. Default: an existing bank's, or else 5.
+        seed: The seed of all random choices.
+        resamples: Bootstrap resamples for the intervals.
+        discount: The discount of future rewards. Default: the model's or the task's.
+        starts: Start states in the bank.
+        candidates: Action sequences to simulate from each start.
+        proposal: The candidates' actions: uniform, or the played actions with noise. Default:
+            perturbed if there is a policy.
+        policy: The checkpoint that acts. Default: random actions.
+        num_episodes: Episodes to take starts from.
+        steps: The most steps in an episode. Default: the task's.
+        planner: If False: act by the checkpoint's policy, which is far faster than planning.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
+            own.
+        plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
+            3, or TD-MPC2's own.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        pixels: The side of the frames to render, in pixels.
+        shadows: If False: render without shadows and reflections, several times as fast.
+        renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
+        chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
+            the model.
+        precision: The precision of the networks' matrix products, where the device has it.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
+def report(
+    source: StrPath | Mapping[Any, Scores],
+    *,
+    returns: StrPath | Mapping[Any, Any] | None = None,
+    metric: str | None = None,
+    out: StrPath | None = None,
+    returns_column: str | None = None,
+    returns_seed: int | str | None = None,
+) -> Json:
+    """Write the verdict, the flags and the files of a sweep, and return its `results.json`.
+
+    Any `returns` take the place of those that the sweep had.
+
+    Args:
+        source: A finished sweep's folder, or `Scores` by name or by training step.
+        out: The folder for the results and the report. Default: the sweep's folder.
+        returns: A table or training log of known returns, by checkpoint name or training step. Or a
+            dict of each name's mean, or of its episodes' returns.
+        returns_column: The table's column of returns, if several could be meant.
+        returns_seed: The seed whose rows to take, if the table has several.
+        metric: The metric to rank by. Default: the sweep's.
+    """
+
+def score(
+    checkpoint: Any = None,
+    episodes: StrPath | Episodes | None = None,
+    *,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    functionals: Sequence[Functional] = (),
+    task: TaskArgument | None = None,
+    latents: StrPath | None = None,
+    horizon: int = 5,
+    stride: int = 1,
+    protocol: Protocol = "episode",
+    seed: int = 0,
+    resamples: int = 1000,
+    controls: bool = True,
+    control_anchors: AnchorCount = 400,
+    curve: bool = True,
+    probe: ProbeKind | None = None,
+    discount: float | None = None,
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
+    num_episodes: int = 8,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Score a checkpoint on episodes, or score a file of latents.
+
+    Without `episodes`, the checkpoint first plays some of `task`. Without a task either, a save is
+    scored on some of its run's replay.
+
+    Args:
+        checkpoint: A file or a folder. With `model`, it can also be the weights themselves.
+        episodes: The episodes to score on: a file, a glob, a folder or a run's log folder. Or
+            `Episodes`. Default: the run's own replay.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        functionals: Your own functionals of the model's state.
+        task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
+            gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
+            Gymnasium environment.
+        latents: A file of stored predictions, to score in place of a checkpoint.
+        horizon: Rows to predict ahead.
+        stride: Rows from one anchor, where a rollout starts, to the next.
+        protocol: The unit to split and resample: whole episodes, or anchors as in the paper.
+        seed: The seed of all random choices.
+        resamples: Bootstrap resamples for the intervals.
+        controls: If False: skip the controls (persistence, shuffled actions, logged reward) and the
+            curve.
+        control_anchors: Anchors for the controls other than persistence.
+        curve: If False: skip the errors after each step of the rollout.
+        probe: A probe that reads observation and reward from the latent, to score those too.
+        discount: The discount of future rewards. Default: the model's or the task's.
+        max_episodes: The size of a random subset of the episodes to read.
+        obs_keys: The arrays that make up the observation, in order.
+        action_alignment: Whether a row's action leaves the row's observation or arrives at it.
+        reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
+            it.
+        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        num_episodes: Episodes that the checkpoint plays, if it is given a task and no episodes.
+        planner: If False: act by the checkpoint's policy, which is far faster than planning.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
+            own.
+        plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
+            3, or TD-MPC2's own.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
+            the model.
+        precision: The precision of the networks' matrix products, where the device has it.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
+def stats(
+    table: StrPath | Sequence[StrPath],
+    against: str,
+    *,
+    given: str | None = None,
+    group: str | None = None,
+) -> Json:
+    """Correlate the ranks of every numeric column with those of one column.
+
+    Args:
+        table: Any table with a row for each model, or a sweep's folder or `results.json`. A list
+            of sweeps, one for each task, is pooled with the task as the group.
+        against: The column to correlate all other columns with.
+        given: A column to control for, in partial correlations.
+        group: A column of groups, such as tasks, to correlate within.
+    """
+
+def sweep(
+    paths: Checkpoints,
+    episodes: StrPath | Episodes | None = None,
+    *,
+    out: StrPath,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    functionals: Sequence[Functional] = (),
+    task: TaskArgument | None = None,
+    bank: StrPath | None = None,
+    returns: StrPath | None = None,
+    returns_column: str | None = None,
+    returns_seed: int | str | None = None,
+    race: int | None = None,
+    plan_episodes: int | None = None,
+    metric: str = "full_f",
+    group: Groups | None = None,
+    groups: Groups | None = None,
+    screen: bool = False,
+    leaders: int = 10,
+    horizon: int = 5,
+    stride: int = 1,
+    protocol: Protocol = "episode",
+    seed: int = 0,
+    resamples: int = 1000,
+    controls: bool = True,
+    control_anchors: AnchorCount = 400,
+    curve: bool = True,
+    probe: ProbeKind | None = None,
+    discount: float | None = None,
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
+    steps: int | None = None,
+    planner: bool = True,
+    plan_horizon: int | None = None,
+    plan_candidates: int | None = None,
+    plan_iterations: int | None = None,
+    action_repeat: int | None = None,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+    array: int | None = None,
+    cluster: Cluster = "slurm",
+    slurm: Mapping[str, Any] | None = None,
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Score checkpoints on shared episodes, write the report to `out`, and return `results.json`.
+
+    A checkpoint that fails is listed with an "error". A rerun does only what is missing. After a
+    `race`, the result has a "pick".
+
+    Without `episodes`, a sample of those that `plan_episodes` plays is used, or else of the run's
+    own replay. With `race`, episodes of random actions are the last resort.
+
+    Args:
+        paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its
+            values can also be the weights of `model`. Latents files can stand in for them all.
+        episodes: The episodes to score on: a file, a glob, a folder or a run's log folder. Or
+            `Episodes`. Default: the run's own replay.
+        out: The folder for the results and the report.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        functionals: Your own functionals of the model's state.
+        task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
+            gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
+            Gymnasium environment.
+        bank: A bank of candidates from `opf regret`, which adds planning regret.
+        returns: A table or training log of known returns, by checkpoint name or training step.
+        returns_column: The table's column of returns, if several could be meant.
+        returns_seed: The seed whose rows to take, if the table has several.
+        race: Real episodes to spend on finding the checkpoint with the best return.
+        plan_episodes: Real episodes for each checkpoint, to measure its return.
+        metric: The metric to rank by.
+        group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
+            dict, as in {"mine": "seed_*"}.
+        screen: Score all checkpoints on fewer anchors, and then only the leaders in full.
+        leaders: The most checkpoints that a screened sweep scores in full.
+        horizon: Rows to predict ahead.
+        stride: Rows from one anchor, where a rollout starts, to the next.
+        protocol: The unit to split and resample: whole episodes, or anchors as in the paper.
+        seed: The seed of all random choices.
+        resamples: Bootstrap resamples for the intervals.
+        controls: If False: skip the controls (persistence, shuffled actions, logged reward) and the
+            curve.
+        control_anchors: Anchors for the controls other than persistence.
+        curve: If False: skip the errors after each step of the rollout.
+        probe: A probe that reads observation and reward from the latent, to score those too.
+        discount: The discount of future rewards. Default: the model's or the task's.
+        max_episodes: The size of a random subset of the episodes to read.
+        obs_keys: The arrays that make up the observation, in order.
+        action_alignment: Whether a row's action leaves the row's observation or arrives at it.
+        reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
+            it.
+        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        steps: The most steps in an episode. Default: the task's.
+        planner: If False: act by the checkpoint's policy, which is far faster than planning.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
+            own.
+        plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
+            3, or TD-MPC2's own.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
+            the model.
+        precision: The precision of the networks' matrix products, where the device has it.
+        array: The number of tasks, to run the sweep as an array job.
+        cluster: Where the array job runs: on Slurm, or as processes on this host.
+        slurm: A parameter for Slurm, such as partition=gpu or time=60. May be repeated. A dict of
+            submitit's parameters.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
