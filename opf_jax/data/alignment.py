@@ -15,22 +15,22 @@ _ROWS_EXAMINED = 64
 
 
 def _is_blank(rows: Rows) -> np.ndarray:
-    """Say for an episode's first rows whether each holds only zeros or NaN."""
+    """Return whether each of an episode's first rows holds only zeros or NaN."""
     values = rows.read(0, min(rows.size, _ROWS_EXAMINED))
     return (np.nan_to_num(values) == 0).reshape(len(values), -1).all(1)
 
 
 def _begins_with_filler(episodes: Sequence[RawEpisode]) -> bool:
-    """Say whether the first action of every episode is blank, and hardly any later one."""
+    """Return whether the first action of every episode is blank, and hardly any later one."""
     if not episodes:
         return False
     blank = [np.all([_is_blank(rows) for rows in raw.action.values()], axis=0) for raw in episodes]
-    if not all(own[0] for own in blank):
+    if not all(rows[0] for rows in blank):
         return False
     first_action = next(iter(episodes[0].action.values())).read(0, 1)
     if first_action.dtype.kind != "f":
         return False  # A discrete action of 0 is as real as any other.
-    return bool(np.isnan(first_action).all()) or not any(own[1] for own in blank)
+    return bool(np.isnan(first_action).all()) or not any(rows[1] for rows in blank)
 
 
 def _inferred(source: Source, numbers: Sequence[int]) -> Source:
@@ -46,7 +46,7 @@ def _inferred(source: Source, numbers: Sequence[int]) -> Source:
 
 
 def aligned(path: Path, source: Source, numbers: Sequence[int], selection: Selection) -> Source:
-    """Give the source the alignment that the user set, or else the one that its rows show."""
+    """Return the source with the alignment that the user set, or else that its rows show."""
     if source.alignment_is != "stated":
         source = _inferred(source, numbers)
     reward_is_clear = selection.reward_alignment or source.episode(numbers[0]).reward is None

@@ -17,14 +17,14 @@ _ROWS_LATE = {"leaving": 0, "arriving": 1}
 
 
 def _unless_plain(entries: dict[str, Any], plain_key: str) -> Any:
-    """Give a field's entries as a dict, or as one array if the file has it as one."""
+    """Return a field's entries as a dict, or as one array if the file has it as one."""
     if list(entries) == [plain_key]:
         return entries[plain_key]
     return entries or None
 
 
 class _Assembler:
-    """Reads some of a source's episodes. Floats become float32, and integers keep their type."""
+    """A reader of some of a source's episodes. Floats become float32; integers keep their type."""
 
     def __init__(self, path: Path, source: Source, numbers: Sequence[int]) -> None:
         self._path = path
@@ -54,12 +54,12 @@ class _Assembler:
         shape = (len(episodes), counts.max(), *example.item_shape)
         padded = np.zeros(shape, np.float32 if dtype.kind == "f" else dtype)
         for index, pieces in enumerate(episodes):
-            filled = 0
+            written = 0
             for rows in pieces if self.length[index] else ():
-                count = min(rows.size - first, counts[index] - filled)
+                count = min(rows.size - first, counts[index] - written)
                 with np.errstate(over="ignore"):  # An infinity is refused later.
-                    padded[index, filled : filled + count] = rows.read(first, count)
-                filled += count
+                    padded[index, written : written + count] = rows.read(first, count)
+                written += count
         return padded
 
     def frames(self, key: str, *, channels_last: bool) -> Frames:

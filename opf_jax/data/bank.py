@@ -40,7 +40,7 @@ class Bank:
     sequences: np.ndarray  # [B, Q, H, ...]
     costs: np.ndarray  # [B, Q, H], minus the discounted reward up to each horizon
     has_ended: np.ndarray  # [B, Q, H], whether the episode is over at each horizon
-    dropped_starts: int  # So many more were drawn, but did not reproduce in the simulator.
+    dropped_starts: int  # starts that were drawn too, but did not reproduce in the simulator
     discount: float
     proposal: str
 
@@ -56,7 +56,7 @@ class Bank:
 
 def write_bank(path: StrPath, bank: Bank) -> None:
     """Write an episode file with the bank's arrays added, so that it also serves as episodes."""
-    own = {
+    bank_arrays = {
         "bank_format": FORMAT,
         "episode_seed": bank.episode_seeds,
         "start_episode": bank.starts.episode,
@@ -69,7 +69,7 @@ def write_bank(path: StrPath, bank: Bank) -> None:
         "discount": bank.discount,
         "proposal": bank.proposal,
     }
-    write_npz(path, stored_arrays(bank.recording) | own)
+    write_npz(path, stored_arrays(bank.recording) | bank_arrays)
 
 
 def _check(path: Path, bank: Bank) -> None:

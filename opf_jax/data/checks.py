@@ -58,7 +58,7 @@ def _fingerprints(recording: Recording) -> list[str]:
     for episode, steps in enumerate(flat.lengths()):
         arrays = [flat.action[episode, :steps]]
         arrays += [] if flat.obs is None else [flat.obs[episode, : steps + 1]]
-        arrays += [own[episode, np.array([0, steps])] for own in frames]
+        arrays += [pixels[episode, np.array([0, steps])] for pixels in frames]
         fingerprints.append(array_digest(arrays))
     return fingerprints
 
@@ -85,7 +85,7 @@ def _without_copies(recording: Recording) -> Recording:
 
 
 def for_scoring(recording: Recording) -> Recording:
-    """Give the episodes that count, with flags for whatever is suspect about them."""
+    """Return the episodes that count, with flags for whatever is suspect about them."""
     recording = _without_copies(recording)
     if recording.resets_are_known:
         return recording

@@ -12,11 +12,11 @@ class Cost(NamedTuple):
     predicted: float
 
 
-Choice = dict[str, Cost]  # It holds the costs of one start's candidates, by their names.
-CostTable = dict[str, dict[str, Choice]]  # It holds the choices by model, and then by start.
+Choice = dict[str, Cost]  # the costs of one start's candidates, by name
+CostTable = dict[str, dict[str, Choice]]  # the choices by model, and then by start
 
 
-class _Entry(NamedTuple):
+class _CostRow(NamedTuple):
     line: int
     model: str
     start: str
@@ -24,12 +24,12 @@ class _Entry(NamedTuple):
     cost: Cost
 
 
-def _entries(table: Table) -> list[_Entry]:
+def _cost_rows(table: Table) -> list[_CostRow]:
     """Read every line. A table without a column of models or starts has one of each."""
     defaults = {name: name for name in ("model", "start") if name not in table.cells}
     labels = table.cells.assign(**defaults)[["model", "start", "candidate"]]
     costs = map(Cost, table.numbers("true"), table.numbers("predicted"))
-    entries = []
+    rows = []
     for (line, model, start, candidate), cost in zip(labels.itertuples(), costs, strict=True):
         for column, label in {"model": model, "start": start, "candidate": candidate}.items():
             if not label:
@@ -38,26 +38,26 @@ def _entries(table: Table) -> list[_Entry]:
             if not math.isfinite(value):
                 cause = f"the {side} cost of {candidate!r} is missing or not finite."
                 raise table.refusal(line, cause)
-        entries.append(_Entry(line, model, start, candidate, cost))
-    return entries
+        rows.append(_CostRow(line, model, start, candidate, cost))
+    return rows
 
 
 def read_costs(path: StrPath) -> CostTable:
     """Read a table in which every model has the same starts, candidates and true costs."""
     table = read_table(path, ("candidate", "true", "predicted"))
     models: CostTable = {}
-    first_seen: dict[tuple[str, str], _Entry] = {}
-    for entry in _entries(table):
-        choice = models.setdefault(entry.model, {}).setdefault(entry.start, {})
-        if entry.candidate in choice:
-            cause = f"{entry.candidate!r} is a duplicate candidate for its model and start."
-            raise table.refusal(entry.line, cause)
-        choice[entry.candidate] = entry.cost
-        first = first_seen.setdefault((entry.start, entry.candidate), entry)
-        if not math.isclose(entry.cost.true, first.cost.true, rel_tol=1e-6):
+    first_seen: dict[tuple[str, str], _CostRow] = {}
+    for row in _cost_rows(table):
+        choice = models.setdefault(row.model, {}).setdefault(row.start, {})
+        if row.candidate in choice:
+            cause = f"{row.candidate!r} is a duplicate candidate for its model and start."
+            raise table.refusal(row.line, cause)
+        choice[row.candidate] = row.cost
+        first = first_seen.setdefault((row.start, row.candidate), row)
+        if not math.isclose(row.cost.true, first.cost.true, rel_tol=1e-6):
             raise table.refusal(
-                entry.line,
-                f"the true cost of {entry.candidate!r} is {entry.cost.true}, but {first.cost.true} "
+                row.line,
+                f"the true cost of {row.candidate!r} is {row.cost.true}, but {first.cost.true} "
                 f"on line {first.line}; every model is judged against the same true costs.",
             )
     for first in first_seen.values():

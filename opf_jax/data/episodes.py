@@ -1,7 +1,7 @@
-"""Read episodes in any known layout, and write them in ours."""
+"""Read episodes in any known layout or from memory, and write them in our layout."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,10 @@ from opf_jax.data import resets as unmarked
 from opf_jax.data.alignment import aligned
 from opf_jax.data.assemble import assemble
 from opf_jax.data.checks import check_action_bounds, check_finite, for_scoring
-from opf_jax.data.from_memory import recording_of
 from opf_jax.data.layouts.detect import FORMAT, open_source
 from opf_jax.data.layouts.source import Source
 from opf_jax.data.padding import padding_flag, real_steps
-from opf_jax.data.recording import Recording, named_leaves
+from opf_jax.data.recording import Recording, named_leaves, on_host
 from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import reading
@@ -58,7 +57,7 @@ def _without_padding(
         return padded
     if not steps.any():
         raise InputError(f"{file}: its frames are all black, as padding is.")
-    numbers = [number for number, own in zip(padded.numbers, steps, strict=True) if own]
+    numbers = [number for number, count in zip(padded.numbers, steps, strict=True) if count]
     source = replace(source, flags=(*source.flags, padding_flag(lengths, steps)))
     return _read(file, source, numbers, selection, steps[steps > 0])
 
@@ -74,11 +73,49 @@ def _cut_at_resets(file: Path, source: Source, selection: Selection) -> Source:
     return unmarked.cut(source, unmarked.find_jumps(whole).rows)
 
 
+def _with_padding_marked(recording: Recording) -> Recording:
+    lengths, steps = recording.episodes.lengths(), real_steps(recording)
+    if (steps == lengths).all():
+        return recording
+    episodes = recording.episodes._replace(length=steps)
+    return replace(recording, episodes=episodes, flags=(padding_flag(lengths, steps),))
+
+
+def _from_memory(episodes: Episodes, selection: Selection) -> Recording:
+    """Take all the episodes, or the seeded subset that a file of them would give."""
+    if episodes.length is not None:
+        episodes = episodes._replace(length=np.asarray(episodes.length))
+    episodes.check()
+    count, _ = episodes.shape
+    numbers = selection.episode_numbers(count)
+    subset = np.array(numbers) if len(numbers) < count else None
+    chosen = Episodes(*(on_host(field, subset) for field in episodes))
+    if selection.obs_keys:
+        if not isinstance(chosen.obs, Mapping) or not set(selection.obs_keys) <= chosen.obs.keys():
+            held = list(named_leaves(chosen.obs, "obs"))
+            raise InputError(f"obs_keys names {list(selection.obs_keys)}, but obs has {held}.")
+        chosen = chosen._replace(obs={key: chosen.obs[key] for key in selection.obs_keys})
+    if selection.action_alignment or selection.reward_alignment:
+        raise InputError("Episodes in memory are aligned already; drop the alignment.")
+    if selection.resets:
+        raise InputError("Cut episodes in memory with Episodes.from_time_major, and drop `resets`.")
+    recording = Recording(
+        episodes=chosen,
+        name="the episodes",
+        numbers=numbers,
+        order_is_stated=bool(selection.obs_keys),
+    )
+    if chosen.length is None:
+        recording = _with_padding_marked(recording)
+    check_finite(recording)
+    return recording
+
+
 def read_recording(path: StrPath | Episodes, selection: Selection | None = None) -> Recording:
     """Read episodes, together with what their file says about them."""
     selection = selection or Selection()
     if isinstance(path, Episodes):
-        return recording_of(path, selection)
+        return _from_memory(path, selection)
     if not is_path(path):
         raise InputError(f"Episodes must be a path or opf.Episodes, not a {type(path).__name__}.")
     file = local_path(path)
@@ -118,19 +155,19 @@ def load_episodes(
 
     Rows that were left out, and episodes that look wrong, are reported as warnings.
 
-    Frames stay on the disk. `evaluate` reads them as it needs them, `pixels[episodes, times]`
-    reads some, and `numpy.asarray(pixels)` reads them all.
+    Frames stay on the disk, and `evaluate` reads them as needed. `pixels[episodes, times]` reads
+    some frames, and `numpy.asarray(pixels)` reads all.
 
     Args:
         path: The file, folder or glob.
         task: The task whose episodes are taken from a chunk.
         max_episodes: The size of a random subset to take, without reading the rest.
-        seed: It fixes that subset.
+        seed: The seed of that subset.
         obs_keys: The entries that make up the observation, in order.
         action_alignment: Whether the action in a row is "leaving" that row's observation or
             "arriving" at it. Each known layout has its default.
         reward_alignment: The same choice for the reward.
-        resets: Where episodes begin if nothing marks it: after so many rows, or at "jumps".
+        resets: Where episodes begin if nothing marks it: after this many rows, or at "jumps".
         flatten: Whether each observation and action becomes one float32 vector. If false, they
             keep the file's keys, shapes and integer types.
     """
@@ -152,11 +189,11 @@ def load_episodes(
 
 def obs_arrays(obs: Any) -> dict[str, Any]:
     """Name the observation's arrays as our files do."""
-    return {f"obs/{key}" if key else "obs": own for key, own in named_leaves(obs, "").items()}
+    return {f"obs/{key}" if key else "obs": leaf for key, leaf in named_leaves(obs, "").items()}
 
 
 def stored_arrays(recording: Recording) -> dict[str, Any]:
-    """Give the arrays of our own file, for episodes that were played here."""
+    """Return the arrays of our own file, for episodes that were played here."""
     episodes = recording.episodes
     return {
         "format": FORMAT,

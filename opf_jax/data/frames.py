@@ -50,10 +50,10 @@ class Frames:
     def __getitem__(self, index: tuple[Any, Any]) -> np.ndarray:
         episode, time = np.broadcast_arrays(*index)
         pairs = np.column_stack([episode.ravel(), time.ravel()])
-        wanted, places = np.unique(pairs, axis=0, return_inverse=True)
-        breaks = (np.diff(wanted, axis=0) != [0, 1]).any(1)
+        distinct, places = np.unique(pairs, axis=0, return_inverse=True)
+        breaks = (np.diff(distinct, axis=0) != [0, 1]).any(1)
         frames = []
-        for run in np.split(wanted, np.flatnonzero(breaks) + 1):
+        for run in np.split(distinct, np.flatnonzero(breaks) + 1):
             run_episode, first = run[0].tolist()
             frames.append(self._read(run_episode, first, len(run)))
         return np.concatenate(frames)[places.reshape(episode.shape)]

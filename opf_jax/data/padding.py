@@ -1,6 +1,7 @@
 """Find padding that nothing marks, by what the rows at the end of each episode hold."""
 
 from bisect import bisect_left
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,23 @@ from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag
 
 _ABRUPT = 0.05  # A system that comes to rest last moves by less than this share of its usual step.
-_FROZEN_STEPS = 2  # An observation must repeat so often to count as padding.
+_FROZEN_STEPS = 2  # repeats of an observation that make it padding
 
 
 def _repeats(obs: np.ndarray) -> np.ndarray:
-    """Say for each step [E, T] whether it leaves the observation exactly as it is."""
+    """Return whether each step [E, T] leaves the observation exactly as it is."""
     before, after = obs[:, :-1], obs[:, 1:]
     return ((before == after) | (np.isnan(before) & np.isnan(after))).all(2)
 
 
 def _is_filler(obs: np.ndarray) -> np.ndarray:
-    """Say for each frame [E, T+1] whether it is all NaN, or one number in all of its entries."""
+    """Return whether each observation [E, T+1] is all NaN, or has one number in all entries."""
     is_uniform = (obs == obs[..., :1]).all(2) & ((obs.shape[2] > 1) | (obs[..., 0] == 0))
     return is_uniform | np.isnan(obs).all(2)
 
 
 def _stops_abruptly(moving: np.ndarray) -> bool:
-    """Say whether the last of these frames is reached by a step of an ordinary size."""
+    """Return whether the last of these observations is reached by a step of an ordinary size."""
     sizes = np.linalg.norm(np.diff(moving, axis=0), axis=1)
     return not len(sizes) or bool(sizes[-1] > _ABRUPT * np.median(sizes))
 
@@ -35,10 +36,10 @@ def _steps_by_vectors(obs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
     A tail is real if the system slows down into it, or if such rows also occur within episodes.
     """
-    frames = np.arange(obs.shape[1])
-    changes = ~_repeats(obs) & (frames[:-1] < lengths[:, None])
-    tail_start = (changes * frames[1:]).max(1, initial=0)
-    is_inside = frames < tail_start[:, None]
+    times = np.arange(obs.shape[1])
+    changes = ~_repeats(obs) & (times[:-1] < lengths[:, None])
+    tail_start = (changes * times[1:]).max(1, initial=0)
+    is_inside = times < tail_start[:, None]
     is_filler = _is_filler(obs)
     filler_is_real = (is_filler & is_inside).any()
     rests_are_real = (~changes & is_inside[:, 1:]).any()
@@ -76,7 +77,8 @@ def real_steps(recording: Recording) -> np.ndarray:
         return steps if steps.any() else lengths  # Constant observations can be placeholders.
     if not hasattr(episodes.pixels, "shape"):
         return lengths
-    return np.array([_steps_before_black(episodes.pixels, *own) for own in enumerate(lengths)])
+    steps_of = partial(_steps_before_black, episodes.pixels)
+    return np.array([steps_of(episode, steps) for episode, steps in enumerate(lengths)])
 
 
 def padding_flag(lengths: np.ndarray, steps: np.ndarray) -> Flag:

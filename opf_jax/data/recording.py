@@ -36,7 +36,7 @@ def named_leaves(tree: PyTree, name: str) -> dict[str, Any]:
 
 
 def on_host(tree: PyTree, numbers: np.ndarray | None) -> PyTree:
-    """Give a field as NumPy arrays of the chosen episodes. A dict keeps the order of its keys."""
+    """Return a field as NumPy arrays of the chosen episodes. A dict keeps its keys' order."""
     if isinstance(tree, Mapping):
         return {key: on_host(child, numbers) for key, child in tree.items()}
 
@@ -51,7 +51,7 @@ def on_host(tree: PyTree, numbers: np.ndarray | None) -> PyTree:
 
 
 def is_frames(leaf: Any) -> bool:
-    """Say whether an array [E, T+1, ...] holds images."""
+    """Return whether an array [E, T+1, ...] holds images."""
     if isinstance(leaf, Frames):
         return True
     return leaf.dtype == np.uint8 and len(leaf.shape) == 5 and bool({3, 9} & set(leaf.shape[2::2]))
@@ -103,7 +103,7 @@ class Recording:
     resets_are_known: bool = False
 
     def of_episodes(self, indices: Sequence[int]) -> "Recording":
-        episodes = Episodes(*(on_host(own, np.array(indices)) for own in self.episodes))
+        episodes = Episodes(*(on_host(tree, np.array(indices)) for tree in self.episodes))
         return replace(self, episodes=episodes, numbers=[self.numbers[i] for i in indices])
 
     def to_unit_range(self, actions: np.ndarray) -> np.ndarray:
@@ -114,7 +114,7 @@ class Recording:
 
     @cached_property
     def in_unit_range(self) -> "Recording":
-        """Give these episodes as a model sees them whose actions lie in [-1, 1]."""
+        """Return these episodes with their actions mapped onto [-1, 1]."""
         if self.action_bounds is None:
             return self
         episodes = self.episodes._replace(action=self.to_unit_range(self.episodes.action))
@@ -139,7 +139,7 @@ class Recording:
 
     @cached_property
     def flat(self) -> Episodes:
-        """Give the episodes with each observation and action as one float32 vector."""
+        """Return the episodes with each observation and action as one float32 vector."""
         actions = named_leaves(self.episodes.action, "action")
         return self.episodes._replace(
             obs=_joined(list(self._vectors.values())), action=_joined(list(actions.values()))
@@ -147,7 +147,7 @@ class Recording:
 
     @property
     def flattening_flags(self) -> tuple[Flag, ...]:
-        """Give the flags for a model that reads the flat observation."""
+        """Return the flags for a model that reads the flat observation."""
         if self.order_is_stated or len(self._vectors) < 2:
             return ()
         keys = ", ".join(self._vectors)
@@ -162,7 +162,7 @@ class Recording:
 
     @cached_property
     def observables(self) -> np.ndarray | None:
-        """Give the flat observation at each frame, with the reward for arriving: [E, T+1, O]."""
+        """Return the flat observation at each time, with the reward for arriving: [E, T+1, O]."""
         columns = [] if self.flat.obs is None else [self.flat.obs]
         if self.episodes.reward is not None:
             columns.append(np.pad(self.episodes.reward, [(0, 0), (1, 0)]))

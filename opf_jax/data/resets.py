@@ -16,11 +16,11 @@ from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, listed
 
-_FLAGGED_ROWS = 100_000  # Unless episodes are to be cut, only so many rows are examined.
+_FLAGGED_ROWS = 100_000  # Unless episodes are to be cut, only this many rows are examined.
 _FITTED_ROWS = 20_000
 _ENTRIES = 64
 _PERIODS = range(10, 10_001)
-_TORN = 5  # A torn entry moves so many times as far as in any step nearby.
+_TORN = 5  # A torn entry moves this many times as far as in any step nearby.
 _NEARBY = (-3, -2, -1, 1, 2, 3)
 
 
@@ -86,7 +86,7 @@ def _period(steps: _Steps) -> int | None:
 
 
 def _is_torn(steps: _Steps) -> np.ndarray:
-    """Say for each step whether most entries move far, and far more than just before and after."""
+    """Return whether most entries move far in each step, and far more than in nearby steps."""
     size = np.abs(steps.change)
     is_far = size > 0.1 * steps.before.std(0)
     candidates = np.flatnonzero(is_far.mean(1) > 0.5)
@@ -135,19 +135,19 @@ def jump_flags(recording: Recording) -> list[Flag]:
 
 
 def _piece(raw: RawEpisode, first: int, stop: int | None) -> RawEpisode:
-    """Give an episode's rows from `first` up to `stop`, or up to its end."""
+    """Return an episode's rows from `first` up to `stop`, or up to its end."""
 
-    def part(rows: Rows) -> Rows:
+    def cut_rows(rows: Rows) -> Rows:
         last = rows.size if stop is None else min(stop, rows.size)
         return rows._replace(start=rows.start + first, stop=rows.start + last)
 
-    def parts(entries: Mapping[str, Rows]) -> dict[str, Rows]:
-        return {key: part(rows) for key, rows in entries.items()}
+    def cut_entries(entries: Mapping[str, Rows]) -> dict[str, Rows]:
+        return {key: cut_rows(rows) for key, rows in entries.items()}
 
     return RawEpisode(
-        obs=parts(raw.obs),
-        action=parts(raw.action),
-        reward=None if raw.reward is None else part(raw.reward),
+        obs=cut_entries(raw.obs),
+        action=cut_entries(raw.action),
+        reward=None if raw.reward is None else cut_rows(raw.reward),
         final=raw.final if stop is None else None,
     )
 

@@ -8,13 +8,13 @@ from opf_jax.errors import InputError, check_at_least, check_choice
 
 # A row's action or reward is either leaving that row's observation, or arriving at it.
 Alignment = Literal["leaving", "arriving"]
-# Resets that nothing marks come after so many rows, or wherever the observation jumps.
+# Resets that nothing marks come after a number of rows, or wherever the observation jumps.
 Resets = int | Literal["jumps"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """These are the keywords of `load_episodes`, which describes them."""
+    """The keywords of `load_episodes`, which describes them."""
 
     task: str | None = None
     max_episodes: int | None = None

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 ACTION_REPEAT = 2
 DISCOUNT = 0.99
-GYMNASIUM = "gym:"  # The names of Gymnasium's tasks begin with this.
+GYMNASIUM = "gym:"  # the prefix of Gymnasium's tasks
 
 _DM_CONTROL = (
     ("walker-stand walker-walk walker-run", 24, 6),
@@ -63,8 +63,8 @@ class TrainingEnv(NamedTuple):
 
     Attributes:
         task: The task's name.
-        action_repeat: One of the model's steps applies its action this many times.
-        frame_size: The side of the frames that it sees, if it sees any.
+        action_repeat: The number of simulator steps in one step of the model.
+        frame_size: The side of the model's frames, if it sees any.
     """
 
     task: str | None = None
@@ -93,18 +93,18 @@ def is_same_task(first: str, second: str) -> bool:
 
 
 def is_known(task: str) -> bool:
-    """Say whether this is one of the tasks that TD-MPC2, dm_control's suite or Gymnasium has."""
-    names = {*(own.name for own in TASKS), *_OTHER_DM_CONTROL.split(), *_GYM, *_MANISKILL}
+    """Return whether TD-MPC2, dm_control's suite or Gymnasium has this task."""
+    names = {*(known.name for known in TASKS), *_OTHER_DM_CONTROL.split(), *_GYM, *_MANISKILL}
     return canonical(task) in names or canonical(task).startswith(("myo-", GYMNASIUM))
 
 
 def action_repeat_of(task: str | None) -> int:
-    """Give the action repeat with which TD-MPC2 is trained on a task."""
+    """Return the action repeat with which TD-MPC2 is trained on a task."""
     name = canonical(task or "")
     return 1 if name.startswith(("myo-", GYMNASIUM)) or name in _GYM else ACTION_REPEAT
 
 
 def discount_of(task: str | None) -> float:
-    """Give a task's usual discount, 1 - 5/T, for episodes of 500 steps or of 100."""
+    """Return a task's usual discount, 1 - 5/T, for episodes of 500 steps or of 100."""
     short = ("mw-", "myo-", *_MANISKILL)
     return 0.95 if task and canonical(task).startswith(short) else DISCOUNT

@@ -6,7 +6,7 @@ import struct
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -41,65 +41,74 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-class Npz(Mapping[str, np.ndarray]):
+class LazyArrays(Mapping[str, Any]):
+    """Named arrays, each of which is fetched when it is first taken.
+
+    Attributes:
+        taken: The arrays that have been fetched. Asking whether a name exists fetches nothing.
+    """
+
+    def __init__(self, names: Collection[str], fetch: Callable[[str], Any]) -> None:
+        self._names = names
+        self._fetch = fetch
+        self.taken: dict[str, Any] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.taken:
+            self.taken[name] = self._fetch(name)
+        return self.taken[name]
+
+
+def _read_member(path: Path, info: zipfile.ZipInfo, mapped: bool) -> np.ndarray:
+    # The file is not kept open, because a folder can have thousands.
+    with reading(path), zipfile.ZipFile(path) as archive, archive.open(info.filename) as member:
+        if np.lib.format.read_magic(member) == (1, 0):
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        else:
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(member)
+        start = member.tell()
+        if dtype.hasobject:
+            raise InputError(
+                f"{path}: {info.filename} holds pickled objects, which are never loaded; "
+                "save padded arrays with `length`, and a dict's entries as `obs/NAME`."
+            )
+        layout: dict[str, Any] = {"dtype": dtype, "shape": shape, "order": "F" if fortran else "C"}
+        if start + dtype.itemsize * math.prod(shape) != info.file_size:
+            raise ValueError(f"{info.filename} does not hold the shape that it declares")
+        if not mapped or info.file_size < MAPPED_BYTES:
+            return np.ndarray(buffer=member.read(), **layout)
+        if not info.compress_type:
+            with path.open("rb") as stream:
+                offset = member_offset(stream, info) + start
+            return np.memmap(path, mode="r", offset=offset, **layout)
+        with tempfile.TemporaryFile() as scratch:
+            shutil.copyfileobj(member, scratch)
+            scratch.flush()
+            return np.memmap(scratch, mode="r", **layout)
+
+
+class Npz(LazyArrays):
     """The arrays of an `.npz`, in the file's order. Pickled objects are never loaded.
 
     If `mapped`, large arrays stay on the disk, and the file must not be rewritten meanwhile.
     """
 
     def __init__(self, path: StrPath, *, mapped: bool = False) -> None:
-        self._mapped = mapped
-        self.path = existing_file(path)
-        with reading(self.path), zipfile.ZipFile(self.path) as archive:
-            members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
-        self._members = {info.filename.removesuffix(".npy"): info for info in members}
-        self._loaded: dict[str, np.ndarray] = {}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._members
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._loaded:
-            with reading(self.path):
-                self._loaded[name] = self._load(self._members[name])
-        return self._loaded[name]
-
-    def _load(self, info: zipfile.ZipInfo) -> np.ndarray:
-        # The file is not kept open, because a folder can have thousands.
-        with zipfile.ZipFile(self.path) as archive, archive.open(info.filename) as member:
-            if np.lib.format.read_magic(member) == (1, 0):
-                shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
-            else:
-                shape, fortran, dtype = np.lib.format.read_array_header_2_0(member)
-            start = member.tell()
-            if dtype.hasobject:
-                raise InputError(
-                    f"{self.path}: {info.filename} holds pickled objects, which are never loaded; "
-                    "save padded arrays with `length`, and a dict's entries as `obs/NAME`."
-                )
-            layout: dict[str, Any] = {
-                "dtype": dtype,
-                "shape": shape,
-                "order": "F" if fortran else "C",
-            }
-            if start + dtype.itemsize * math.prod(shape) != info.file_size:
-                raise ValueError(f"{info.filename} does not hold the shape that it declares")
-            if not self._mapped or info.file_size < MAPPED_BYTES:
-                return np.ndarray(buffer=member.read(), **layout)
-            if not info.compress_type:
-                with self.path.open("rb") as stream:
-                    offset = member_offset(stream, info) + start
-                return np.memmap(self.path, mode="r", offset=offset, **layout)
-            with tempfile.TemporaryFile() as scratch:
-                shutil.copyfileobj(member, scratch)
-                scratch.flush()
-                return np.memmap(scratch, mode="r", **layout)
+        self.path = file = existing_file(path)
+        with reading(file), zipfile.ZipFile(file) as archive:
+            infos = [info for info in archive.infolist() if info.filename.endswith(".npy")]
+        members = {info.filename.removesuffix(".npy"): info for info in infos}
+        # A reference to `self` would be a cycle, and keep the arrays alive after their last use.
+        super().__init__(members, lambda name: _read_member(file, members[name], mapped))
 
 
 def open_hdf5(path: Path) -> Any:

@@ -6,9 +6,12 @@ from hashing keys nested deeply enough to crash the interpreter. So the opcodes 
 
 import io
 import pickletools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from opf_jax.errors import InputError
 
 MAX_OPCODES = 1_000_000
 
@@ -19,9 +22,13 @@ _LITERALS = {
     if op.arg and not op.stack_before and op.stack_after not in ([], [pickletools.anyobject])
 }
 _BY_CODE = {op.code.encode("latin-1"): op for op in pickletools.opcodes}
-# These opcodes are followed by a size of so many bytes, and then by that much data.
+# These opcodes are followed by a size of this many bytes, and then by that much data.
 _SIZED_BYTES = {"BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8}
 _SIZED_OTHERS = {"BINUNICODE": 4, "BINUNICODE8": 8, "BINSTRING": 4, "LONG4": 4}
+MAX_DEPTH = 64
+MAX_ENTRIES = 200_000
+MAX_NAME = 1000
+Children = Callable[[Any], Iterable[tuple[str, Any]]]
 
 
 class Span(NamedTuple):
@@ -170,3 +177,33 @@ def load_inert(
             case _:
                 raise ValueError(f"its pickle uses {op.name}, which no checkpoint needs")
     return stack.pop()
+
+
+class _Pending(NamedTuple):
+    name: str
+    node: Any
+    depth: int
+
+
+def walk(path: Path, root: Any, children: Children) -> Iterator[tuple[str, Any]]:
+    """Yield everything in `root` with its dotted name, in the file's order.
+
+    The walk has limits, since a pickle's containers may even be cyclic.
+    """
+    pending = [_Pending("", root, 0)]
+    entries = 0
+    while pending:
+        name, node, depth = pending.pop()
+        yield name, node
+        found = []
+        for key, child in children(node):
+            entries += 1
+            dotted = f"{name}.{key}" if name else key
+            if depth == MAX_DEPTH or entries > MAX_ENTRIES or len(dotted) > MAX_NAME:
+                raise InputError(
+                    f"{path}: its contents pass the limit of {MAX_DEPTH} levels of nesting, "
+                    f"{MAX_ENTRIES:,} entries or {MAX_NAME} characters in a name; save the state "
+                    "dict alone."
+                )
+            found.append(_Pending(dotted, child, depth + 1))
+        pending += reversed(found)

@@ -14,7 +14,7 @@ _MULTIPLES = {"k": 1_000, "m": 1_000_000}
 
 
 def natural(name: str) -> tuple[list[int | str], str]:
-    """Give a sort key that puts epoch 9 before epoch 10."""
+    """Return a sort key that puts epoch 9 before epoch 10."""
     pieces = re.split(r"([0-9]+)", name)  # Text and numbers alternate, beginning with text.
     key = [int(piece) if index % 2 else piece.casefold() for index, piece in enumerate(pieces)]
     return key, name
@@ -47,7 +47,7 @@ def step_in_name(name: str) -> int | None:
 def differing_numbers(names: Sequence[str]) -> dict[str, int]:
     """Read the one number in which otherwise equal names differ, unless it is a seed or a size."""
     pieces = {name: re.split(r"([0-9]+)", name) for name in names if re.search("[0-9]", name)}
-    if len({tuple(own[::2]) for own in pieces.values()}) != 1:
+    if len({tuple(of_name[::2]) for of_name in pieces.values()}) != 1:
         return {}
     columns = list(zip(*pieces.values(), strict=True))
     differing = [index for index, column in enumerate(columns) if len(set(column)) > 1]
@@ -57,7 +57,7 @@ def differing_numbers(names: Sequence[str]) -> dict[str, int]:
     before, after = columns[index - 1][0], columns[index + 1][0]
     if re.search(r"(seed|run|trial|\bs|_s|v)[_=-]?$", before, re.IGNORECASE) or after[:1].isalpha():
         return {}
-    return {name: int(own[index]) for name, own in pieces.items()}
+    return {name: int(of_name[index]) for name, of_name in pieces.items()}
 
 
 def seed_in(path: str) -> str | None:

@@ -17,7 +17,7 @@ _CHECKPOINT_MARKER = "_CHECKPOINT_METADATA"
 
 
 def is_orbax(path: Path) -> bool:
-    """Say whether a folder is a saved tree, or one step of a `CheckpointManager`."""
+    """Return whether a folder is a saved tree, or one step of a `CheckpointManager`."""
     return (path / _TREE_MARKER).is_file() or (path / _CHECKPOINT_MARKER).is_file()
 
 
@@ -28,7 +28,7 @@ def save_tree(path: Path, tree: Any) -> None:
     # The leaves are NumPy arrays, because JAX ones record their device and restore only there.
     tree = jax.tree.map(np.asarray, tree)
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    # This is asked first, because Orbax's threads log a traceback for each write that fails.
+    # The space is checked first, because Orbax's threads log a traceback for each write that fails.
     if shutil.disk_usage(path.parent).free < sum(leaf.nbytes for leaf in jax.tree.leaves(tree)):
         raise full
     try:
@@ -65,7 +65,7 @@ class OrbaxLeaves:
         try:
             self._metadata = json.loads((path / _TREE_MARKER).read_bytes())
             self.names = [
-                ".".join(str(own["key"]) for own in leaf["key_metadata"])
+                ".".join(str(level["key"]) for level in leaf["key_metadata"])
                 for leaf in self._metadata["tree_metadata"].values()
                 if not leaf["value_metadata"].get("skip_deserialize")
             ]
@@ -100,5 +100,7 @@ def restore_step(path: Path) -> Any:
     """Read a tree, or all the trees in a manager's step by the names of their items."""
     if (path / _TREE_MARKER).is_file():
         return restore_tree(path)
-    items = {own.parent.name: restore_tree(own.parent) for own in path.glob(f"*/{_TREE_MARKER}")}
+    items = {
+        marker.parent.name: restore_tree(marker.parent) for marker in path.glob(f"*/{_TREE_MARKER}")
+    }
     return items["default"] if list(items) == ["default"] else items

@@ -36,16 +36,16 @@ class SettingsFile:
             raise InputError(f"{path}: it is no plain YAML ({str(error)[:200]}).") from error
 
     def get(self, name: str) -> Any:
-        """Give a setting, or None if it is missing."""
+        """Return a setting, or None if it is missing."""
         node = self._root
         for key in name.split("."):
             node = node.get(key) if isinstance(node, dict) else None
         return node
 
-    def refusal(self, name: str, wanted: str) -> InputError:
+    def refusal(self, name: str, supported: str) -> InputError:
         value = self.get(name)
         found = "missing" if value is None else reprlib.repr(value)
-        return InputError(f"{self.path}: {name} is {found}, but opf-jax can only run {wanted}.")
+        return InputError(f"{self.path}: {name} is {found}, but opf-jax can only run {supported}.")
 
     def choice(self, name: str, allowed: Sequence[Choice]) -> Choice:
         if self.get(name) not in allowed:

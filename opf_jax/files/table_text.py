@@ -17,7 +17,7 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_WITHIN = 50  # lines
 _WORD = re.compile(r'"[^"]*"|\S+')
 _TENSORBOARD = ("Wall time", "Step", "Value")
-IsHeader = Callable[[set[str]], bool]  # It judges a line by the `column_key`s of its cells.
+IsHeader = Callable[[set[str]], bool]  # a test of a line, by the `column_key`s of its cells
 
 
 class Cells(NamedTuple):
@@ -48,7 +48,7 @@ def _find_header(lines: list[str], is_header: IsHeader) -> tuple[int, str] | Non
 
 
 def _with_gaps_marked(line: str, header: str) -> str | None:
-    """Mark the empty cells of a row of aligned columns, or give None if it is unclear which."""
+    """Mark the empty cells of a row of aligned columns, or return None if they are unclear."""
     words, headings = list(_WORD.finditer(line)), list(_WORD.finditer(header))
     is_rule = not line.strip("-=: ")
     if len(words) >= len(headings) or len(words) < 2 or is_rule or line.split() == header.split():
@@ -111,7 +111,9 @@ def _json_records(file: Path, lines: list[str]) -> dict[int, dict]:
 
 def _from_json(file: Path, lines: list[str], is_header: IsHeader, columns: str) -> Cells:
     records = {
-        line: own for line, own in _json_records(file, lines).items() if isinstance(own, dict)
+        line: record
+        for line, record in _json_records(file, lines).items()
+        if isinstance(record, dict)
     }
     cells = pd.json_normalize(list(records.values()), sep="/").set_axis(list(records))
     if not is_header(set(map(column_key, cells.columns))):
@@ -122,7 +124,7 @@ def _from_json(file: Path, lines: list[str], is_header: IsHeader, columns: str) 
 
 
 def split_cells(file: Path, is_header: IsHeader, columns: str) -> Cells:
-    """Read the table under the first header. `columns` describes that for a message."""
+    """Read the table under the first header. A refusal names the `columns` it should have."""
     decoded = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "windows-1252"])
     lines = re.split(r"\r\n?|\n", decoded.unicode_markup or "")
     is_json = re.match(r'\s*(\{\s*"|\[\s*[\[{])', decoded.unicode_markup or "")

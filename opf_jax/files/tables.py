@@ -47,7 +47,7 @@ class Table(NamedTuple):
         return filled.str.replace(_PLUS_MINUS, "", regex=True)
 
     def is_numeric(self, column: str) -> bool:
-        """Say whether most of the filled cells are numbers, so that the others are slips."""
+        """Return whether most of the filled cells are numbers, so that the others are slips."""
         return bool(self._spelled(column).str.fullmatch(_NUMBER.pattern).mean() > 0.5)
 
     def numbers(self, column: str) -> np.ndarray:

@@ -15,13 +15,12 @@ import numpy as np
 
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import member_offset
-from opf_jax.files.inert_pickle import Global, Record, load_inert
+from opf_jax.files.inert_pickle import Global, Record, load_inert, walk
 from opf_jax.files.paths import StrPath, existing_file, first_bytes
-from opf_jax.files.walking import walk
 
 MAX_FILE_BYTES = 64 << 30
 MAX_PICKLE_BYTES = 64 << 20
-MAX_EXPANSION = 8  # A file may declare so many bytes for each byte that it has.
+MAX_EXPANSION = 8  # A file may declare this many bytes for each byte that it has.
 _SLACK_BYTES = 64 << 20
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -58,7 +57,7 @@ def _is_count(value: Any) -> bool:
 
 
 def is_torch_file(file: Path) -> bool:
-    """Say whether a whole file is in either of the forms that `torch.save` writes."""
+    """Return whether a whole file is in either of the forms that `torch.save` writes."""
     if not zipfile.is_zipfile(file):
         return _LEGACY_MAGIC.to_bytes(10, "little") in first_bytes(file, 32)
     with zipfile.ZipFile(file) as archive:

@@ -8,14 +8,13 @@ import ml_dtypes
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.files import pickled_arrays
 from opf_jax.files.arrays import Npz
 from opf_jax.files.hub import local_path
-from opf_jax.files.inert_pickle import load_inert
+from opf_jax.files.inert_pickle import load_inert, walk
 from opf_jax.files.orbax_folders import is_orbax, restore_step
 from opf_jax.files.paths import StrPath, existing_file, first_bytes
+from opf_jax.files.pickle_file import as_array, children
 from opf_jax.files.torch_file import TorchFile, is_torch_file
-from opf_jax.files.walking import walk
 
 Arrays = dict[str, np.ndarray]
 _SAFETENSORS_TYPES: dict[str, Any] = {
@@ -60,9 +59,9 @@ def read_safetensors(file: Path) -> Arrays:
 
 def _arrays_in(path: Path, tree: Any) -> Arrays:
     found = {}
-    for name, node in walk(path, tree, pickled_arrays.children):
+    for name, node in walk(path, tree, children):
         is_array = isinstance(node, np.ndarray | np.generic)
-        array = np.asarray(node) if is_array else pickled_arrays.as_array(node)
+        array = np.asarray(node) if is_array else as_array(node)
         if array is not None:
             found[name] = array
     return found
@@ -102,7 +101,7 @@ def _read(path: Path) -> Arrays:
 def load_weights(path: StrPath) -> dict[str, np.ndarray]:
     """Read a checkpoint's arrays by name, without Torch and without running any of its code.
 
-    It reads Torch, safetensors, `.npz`, Flax msgpack and plain pickle files, and Orbax folders.
+    The formats are Torch, safetensors, `.npz`, Flax msgpack, plain pickles and Orbax folders.
     The keys of nested containers are joined by dots, so `{"model": {"w": w}}` gives "model.w".
     Whatever is not an array of numbers is left out.
     """

@@ -23,8 +23,8 @@ def ragged():
 
 def assert_holds(episodes, expected, dropped=0):
     assert episodes.lengths().tolist() == [len(action) - dropped for _, action, _ in expected]
-    for index, (own, n) in enumerate(zip(expected, episodes.lengths(), strict=True)):
-        for found, wanted, rows in zip(episodes[:3], own, (n + 1, n, n), strict=True):
+    for index, (episode, n) in enumerate(zip(expected, episodes.lengths(), strict=True)):
+        for found, wanted, rows in zip(episodes[:3], episode, (n + 1, n, n), strict=True):
             np.testing.assert_array_equal(found[index, :rows], np.float32(wanted[:rows]))
             assert not found[index, rows:].any()
 

@@ -66,7 +66,7 @@ def transitions(clean):
 
 
 def side_by_side(arrays, lanes=2):
-    return {name: own.reshape(lanes, -1, *own.shape[2:]) for name, own in arrays.items()}
+    return {name: array.reshape(lanes, -1, *array.shape[2:]) for name, array in arrays.items()}
 
 
 def time_major(arrays):
@@ -105,7 +105,7 @@ def test_unmarked_padding(read, clean, how):
 
 def test_unused_episodes_and_rows(read, clean):
     def half_filled(arrays):
-        return {name: np.concatenate([own, 0 * own]) for name, own in arrays.items()}
+        return {name: np.concatenate([array, 0 * array]) for name, array in arrays.items()}
 
     assert_clean(read(half_filled(clean)), clean, ["unmarked_padding"])
     assert_clean(read(half_filled(flat(transitions(clean)))), clean, ["unused_rows"])
@@ -135,7 +135,7 @@ def with_reset_rows(clean):
 @pytest.mark.parametrize("without", ["nothing", "next_obs"])
 @pytest.mark.parametrize("arrange", [flat, side_by_side, lambda x: time_major(side_by_side(x))])
 def test_resets_that_take_a_row(read, clean, arrange, without):
-    rows = {name: own for name, own in with_reset_rows(clean).items() if name != without}
+    rows = {name: array for name, array in with_reset_rows(clean).items() if name != without}
     assert_clean(read(arrange(rows)), clean)
 
 
@@ -174,8 +174,8 @@ def test_a_flat_torch_buffer(clean, tmp_path):
 @pytest.mark.parametrize("align", [dict, arriving])
 def test_one_file_for_each_episode(clean, tmp_path, align):
     for number in range(COUNT):
-        own = {name: array[number] for name, array in align(clean).items()}
-        np.savez(tmp_path / f"episode_{number}.npz", **own, physics=own["obs"])
+        episode = {name: array[number] for name, array in align(clean).items()}
+        np.savez(tmp_path / f"episode_{number}.npz", **episode, physics=episode["obs"])
     assert_clean(read_recording(tmp_path), clean, ["ignored_arrays"])
     recording = read_recording(tmp_path / "episode_*.npz")
     assert_clean(recording, clean, ["ignored_arrays"])

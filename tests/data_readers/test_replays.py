@@ -18,7 +18,7 @@ def test_chains_are_followed(data, name):
     expected = [episode for chain in chains for episode in chain["episodes"]]
     recording = read_recording(data / "dreamerv3" / name)
     episodes = recording.episodes
-    assert episodes.length.tolist() == [own["steps"] for own in expected]
+    assert episodes.length.tolist() == [episode["steps"] for episode in expected]
     assert episodes.reward.sum(1) == pytest.approx([x["total_reward"] for x in expected], abs=1e-3)
     assert [flag.code for flag in recording.flags] == ["training_data"]
 
@@ -27,7 +27,7 @@ def test_rows_are_aligned_across_chunks_and_actions_are_clipped(data):
     run = data / "dreamerv3/cartpole"
     chain = json.loads((data / "dreamerv3/expected.json").read_text())["replay"]["cartpole"][0]
     chunks = [np.load(run / "replay" / name) for name in chain["chunks"]]
-    rows = {key: np.concatenate([own[key] for own in chunks])[251:502] for key in chunks[0]}
+    rows = {key: np.concatenate([chunk[key] for chunk in chunks])[251:502] for key in chunks[0]}
     for path in (run, run / "replay", run / "replay/*.npz"):
         recording = read_recording(path)
         episodes = recording.episodes
@@ -97,9 +97,9 @@ class TestTrainingReturns:
     def means(self, path, saves):
         returns, flags = read_returns(path, saves)
         assert [flag.code for flag in flags] == ["training_returns"]
-        return {name: np.mean(own.values) for name, own in returns.items()}
+        return {name: np.mean(logged.values) for name, logged in returns.items()}
 
-    def test_the_log_counts_frames_and_serves_its_own_run(self, saves, tmp_path):
+    def test_the_log_counts_simulator_steps_and_serves_its_own_run(self, saves, tmp_path):
         of_a = {"a/step_2005": 2005, "a/step_8005": 8005}
         assert self.means(tmp_path / "a/scores.jsonl", saves) == of_a
         assert self.means(tmp_path, saves) == of_a | {"b/step_2005": 2005.5, "b/step_8005": 8005.5}
@@ -111,3 +111,17 @@ class TestTrainingReturns:
         assert self.means(moved, saves[:3])["a/step_8005"] == 8005
         with pytest.raises(opf.InputError, match="are of several"):
             read_returns(moved, saves)
+
+    def test_a_log_without_episodes_near_any_save_is_refused_for_that(self, saves, tmp_path):
+        with pytest.raises(opf.InputError, match="no training episode in it ended near"):
+            read_returns(tmp_path / "a/scores.jsonl", saves[2:3])
+
+    @pytest.mark.parametrize("others", [[], [10**9]], ids=["alone", "beside a far step"])
+    def test_the_parallel_script_is_named_and_the_advice_works(self, saves, tmp_path, others):
+        name, run = "20260131T093000F123456", tmp_path / "a"
+        saves = [ReturnsQuery(name, str(run / "ckpt/agent" / name / "agent.pkl"))]
+        saves += [ReturnsQuery("other", str(run / "other.pkl"), step) for step in others]
+        with pytest.raises(opf.InputError, match=f"--script parallel` hold no step.*{name}"):
+            read_returns(run / "scores.jsonl", saves)
+        (tmp_path / "table.csv").write_text(f"name,return\n{name},7")
+        assert read_returns(tmp_path / "table.csv", saves)[0][name].values == [7]

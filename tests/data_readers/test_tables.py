@@ -15,13 +15,13 @@ NAMES = ["step_9.pt", "run/step_10.pt"]
 
 def known(tmp_path, text, names=NAMES, folder="/x", **choices):
     (tmp_path / "x.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    wanted = [ReturnsQuery(name, f"{folder}/{name}", step_in_name(name)) for name in names]
-    return known_returns(ReturnsTable(tmp_path / "x.csv", **choices), wanted)
+    checkpoints = [ReturnsQuery(name, f"{folder}/{name}", step_in_name(name)) for name in names]
+    return known_returns(ReturnsTable(tmp_path / "x.csv", **choices), checkpoints)
 
 
 def returns_of(*arguments, **choices):
     found = known(*arguments, **choices)
-    return {name: own.mean for name, own in found.by_name.items()}, found.flags
+    return {name: known.mean for name, known in found.by_name.items()}, found.flags
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_stats_reads_spreads_and_percentages_and_names_the_rest(tmp_path):
         encoding="utf-8",
     )
     result = opf_jax.stats(tmp_path / "x.csv", "return")
-    found = {name: own["value"] for name, own in result["spearman"].items()}
+    found = {name: correlation["value"] for name, correlation in result["spearman"].items()}
     assert found == pytest.approx({"full_f": -1, "success": 1})
     assert result["flags"][0]["message"].endswith("size.")
 

@@ -1,7 +1,7 @@
 """Find the observations, actions and rewards among a file's named arrays."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,22 +40,6 @@ STARTS = ("is_first", "episode_starts", "episode_start", "first", "is_init")
 EPISODE_NUMBERS = ("episode", "episode_idx", "episode_index", "episode_id", "ep_idx", "traj_id")
 
 
-class ArraysView(Arrays):
-    """Some arrays under their own names. A subclass says what taking one gives."""
-
-    def __init__(self, arrays: Arrays) -> None:
-        self._arrays = arrays
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._arrays
-
-
 def entries_of(arrays: Arrays, names: Sequence[str], single: str) -> dict[str, Any]:
     """Take the first of these fields that exists.
 
@@ -90,7 +74,7 @@ class Columns:
 
     @property
     def per_step(self) -> dict[str, Any]:
-        """Give the actions' entries and the reward, by name."""
+        """Return the actions' entries and the reward, by name."""
         return self.action if self.reward is None else self.action | {"reward": self.reward}
 
     def mismatch(self, rule: str) -> InputError:
@@ -114,7 +98,7 @@ class Columns:
             raise self.mismatch("the columns of a table need equally many rows")
 
     def end_to_end(self, starts: np.ndarray, stops: np.ndarray) -> Source:
-        """Give the episodes that are these ranges of rows, if all arrays are equally long."""
+        """Return the episodes that are these ranges of rows, if all arrays are equally long."""
         self.check_equal_rows()
         total = len(self.first_action)
         if ((starts < 0) | (stops < starts) | (stops > total)).any():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opf_jax.data.layouts import stable_worldmodel, transitions
+from opf_jax.data.layouts import transitions
 from opf_jax.data.layouts.columns import (
     ACTIONS,
     EPISODE_NUMBERS,
@@ -19,7 +19,7 @@ from opf_jax.data.layouts.columns import (
 )
 from opf_jax.data.layouts.dreamer_replay import replay_source
 from opf_jax.data.layouts.episode_files import files_of, joined_source, single_episode
-from opf_jax.data.layouts.lanes import Lanes, time_axis_of
+from opf_jax.data.layouts.lanes import lanes_end_to_end, time_axis_of
 from opf_jax.data.layouts.minari import data_folder, minari_source
 from opf_jax.data.layouts.padded import (
     done_flags,
@@ -30,20 +30,27 @@ from opf_jax.data.layouts.padded import (
 from opf_jax.data.layouts.source import Source
 from opf_jax.data.layouts.tdmpc2_chunks import chunk_source, is_chunk, tensors_of
 from opf_jax.data.layouts.tdmpc2_jax_buffer import buffer_source
-from opf_jax.data.layouts.tracked import Tracked
 from opf_jax.data.logs.dreamerv3 import CHUNK, replay_of
 from opf_jax.data.logs.tdmpc2_jax import buffer_of
 from opf_jax.data.selection import Selection
-from opf_jax.errors import InputError
-from opf_jax.files.arrays import Npz, check_version, datasets, open_hdf5, reading, scalar
+from opf_jax.errors import Flag, InputError, listed
+from opf_jax.files.arrays import (
+    LazyArrays,
+    Npz,
+    check_version,
+    datasets,
+    open_hdf5,
+    reading,
+    scalar,
+)
 from opf_jax.files.paths import existing_file, first_bytes
 from opf_jax.files.torch_file import is_torch_file
 
-FORMAT = 1  # This is the version of our own episode files.
+FORMAT = 1  # the version of our own episode files
 
 
 def _has_two_axes(arrays: Arrays, columns: Columns) -> bool:
-    """Say whether the arrays begin with two axes, such as episodes and steps, and not with one."""
+    """Return whether the arrays begin with two axes, such as episodes and steps."""
     obs, action, reward = columns.first_obs, columns.first_action, columns.reward
     if len(action.shape) > 2 or (reward is not None and reward.size > len(reward)):
         return True
@@ -72,14 +79,15 @@ def _two_axes_source(arrays: Arrays, columns: Columns, selection: Selection) -> 
         lengths = lengths_until_done(done, columns) if done[:, :-1].any() else None
         if not is_table and lengths is not None:
             return padded_source(columns, lengths, following)
-    lanes = Lanes(arrays, columns, time_axis)
-    end_to_end = find_columns(columns.path, lanes, selection.obs_keys)
-    return transitions.transitions_source(lanes, end_to_end, lanes.steps)
+    table = lanes_end_to_end(arrays, columns, time_axis)
+    table_columns = find_columns(columns.path, table, selection.obs_keys)
+    rows_per_lane = columns.first_action.shape[time_axis]
+    return transitions.transitions_source(table, table_columns, rows_per_lane)
 
 
 def _layout_source(arrays: Arrays, columns: Columns, selection: Selection) -> Source:
-    if all(name in arrays for name in stable_worldmodel.MARKERS):
-        return stable_worldmodel.stable_worldmodel_source(arrays, columns)
+    if all(name in arrays for name in transitions.OFFSETS):
+        return transitions.stable_worldmodel_source(arrays, columns)
     if _has_two_axes(arrays, columns):
         return _two_axes_source(arrays, columns, selection)
     has_extra_row = len(columns.first_obs) == len(columns.first_action) + 1
@@ -88,8 +96,19 @@ def _layout_source(arrays: Arrays, columns: Columns, selection: Selection) -> So
     return transitions.transitions_source(arrays, columns)
 
 
+def _ignored_flags(arrays: LazyArrays) -> tuple[Flag, ...]:
+    ignored = [name for name in arrays if name not in arrays.taken]
+    if not ignored:
+        return ()
+    message = (
+        f"These arrays were not used: {listed(ignored, 12)}. If one marks padding or the ends of "
+        "episodes, rename it to `length`, `mask` or `dones`."
+    )
+    return (Flag("ignored_arrays", message),)
+
+
 def _array_source(path: Path, stored: Arrays, selection: Selection) -> Source:
-    arrays = Tracked(stored)
+    arrays = LazyArrays(stored, stored.__getitem__)  # which remembers the arrays that are used
     check_version(arrays, path, FORMAT)
     source = _layout_source(arrays, find_columns(path, arrays, selection.obs_keys), selection)
     task = scalar(arrays, "task")
@@ -101,12 +120,12 @@ def _array_source(path: Path, stored: Arrays, selection: Selection) -> Source:
         action_bounds=np.asarray(arrays["action_bounds"]) if "action_bounds" in arrays else None,
     )
     is_ours = "format" in arrays and "length" in arrays
-    flags = () if is_ours else source.flags + arrays.flags()
+    flags = () if is_ours else source.flags + _ignored_flags(arrays)
     return replace(source, marks_all_resets=is_ours, flags=flags)
 
 
 def holds_episodes(path: Path) -> bool:
-    """Say whether an `.npz` has arrays that are named like observations and actions."""
+    """Return whether an `.npz` has arrays that are named like observations and actions."""
     if CHUNK.fullmatch(path.name):
         return True
     try:
@@ -138,7 +157,7 @@ def _file_source(path: Path, selection: Selection) -> Source:
 
 
 def has_replay(folder: Path) -> bool:
-    """Say whether a folder is a training run's, and holds the episodes that it has played."""
+    """Return whether a folder is a training run's, and holds the episodes that it has played."""
     return bool(replay_of(folder) or buffer_of(folder))
 
 

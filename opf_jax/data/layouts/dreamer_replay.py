@@ -23,7 +23,7 @@ from opf_jax.files.pickle_file import PickleFile
 _MARKS = ("reward", "is_first", "is_last", "is_terminal", "stepid")
 _BOOKKEEPING = ("dyn/", "enc/", "dec/", "log/")
 _MEMBERS_HELD = 32
-Member = Callable[[Path, str], np.ndarray]  # It reads one array of a chunk.
+Member = Callable[[Path, str], np.ndarray]  # a reader of one array of a chunk
 
 
 class _Chunk(NamedTuple):
@@ -153,7 +153,7 @@ def _is_frames(column: _Column) -> bool:
 
 
 def replay_source(files: Sequence[Path]) -> Source:
-    """Give the episodes that begin within these chunks."""
+    """Return the episodes that begin within these chunks."""
     chunks, flags = _readable(files)
     example = Npz(chunks[0].file)
     settings = run_settings(example.path)

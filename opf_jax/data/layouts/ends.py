@@ -8,8 +8,8 @@ import numpy as np
 from opf_jax.data.layouts.columns import ENDS, EPISODE_NUMBERS, STARTS, Arrays, Columns
 from opf_jax.errors import InputError
 
-_BLOCK = 1 << 22  # So many numbers are compared at a time.
-_FIRST_STEP, _LAST_STEP = 0, 2  # These are dm_env's step types.
+_BLOCK = 1 << 22  # numbers that are compared at a time
+_FIRST_STEP, _LAST_STEP = 0, 2  # dm_env's step types
 _ENDS_EXAMINED = 200
 
 
@@ -48,7 +48,7 @@ def marked_ends(arrays: Arrays, columns: Columns) -> Marks:
 
 
 def continues(obs: Arrays, following: Arrays) -> np.ndarray:
-    """Say for each row whether its next observation is the next row's observation."""
+    """Return whether each row's next observation is the next row's observation."""
     vectors = [key for key in following if obs[key].dtype != np.uint8]
     keys = vectors or list(following)[:1]  # Frames are compared only as a last resort.
     same = np.ones(len(obs[keys[0]]) - 1, bool)
@@ -80,7 +80,7 @@ def end_of_written_rows(columns: Columns, start: int, stop: int) -> int:
 
 
 def resets_take_a_row(columns: Columns, done_rows: np.ndarray) -> bool:
-    """Say whether the row after each done flag leads from the last observation to the reset one.
+    """Return whether the row after a done flag leads from the last observation to the reset one.
 
     Gymnasium's vector environments do so from version 1.0 on. Such a row earns nothing, and the
     observation jumps after it rather than before it.
@@ -95,5 +95,5 @@ def resets_take_a_row(columns: Columns, done_rows: np.ndarray) -> bool:
     changes = np.abs(np.diff(around.reshape(len(rows), 3, -1), axis=1))
     before, after = np.moveaxis(changes, 1, 0)
     with np.errstate(invalid="ignore"):
-        shares = after / (before + after)  # This is near 1 for an entry that jumps after the row.
+        shares = after / (before + after)  # near 1 for an entry that jumps after the row
     return bool(np.isfinite(shares).any() and np.nanmean(shares) > 0.55)

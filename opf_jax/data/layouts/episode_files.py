@@ -35,7 +35,7 @@ def files_of(path: Path) -> list[Path] | None:
 
 
 def single_episode(columns: Columns) -> Source:
-    """Give the one episode of a file whose arrays begin with the axis of time."""
+    """Return the one episode of a file whose arrays begin with the axis of time."""
     steps = {len(array) for array in columns.per_step.values()}
     extra = {len(array) - min(steps) for array in columns.obs.values()}
     if len(steps) > 1 or extra not in ({0}, {1}):

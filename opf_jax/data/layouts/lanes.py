@@ -1,14 +1,18 @@
-"""Buffers in which several environments run side by side, each through many episodes."""
+"""Buffers in which several environments run side by side, each through many episodes.
+
+A *lane* is the rows of one environment.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, ArraysView, Columns, entries_of
+from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, Columns, entries_of
 from opf_jax.data.layouts.padded import done_flags
+from opf_jax.files.arrays import LazyArrays
 
-_SAMPLE = 64  # The direction of time is judged from so many rows and columns.
+_SAMPLE = 64  # The direction of time is judged from this many rows and columns.
 
 
 class _EndToEnd:
@@ -43,25 +47,23 @@ class _EndToEnd:
         return self[:]
 
 
-class Lanes(ArraysView):
-    """A file's arrays as one table, in which each environment has `steps` successive rows.
+def lanes_end_to_end(arrays: Arrays, columns: Columns, time_axis: int) -> Arrays:
+    """Return a file's arrays as one table, in which each environment has successive rows.
 
     An observation after the last action of an environment is left out.
     """
+    lanes = columns.first_action.shape[1 - time_axis]
+    steps = columns.first_action.shape[time_axis]
 
-    def __init__(self, arrays: Arrays, columns: Columns, time_axis: int) -> None:
-        super().__init__(arrays)
-        self._time_axis = time_axis
-        self._count = columns.first_action.shape[1 - time_axis]
-        self.steps = columns.first_action.shape[time_axis]
+    def joined(name: str) -> Any:
+        array = arrays[name]
+        if len(array.shape) < 2 or array.shape[1 - time_axis] != lanes:
+            return array
+        if array.shape[time_axis] not in (steps, steps + 1):
+            return array
+        return _EndToEnd(array, time_axis, steps)
 
-    def __getitem__(self, name: str) -> Any:
-        array = self._arrays[name]
-        if len(array.shape) < 2 or array.shape[1 - self._time_axis] != self._count:
-            return array
-        if array.shape[self._time_axis] not in (self.steps, self.steps + 1):
-            return array
-        return _EndToEnd(array, self._time_axis, self.steps)
+    return LazyArrays(arrays, joined)
 
 
 def _corner(array: Any) -> np.ndarray:
@@ -71,7 +73,7 @@ def _corner(array: Any) -> np.ndarray:
 
 
 def time_axis_of(arrays: Arrays, columns: Columns) -> int:
-    """Say which of the two leading axes is time: the one along which observations continue."""
+    """Return which of the two leading axes is time: the one along which observations continue."""
     obs_shape, action_shape = columns.first_obs.shape, columns.first_action.shape
     for axis in (1, 0):
         if obs_shape[axis] == action_shape[axis] + 1 or action_shape[1 - axis] == 1:

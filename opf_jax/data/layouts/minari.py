@@ -12,7 +12,7 @@ from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import open_hdf5
 
-Column = Callable[[tuple[str | int, ...]], Any]  # It finds an episode's array by field and keys.
+Column = Callable[[tuple[str | int, ...]], Any]  # an episode's array by its field and keys
 
 
 class _Jpegs:

@@ -22,7 +22,7 @@ MASKS = (
 
 
 def _extra_observations(columns: Columns) -> int:
-    """Say how many more observations than actions an episode has, which is 1 or 0."""
+    """Return how many more observations than actions an episode has, which is 1 or 0."""
     count, steps = columns.first_action.shape[:2]
     obs_shapes = {tuple(array.shape[:2]) for array in columns.obs.values()}
     step_shapes = {tuple(array.shape[:2]) for array in columns.per_step.values()}
@@ -84,7 +84,7 @@ def stated_lengths(arrays: Arrays, columns: Columns) -> np.ndarray | None:
 
 
 def done_flags(arrays: Arrays, columns: Columns) -> np.ndarray:
-    """Say for each step [E, T] whether any of the file's flags ends an episode there."""
+    """Return whether any of the file's flags ends an episode at each step [E, T]."""
     count, steps = columns.first_action.shape[:2]
     done = np.zeros((count, steps), bool)
     for name in ENDS:
@@ -108,7 +108,7 @@ def lengths_until_done(done: np.ndarray, columns: Columns) -> np.ndarray | None:
 
 
 def padded_source(columns: Columns, lengths: np.ndarray | None, following: Arrays) -> Source:
-    """Give the episodes, whose `lengths` may be unknown. `following` holds next observations."""
+    """Return the episodes, whose `lengths` may be unknown. `following` has next observations."""
     count, most_steps = columns.first_action.shape[:2]
     extra = _extra_observations(columns)
     has_final = not extra and following.keys() == columns.obs.keys()

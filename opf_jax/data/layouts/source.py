@@ -33,7 +33,7 @@ class Rows(NamedTuple):
 
     @property
     def is_image(self) -> bool:
-        """Say whether each row is an RGB frame, or three stacked ones, in either channel order."""
+        """Return whether each row is an RGB frame, or three stacked, in either channel order."""
         shape = self.item_shape
         if self.array.dtype != np.uint8 or len(shape) != 3:
             return False
@@ -79,8 +79,8 @@ class Source:
 
     Attributes:
         count: The number of episodes.
-        episode: It finds the rows of the episode with a given number.
-        frame_keys: These keys of `RawEpisode.obs` are frames beside the observation, not in it.
+        episode: A function from an episode's number to its rows.
+        frame_keys: The keys of `RawEpisode.obs` that are frames beside the observation, not in it.
         alignment_is: Whether the file has "stated" its alignment, has the "usual" one of its
             layout, or leaves it "unknown".
         may_be_padded: Whether its episodes may end in padding that nothing marks.
@@ -106,6 +106,6 @@ class Source:
 
     @property
     def conventions(self) -> tuple[Any, ...]:
-        """Give what files must agree on if their episodes are to be joined."""
+        """Return what files must agree on if their episodes are to be joined."""
         alignment = (self.action_alignment, self.reward_alignment, self.alignment_is)
         return (*alignment, self.task, self.action_repeat)

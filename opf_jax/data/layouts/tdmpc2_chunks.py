@@ -32,7 +32,7 @@ def _flattened(node: Any) -> dict[str, np.ndarray]:
         if isinstance(entry, np.ndarray):
             tensors[str(name)] = entry
         else:
-            tensors |= {f"{name}/{inner}": own for inner, own in _flattened(entry).items()}
+            tensors |= {f"{name}/{inner}": tensor for inner, tensor in _flattened(entry).items()}
     return tensors
 
 
@@ -48,7 +48,7 @@ def tensors_of(path: Path) -> dict[str, np.ndarray]:
 
 
 def is_chunk(tensors: dict[str, np.ndarray]) -> bool:
-    """Say whether obs, action and reward have equally many rows for each of their episodes."""
+    """Return whether obs, action and reward have equally many rows for each of their episodes."""
     if any(name not in tensors or tensors[name].ndim != rank for name, rank in _RANKS.items()):
         return False
     has_marks = tensors.keys() - {*_RANKS, "task", "terminated", "episode"}
@@ -56,35 +56,35 @@ def is_chunk(tensors: dict[str, np.ndarray]) -> bool:
     return "task" in tensors or (has_equal_rows and not has_marks)
 
 
-def _choose_task(path: Path, task_numbers: np.ndarray, wanted: str | None) -> int:
+def _choose_task(path: Path, task_numbers: np.ndarray, task: str | None) -> int:
     if not np.isin(task_numbers, np.arange(len(TASKS))).all():
         raise InputError(f"{path}: its task numbers are not those of mt30 or mt80.")
     held = {TASKS[int(number)].name: int(number) for number in np.unique(task_numbers)}
-    if wanted is None and len(held) == 1:
+    if task is None and len(held) == 1:
         return next(iter(held.values()))
-    if wanted is not None and canonical(wanted) in held:
-        return held[canonical(wanted)]
-    cause = f"has no rows of {wanted}" if wanted else "holds several tasks"
+    if task is not None and canonical(task) in held:
+        return held[canonical(task)]
+    cause = f"has no rows of {task}" if task else "holds several tasks"
     raise InputError(f"{path}: it {cause}; choose one with --task: {', '.join(held)}.")
 
 
-def chunk_source(path: Path, tensors: dict[str, np.ndarray], wanted_task: str | None) -> Source:
+def chunk_source(path: Path, tensors: dict[str, np.ndarray], task_name: str | None) -> Source:
     """Read the episodes of one task, without the columns that pad them to the widest task."""
     if len({tensors[name].shape[:2] for name in (*_RANKS, "task") if name in tensors}) > 1:
         raise InputError(f"{path}: a chunk's obs, action, reward and task need equally many rows.")
     obs, action, reward = tensors["obs"], tensors["action"], tensors["reward"]
-    own = np.arange(len(obs))
+    of_task = np.arange(len(obs))
     task = None
     if "task" in tensors:
         task_numbers = np.array(tensors["task"][:, 0])
-        number = _choose_task(path, task_numbers, wanted_task)
-        own = np.flatnonzero(task_numbers == number)
+        number = _choose_task(path, task_numbers, task_name)
+        of_task = np.flatnonzero(task_numbers == number)
         task = TASKS[number]
         obs = obs[..., : task.obs_dim]
         action = action[..., : task.action_dim]
 
     def episode(number: int) -> RawEpisode:
-        lead = (int(own[number]),)
+        lead = (int(of_task[number]),)
         return RawEpisode(
             obs={"obs": Rows(obs, lead=lead)},
             action={"action": Rows(action, lead=lead)},
@@ -92,7 +92,7 @@ def chunk_source(path: Path, tensors: dict[str, np.ndarray], wanted_task: str | 
         )
 
     return Source(
-        count=len(own),
+        count=len(of_task),
         episode=episode,
         action_alignment="arriving",
         reward_alignment="arriving",

@@ -32,7 +32,7 @@ def _counter(leaves: OrbaxLeaves, name: str, environments: int) -> np.ndarray:
 
 
 def _unrolled(leaves: OrbaxLeaves) -> Iterator[_Transitions]:
-    """Give each environment's rows, from the oldest on."""
+    """Yield each environment's rows, from the oldest on."""
     rings = _Transitions(*(leaves.read(f"data.{name}") for name in _Transitions._fields))
     capacity, environments = rings.reward.shape
     sizes = _counter(leaves, "size", environments)

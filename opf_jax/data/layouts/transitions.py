@@ -20,18 +20,19 @@ from opf_jax.data.layouts.ends import (
     resets_take_a_row,
 )
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
-from opf_jax.errors import Flag
+from opf_jax.errors import Flag, InputError
 
 MARKERS = (*ENDS, *EPISODE_NUMBERS, *NEXT_OBS, *STARTS, "step_type")
+OFFSETS = ("ep_offset", "ep_len")
 
 
 def _with_alignment(source: Source, arrays: Arrays) -> Source:
     """Set the alignment that the table's markers imply."""
-    if "step_type" in arrays and "next_step_type" not in arrays:  # These are dm_env's time steps.
+    if "step_type" in arrays and "next_step_type" not in arrays:  # dm_env's time steps
         return replace(
             source, action_alignment="arriving", reward_alignment="arriving", alignment_is="stated"
         )
-    if "is_first" in arrays:  # This is Dreamer's replay.
+    if "is_first" in arrays:  # Dreamer's replay
         return replace(source, reward_alignment="arriving")
     return source
 
@@ -95,3 +96,20 @@ def transitions_source(
         source, episode=episode, alignment_is="stated" if following else "usual", flags=tuple(flags)
     )
     return _with_alignment(found, arrays)
+
+
+def stable_worldmodel_source(arrays: Arrays, columns: Columns) -> Source:
+    """Read stable-worldmodel's table, which lists the offset and the length of each episode."""
+    starts = np.asarray(arrays["ep_offset"]).astype(int)
+    lengths = np.asarray(arrays["ep_len"]).astype(int)
+    if starts.shape != lengths.shape:
+        raise InputError(f"{columns.path}: ep_offset and ep_len need one entry for each episode.")
+    source = replace(columns.end_to_end(starts, starts + lengths), reward_alignment="arriving")
+    # Its version 0.0.6 casts the NaN in an episode's first row to an integer.
+    if columns.reward is not None and np.any(columns.reward[0] < -1e18):
+        message = (
+            "stable-worldmodel 0.0.6 recorded this file, and with parallel environments it stores "
+            "0 in place of some rewards; that affects logged_reward_error and the reward probe."
+        )
+        return replace(source, flags=(Flag("suspect_rewards", message),))
+    return source

@@ -26,7 +26,7 @@ def settings_path(path: Path) -> Path | None:
 
 
 def run_settings(path: Path) -> SettingsFile | None:
-    """Give the settings of the DreamerV3 run that a path is a part of, if it is."""
+    """Return the settings of the DreamerV3 run that a path belongs to, if any."""
     file = settings_path(path)
     if file is not None:
         with suppress(InputError):  # Other programs have files of that name too.
@@ -34,6 +34,11 @@ def run_settings(path: Path) -> SettingsFile | None:
             if settings.get("agent.dyn") and settings.get("task"):
                 return settings
     return None
+
+
+def is_of_parallel_script(weights: Path) -> bool:
+    """Return whether a save is from `--script parallel`, which saves the step apart from it."""
+    return weights.match(f"ckpt/agent/*/{WEIGHTS}")
 
 
 def training_env_of(settings: SettingsFile) -> TrainingEnv:

@@ -20,7 +20,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _folder_fit(typed: str, location: str, depth: int) -> Fit:
-    """Say whether the folders of a typed path, above the last `depth` parts, are the real ones."""
+    """Compare the folders of a typed path, above its last `depth` parts, with the real ones."""
     pairs = zip(reversed(_parts(typed)), reversed(_parts(location)), strict=False)
     for index, (written, real) in enumerate(pairs):
         if index < depth or written.casefold() == real.casefold():
@@ -34,8 +34,8 @@ def _folder_fit(typed: str, location: str, depth: int) -> Fit:
 class _Matcher:
     def __init__(self, checkpoints: Sequence[ReturnsQuery]) -> None:
         self._by_file: dict[str, list[ReturnsQuery]] = {}
-        for own in checkpoints:
-            self._by_file.setdefault(self._file(own.name), []).append(own)
+        for checkpoint in checkpoints:
+            self._by_file.setdefault(self._file(checkpoint.name), []).append(checkpoint)
 
     @staticmethod
     def _file(name: str) -> str:
@@ -45,21 +45,21 @@ class _Matcher:
         """Find the checkpoints that a name can mean, by the strictest rule that finds any."""
         parts = _parts(typed)
         rules = (
-            lambda own: own == typed,
-            lambda own: _parts(own) == parts,
-            lambda own: "/".join(_parts(own)).casefold() == "/".join(parts).casefold(),
-            lambda own: _parts(own)[-len(parts) :] == parts,
-            lambda own: parts[-len(_parts(own)) :] == _parts(own),
+            lambda name: name == typed,
+            lambda name: _parts(name) == parts,
+            lambda name: "/".join(_parts(name)).casefold() == "/".join(parts).casefold(),
+            lambda name: _parts(name)[-len(parts) :] == parts,
+            lambda name: parts[-len(_parts(name)) :] == _parts(name),
         )
         alike = self._by_file.get(self._file(typed), [])
-        found = ([own for own in alike if rule(own.name)] for rule in rules)
+        found = ([checkpoint for checkpoint in alike if rule(checkpoint.name)] for rule in rules)
         return next(filter(None, found), [])
 
 
 def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
     location = checkpoint.location or checkpoint.name
     depth = len(_parts(checkpoint.name))
-    fits = {_folder_fit(typed, own, depth) for own in (location, os.path.realpath(location))}
+    fits = {_folder_fit(typed, path, depth) for path in (location, os.path.realpath(location))}
     if location == checkpoint.name or "same" in fits:
         return "same"
     return "moved" if "moved" in fits else "other"
@@ -70,7 +70,9 @@ def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) 
     found: dict[Fit, dict[str, list[int]]] = {"same": {}, "moved": {}}
     strangers = []
     for typed, lines in table.cells.groupby(column, sort=False).groups.items():
-        fits = {own.name: _fit(typed, own) for own in matcher.candidates(typed)}
+        fits = {
+            checkpoint.name: _fit(typed, checkpoint) for checkpoint in matcher.candidates(typed)
+        }
         names = [name for name, fit in fits.items() if fit != "other"]
         if len(names) > 1:
             cause = f"{typed!r} could be {listed(names)}; give the whole name."
@@ -81,7 +83,7 @@ def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) 
             strangers.append(f"{typed!r} (line {lines[0]})")
     moved = {name: lines for name, lines in found["moved"].items() if name not in found["same"]}
     if not moved and not found["same"]:
-        places = [own.location or own.name for own in checkpoints]
+        places = [checkpoint.location or checkpoint.name for checkpoint in checkpoints]
         raise InputError(
             f"{table.path}: its names match nothing, so it gives no return for any checkpoint. "
             f"They are {listed(places, 3)}; the table has {listed(strangers, 3)}."
@@ -91,11 +93,11 @@ def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) 
         message = f"These names in the returns match no checkpoint: {listed(strangers, 20)}."
         flags.append(Flag("unmatched_returns", message))
     if moved:
-        example = next(own for own in checkpoints if own.name in moved)
+        example = next(checkpoint for checkpoint in checkpoints if checkpoint.name in moved)
         message = (
             f"The returns name other folders than the checkpoints are in, such as "
             f"{table.cells[column][moved[example.name][0]]} for {example.location}. Check that "
             "they are of the same run."
         )
         flags.append(Flag("moved_returns", message))
-    return Matches({name: sorted(own) for name, own in (found["same"] | moved).items()}, flags)
+    return Matches({name: sorted(lines) for name, lines in (found["same"] | moved).items()}, flags)

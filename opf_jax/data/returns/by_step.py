@@ -19,11 +19,11 @@ def _logged_steps(table: Table, steps: np.ndarray) -> pd.Series:
     """Read the column of steps that has most of the checkpoints' steps."""
     columns = [name for name in STEPS if name in table.cells]
     logged = [pd.Series(table.numbers(name), table.cells.index).dropna() for name in columns]
-    return max(logged, key=lambda own: (np.isin(steps, own).sum(), not own.empty))
+    return max(logged, key=lambda column: (np.isin(steps, column).sum(), not column.empty))
 
 
 def _factor(logged: pd.Series, steps: np.ndarray) -> float:
-    """Notice a log that counts frames where the checkpoints count decisions, or the reverse."""
+    """Notice a log that counts simulator steps where checkpoints count actions, or the reverse."""
     for factor in _ACTION_REPEATS:
         if len(steps) > 2 and set(logged) - {0} == set(factor * steps) - {0}:
             return factor
@@ -32,44 +32,46 @@ def _factor(logged: pd.Series, steps: np.ndarray) -> float:
 
 def _refuse_several_runs(table: Table, checkpoints: Sequence[ReturnsQuery]) -> None:
     first_at: dict[tuple[int | None, str | None], ReturnsQuery] = {}
-    for own in checkpoints:
-        seed = seed_in(own.location or own.name) if "seed" in table.cells else None
-        first = first_at.setdefault((own.step, seed), own)
-        if PurePath(first.name).parent != PurePath(own.name).parent:
+    for checkpoint in checkpoints:
+        seed = seed_in(checkpoint.location or checkpoint.name) if "seed" in table.cells else None
+        first = first_at.setdefault((checkpoint.step, seed), checkpoint)
+        if PurePath(first.name).parent != PurePath(checkpoint.name).parent:
             raise InputError(
-                f"{table.path}: it goes by step, but {first.name} and {own.name} have the same "
-                "step. Give it a column `seed` or `name`, or sweep one run at a time."
+                f"{table.path}: it goes by step, but {first.name} and {checkpoint.name} have the "
+                "same step. Give it a column `seed` or `name`, or sweep one run at a time."
             )
 
 
 def _reach(step: int, steps: np.ndarray) -> float:
-    """Say how far a logged step may lie: less than halfway to the nearest other checkpoint."""
+    """Return how far a logged step may lie: less than halfway to the nearest other checkpoint."""
     gaps = np.abs(steps[steps != step] - step)
     return float(gaps.min()) / 2 if len(gaps) else step / 10
 
 
 def match_steps(table: Table, checkpoints: Sequence[ReturnsQuery], seed: str | None) -> Matches:
-    stepped = [own for own in checkpoints if own.step is not None]
+    stepped = [checkpoint for checkpoint in checkpoints if checkpoint.step is not None]
     if not stepped:
         raise InputError(
             f"{table.path}: it goes by step, but no checkpoint has one in its file or its name. "
             "Name them as in step_1000.pt, or give the table a column `name`."
         )
     _refuse_several_runs(table, stepped)
-    steps = np.unique([own.step for own in stepped if own.step is not None])
+    steps = np.unique([checkpoint.step for checkpoint in stepped if checkpoint.step is not None])
     logged = _logged_steps(table, steps)
     if logged.empty:
         raise InputError(f"{table.path}: no row has both a step and a return.")
     factor = _factor(logged, steps)
     lines, inexact = {}, []
-    for own in stepped:
-        assert own.step is not None
-        of_run = logged[lines_of_seed(table, list(logged.index), own, seed)]
-        nearest = of_run[(of_run / factor - own.step).abs().idxmin()]
-        gap = abs(nearest / factor - own.step)
-        if gap == 0 or gap < _reach(own.step, steps):
-            lines[own.name] = list(of_run.index[of_run == nearest])
-            inexact += [f"{nearest:.0f} for {own.name}"] if nearest != own.step else []
+    for checkpoint in stepped:
+        assert checkpoint.step is not None
+        of_run = logged[lines_of_seed(table, list(logged.index), checkpoint, seed)]
+        nearest = of_run[(of_run / factor - checkpoint.step).abs().idxmin()]
+        gap = abs(nearest / factor - checkpoint.step)
+        if gap == 0 or gap < _reach(checkpoint.step, steps):
+            lines[checkpoint.name] = list(of_run.index[of_run == nearest])
+            inexact += (
+                [f"{nearest:.0f} for {checkpoint.name}"] if nearest != checkpoint.step else []
+            )
     if not lines:
         raise InputError(
             f"{table.path}: its steps, {logged.min():.0f} to {logged.max():.0f}, match none of the "
@@ -82,5 +84,8 @@ def match_steps(table: Table, checkpoints: Sequence[ReturnsQuery], seed: str | N
         how = f"{factor:g} times its step, which is how the whole log runs"
     message = f"The log has other steps, so each checkpoint took {how}: {listed(inexact)}."
     if factor == 1:
-        message += " These are the wrong rows if the log counts frames and the names count actions."
+        message += (
+            " These are the wrong rows if the log counts simulator steps and the names count "
+            "actions."
+        )
     return Matches(lines, [Flag("inexact_steps", message)])

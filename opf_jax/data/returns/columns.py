@@ -23,23 +23,27 @@ def is_header(keys: set[str]) -> bool:
     return len(keys - {""}) > 1 and bool(keys & {*NAMES, *STEPS})
 
 
-def return_column(table: Table, wanted: str | None) -> str:
-    """Find the returns. Those of an evaluation come before those of training."""
+def return_column(table: Table, chosen: str | None) -> str:
+    """Find the column of returns, unless one is `chosen`. Evaluation comes before training."""
     columns = [key for key in table.cells if key not in (*NAMES, *STEPS, *EPISODES, "seed")]
-    if wanted is not None:
-        key = column_key(wanted)
-        # W&B puts the run's name before each column's own.
-        found = [key] if key in columns else [own for own in columns if own.endswith(f"_-_{key}")]
+    if chosen is not None:
+        key = column_key(chosen)
+        # W&B puts the run's name before each column's name.
+        found = (
+            [key]
+            if key in columns
+            else [column for column in columns if column.endswith(f"_-_{key}")]
+        )
     elif "return" in columns:
         return "return"
     else:
-        own_names = {key: key.rpartition("_-_")[2] for key in columns}
-        found = [key for key, own in own_names.items() if _RETURN.search(own)]
-        found = [key for key in found if not _ABOUT_RETURN.search(own_names[key])]
-        found = [key for key in found if re.search("eval|test", own_names[key])] or found
+        bare_names = {key: key.rpartition("_-_")[2] for key in columns}
+        found = [key for key, name in bare_names.items() if _RETURN.search(name)]
+        found = [key for key in found if not _ABOUT_RETURN.search(bare_names[key])]
+        found = [key for key in found if re.search("eval|test", bare_names[key])] or found
     if len(found) == 1:
         return found[0]
-    cause = "several columns could hold the returns" if found else f"it has no {wanted or 'return'}"
+    cause = "several columns could hold the returns" if found else f"it has no {chosen or 'return'}"
     choices = [table.headers[key] for key in found or columns]
     raise InputError(
         f"{table.path}: {cause}; name one with --returns-column: {listed(choices, 12)}."

@@ -22,18 +22,20 @@ def _by_name(
     matches = match_names(table, column, checkpoints)
     numbering = next((name for name in columns.EPISODES if name in table.cells), None)
     lines = {}
-    for own in checkpoints:
-        if own.name not in matches.lines:
+    for checkpoint in checkpoints:
+        if checkpoint.name not in matches.lines:
             continue
-        lines[own.name] = lines_of_seed(table, matches.lines[own.name], own, seed)
+        lines[checkpoint.name] = lines_of_seed(
+            table, matches.lines[checkpoint.name], checkpoint, seed
+        )
         first_of: dict[str, int] = {}
-        for line in lines[own.name]:
+        for line in lines[checkpoint.name]:
             first = first_of.setdefault(table.cells[numbering][line] if numbering else "", line)
             if first != line:
                 raise table.refusal(
                     line,
-                    f"{own.name} already has a return on line {first}; keep one, or number them "
-                    "in a column `episode`.",
+                    f"{checkpoint.name} already has a return on line {first}; keep one, or "
+                    "number them in a column `episode`.",
                 )
     return Matches(lines, matches.flags)
 
@@ -59,16 +61,16 @@ def _of_table(
         names = next(name for name in columns.NAMES if name in table.cells)
         matches = _by_name(table, names, checkpoints, seed)
     else:
-        filled = table._replace(cells=table.cells[values.notna()])
-        matches = _by_step(filled, column, checkpoints, seed)
+        with_returns = table._replace(cells=table.cells[values.notna()])
+        matches = _by_step(with_returns, column, checkpoints, seed)
     with_errors = columns.error_column(table, column)
     errors = pd.Series(table.numbers(with_errors) if with_errors else np.nan, table.cells.index)
     returns = {}
     for name, lines in matches.lines.items():
-        own = values[lines].dropna()
-        if len(own):
-            error = float(errors[own.index[0]]) if with_errors else None
-            returns[name] = Logged(own.tolist(), error)
+        logged = values[lines].dropna()
+        if len(logged):
+            error = float(errors[logged.index[0]]) if with_errors else None
+            returns[name] = Logged(logged.tolist(), error)
     return returns, matches.flags
 
 
@@ -87,9 +89,12 @@ def read_returns(
     returns: dict[str, Logged] = {}
     flags: list[Flag] = []
     for table in tables:
-        found, own_flags = _of_table(table, checkpoints, column, seed)
+        found, table_flags = _of_table(table, checkpoints, column, seed)
         returns |= found
-        flags += [flag for flag in own_flags if flag not in flags]
+        flags += [flag for flag in table_flags if flag not in flags]
     if not returns:
-        raise InputError(f"{given}: it gives no return for any checkpoint; they are empty.")
+        cause = "the checkpoints' rows have empty cells for the return"
+        if any(flag.code == "training_returns" for flag in flags):
+            cause = "no training episode in it ended near a checkpoint's step"
+        raise InputError(f"{given}: it gives no return for any checkpoint, because {cause}.")
     return returns, flags

@@ -28,7 +28,7 @@ class Logged(NamedTuple):
 class ReturnsQuery(NamedTuple):
     """A checkpoint whose return is looked for.
 
-    It has `frames_per_step` if it says by itself that its run's log counts frames.
+    `frames_per_step` is its action repeat, if its files say that its log counts simulator steps.
     """
 
     name: str
@@ -49,7 +49,7 @@ def _seed_label(cell: str) -> str:
 
 
 def lines_of_seed(
-    table: "Table", lines: Sequence[int], wanted: ReturnsQuery, seed: str | None
+    table: "Table", lines: Sequence[int], checkpoint: ReturnsQuery, seed: str | None
 ) -> list[int]:
     """Keep the lines of the seed that the user chose, or else that the checkpoint's path names."""
     if "seed" not in table.cells:
@@ -58,12 +58,12 @@ def lines_of_seed(
         return list(lines)
     seeds = table.cells["seed"][list(lines)].map(_seed_label)
     present = list(seeds.unique())
-    chosen = seed_in(wanted.location or wanted.name) if seed is None else _seed_label(seed)
+    chosen = seed_in(checkpoint.location or checkpoint.name) if seed is None else _seed_label(seed)
     if chosen in present:
         return list(seeds.index[seeds == chosen])
     if seed is None and len(present) == 1:
         return list(lines)
     raise InputError(
         f"{table.path}: it has the seeds {listed(present)}; say with --returns-seed which of them "
-        f"{wanted.name} is from."
+        f"{checkpoint.name} is from."
     )

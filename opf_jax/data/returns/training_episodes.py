@@ -1,4 +1,4 @@
-"""Give DreamerV3's saves the returns of the training episodes that ended near them."""
+"""Match DreamerV3's saves to the returns of the training episodes that ended near them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from opf_jax.data.logs.dreamerv3 import SCORES, run_settings, training_env_of
+from opf_jax.data.logs.dreamerv3 import SCORES, is_of_parallel_script, run_settings, training_env_of
 from opf_jax.data.returns.rows import Matches, ReturnsQuery
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.settings_file import SettingsFile
 from opf_jax.files.tables import Table
 
 COLUMN = "episode/score"
-_NEAREST = 16  # Upstream runs so many environments, whose episodes end at about the same step.
+_NEAREST = 16  # Upstream runs this many environments, whose episodes end at about the same step.
 
 
 def _settings_of(checkpoint: ReturnsQuery) -> SettingsFile | None:
@@ -22,7 +22,7 @@ def _settings_of(checkpoint: ReturnsQuery) -> SettingsFile | None:
 
 def _runs_of(checkpoints: Sequence[ReturnsQuery]) -> dict[str, Path]:
     """Find the log folder of each checkpoint that still lies in one."""
-    found = {own.name: _settings_of(own) for own in checkpoints}
+    found = {checkpoint.name: _settings_of(checkpoint) for checkpoint in checkpoints}
     return {name: settings.path.parent.resolve() for name, settings in found.items() if settings}
 
 
@@ -50,10 +50,14 @@ def _of_the_logs_run(log: Path, checkpoints: Sequence[ReturnsQuery]) -> list[Ret
         return list(checkpoints)
     if not runs:  # The checkpoints were converted or moved.
         return list(checkpoints)
-    own = [own for own in checkpoints if runs.get(own.name) == log.parent.resolve()]
-    if not own:
+    saves = [
+        checkpoint
+        for checkpoint in checkpoints
+        if runs.get(checkpoint.name) == log.parent.resolve()
+    ]
+    if not saves:
         raise InputError(f"{log}: it is the log of another run than the checkpoints are from.")
-    return own
+    return saves
 
 
 def _near(step: int, steps: np.ndarray, ended_at: pd.Series) -> list[int]:
@@ -69,7 +73,9 @@ def _action_repeat(log: Path, checkpoints: Sequence[ReturnsQuery]) -> int | None
     candidates = (run_settings(log), *map(_settings_of, checkpoints))
     if settings := next(filter(None, candidates), None):
         return training_env_of(settings).action_repeat or 1
-    repeats = {own.frames_per_step for own in checkpoints if own.frames_per_step}
+    repeats = {
+        checkpoint.frames_per_step for checkpoint in checkpoints if checkpoint.frames_per_step
+    }
     if len(repeats) > 1:
         raise InputError(
             f"{log}: it is of one run, and the checkpoints have several action repeats. Give a "
@@ -78,21 +84,33 @@ def _action_repeat(log: Path, checkpoints: Sequence[ReturnsQuery]) -> int | None
     return repeats.pop() if repeats else None
 
 
+def _refuse_parallel_script(log: Path, saves: Sequence[ReturnsQuery]) -> None:
+    for save in saves:
+        if save.step is None and save.location and is_of_parallel_script(Path(save.location)):
+            raise InputError(
+                f"{log}: it goes by step, but the saves of DreamerV3's `--script parallel` hold no "
+                "step, so its episodes cannot be matched to them. Give --returns a table with the "
+                f"columns `name` and `return`, and names such as {save.name}."
+            )
+
+
 def match_training_episodes(table: Table, checkpoints: Sequence[ReturnsQuery]) -> Matches | None:
     """Match a log of DreamerV3's. Without its run's action repeat, its steps cannot be read."""
     repeat = _action_repeat(table.path, checkpoints)
     if repeat is None or "step" not in table.cells:
         return None
-    # The log counts the environment's frames, and a save counts the agent's steps.
+    # The log counts the simulator's steps, and a save counts the agent's steps.
     ended_at = pd.Series(table.numbers("step"), table.cells.index).dropna() / repeat
     saves = _of_the_logs_run(table.path, checkpoints)
-    step_of = {own.name: own.step for own in saves if own.step is not None}
-    if not step_of:
-        return None
+    step_of = {save.name: save.step for save in saves if save.step is not None}
     steps = np.unique(list(step_of.values()))
+    lines = {name: _near(step, steps, ended_at) for name, step in step_of.items()}
+    if not any(lines.values()):
+        _refuse_parallel_script(table.path, saves)
+    if not lines:
+        return None
     message = (
         f"Each return is the mean of up to {_NEAREST} training episodes that ended near the "
         "save's step. The agent was changing as it played them; --race measures real returns."
     )
-    lines = {name: _near(step, steps, ended_at) for name, step in step_of.items()}
     return Matches(lines, [Flag("training_returns", message)])
