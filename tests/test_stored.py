@@ -30,7 +30,7 @@ def test_converted_checkpoints(v1, data, name, source):
     jax.tree.map(np.testing.assert_array_equal, stored.params, fresh.params)
 
 
-def test_what_release_0_4_added_to_version_1(data, tmp_path, no_figures):
+def test_the_later_additions_to_version_1(data, tmp_path, no_figures):
     folder = data / "stored/v1_since_0.4"
     for source in ("dreamerv3/options", "tdmpc2_jax/hopper"):
         stored, fresh = read_weights(folder / source.split("/")[0]), read_weights(data / source)

@@ -1,1 +1,1 @@
-"""Show results to people: in a terminal, as figures and as a page. It reads only their JSON."""
+"""Show results to people, from their JSON alone: in a terminal, as figures and as a page."""

@@ -2,19 +2,47 @@
 
 import base64
 import io
+import unicodedata
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from anyascii import anyascii
+from matplotlib import font_manager
+from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator
 
 from opf_jax.files.writing import atomic
 from opf_jax.render.axes import STYLE
 from opf_jax.render.figure_names import SIGNED, foreign_files
-from opf_jax.render.spelling import transliterate
 
 Drawings = Mapping[str, Callable[[], Any]]
+_RIGHT_TO_LEFT = ("R", "AL")
+
+
+def _legible(text: str) -> str:
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+
+    def can_be_drawn(letter: str) -> bool:
+        is_reversed = unicodedata.bidirectional(letter) in _RIGHT_TO_LEFT
+        return letter.isascii() or (bool(font.get_char_index(ord(letter))) and not is_reversed)
+
+    return "".join(letter if can_be_drawn(letter) else anyascii(letter) for letter in text)
+
+
+def transliterate(figure: Any) -> None:
+    """Spell in Latin letters whatever the bundled font lacks, instead of drawing empty boxes."""
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if isinstance(axis.get_major_locator(), FixedLocator):
+                labels = [label.get_text() for label in axis.get_ticklabels()]
+                if not "".join(labels).isascii():
+                    axis.set_ticklabels(list(map(_legible, labels)))
+    for text in figure.findobj(Text):
+        if not text.get_text().isascii():
+            text.set_text(_legible(text.get_text()))
 
 
 def _rendered(figure: Any, kind: str, metadata: Mapping[str, Any]) -> bytes:
@@ -35,7 +63,8 @@ def save_figures(folder: Path, drawings: Drawings) -> dict[str, str]:
                 images[name] = base64.b64encode(_rendered(figure, "svg", {"Date": None})).decode()
                 transliterate(figure)
             contents = {
-                kind: figure and _rendered(figure, kind, own) for kind, own in SIGNED.items()
+                kind: figure and _rendered(figure, kind, metadata)
+                for kind, metadata in SIGNED.items()
             }
             for kind, content in contents.items():
                 file = folder / f"{name}.{kind}"

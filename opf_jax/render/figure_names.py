@@ -17,7 +17,7 @@ SIGNED = {"png": {"Software": _SIGNATURE}, "pdf": {"Creator": _SIGNATURE}}
 
 
 def _is_ours(file: Path) -> bool:
-    """Look for our signature. Figures from before it are known by being in the folder's page."""
+    """Look for our signature. An older, unsigned figure is known by being in the page."""
     if not file.is_file():
         return False
     if _SIGNATURE.encode() in file.read_bytes():

@@ -19,6 +19,7 @@ from opf_jax.render.axes import (
     colour_bar,
     error_bars,
     having,
+    label_points,
     labels_of,
     legend_above,
     log_if_wide,
@@ -28,7 +29,6 @@ from opf_jax.render.axes import (
     shortened,
     values_of,
 )
-from opf_jax.render.labels import label_points
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.from_json import value_of
 
@@ -62,14 +62,14 @@ def _overview_panel(
     axes: Any, checkpoints: Checkpoints, axis: _Axis, name: str, colour: str
 ) -> None:
     few = len(checkpoints) <= LARGE_MARKS_UP_TO
-    is_series = axis.label != "checkpoint" and len(set(axis.places)) == len(checkpoints)
+    is_one_run = axis.label != "checkpoint" and len(set(axis.places)) == len(checkpoints)
     order = np.argsort(axis.places, kind="stable")
     values = values_of(checkpoints, name)
     axes.errorbar(
         axis.places[order],
         values[order],
         error_bars(checkpoints, name)[:, order],
-        fmt="o-" if few and is_series else "o",
+        fmt="o-" if few and is_one_run else "o",
         ms=4 if few else 2,
         lw=0.8,
         color=colour,
@@ -216,7 +216,11 @@ def _curves(
 
 
 def horizon(checkpoints: Checkpoints, metric: str) -> Figure | None:
-    checkpoints = [own for own in having(checkpoints, metric) if metric in own.get("curve", ())]
+    checkpoints = [
+        checkpoint
+        for checkpoint in having(checkpoints, metric)
+        if metric in checkpoint.get("curve", ())
+    ]
     if not any(len(checkpoint["curve"]["horizon"]) > 1 for checkpoint in checkpoints):
         return None
     return _curves(checkpoints, "curve", metric, f"persistence.{metric}", _NO_CHANGE)
@@ -230,7 +234,7 @@ def heat_map(
     checkpoints: Checkpoints, cells: Sequence[dict[Any, Any]], across: str, scale: str
 ) -> Figure | None:
     """Draw a line of cells for each model. Errors are clipped at 1.5, and R² at 0."""
-    lines = {own["name"]: line for own, line in zip(checkpoints, cells, strict=True)}
+    lines = {checkpoint["name"]: line for checkpoint, line in zip(checkpoints, cells, strict=True)}
     lines = {name: line for name, line in lines.items() if any(line.values())}
     if not lines:
         return None

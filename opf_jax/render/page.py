@@ -9,12 +9,10 @@ import jinja2
 
 from opf_jax.files.writing import write_text
 from opf_jax.render import figures
-from opf_jax.render.caveats import caveats
 from opf_jax.render.figure_files import Drawings, save_figures
-from opf_jax.render.headings import VERDICT_PARTS
-from opf_jax.render.tables import correlations, race, regret, scores
+from opf_jax.render.tables import correlations, regret, scores
 from opf_jax.render.tables.table import ranked
-from opf_jax.render.text import printable
+from opf_jax.render.text import VERDICT_HEADINGS, caveats, printable
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.folder import PAGE
 from opf_jax.results.store.to_json import Json
@@ -80,10 +78,9 @@ def write_report(folder: Path, results: Json) -> None:
     page = environment.get_template("report.html").render(
         results=results,
         ranked=ranked(results),
-        verdict_parts=VERDICT_PARTS,
+        verdict_headings=VERDICT_HEADINGS,
         scores=scores,
         correlations=correlations,
-        race=race,
         regret=regret,
         metrics=METRICS,
         caveats=caveats(results["checkpoints"], results["flags"]),

@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from tabulate import tabulate
 
 from opf_jax.errors import counted
-from opf_jax.render.caveats import caveats
-from opf_jax.render.headings import VERDICT_PARTS
-from opf_jax.render.tables import correlations, race, regret, scores
-from opf_jax.render.tables.table import MEANING, Table
-from opf_jax.render.text import printable, shown, with_interval
+from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables.table import MEANING, TextTable
+from opf_jax.render.text import VERDICT_HEADINGS, caveats, printable
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
+from opf_jax.results.words.numbers import with_interval, with_standard_error
 from opf_jax.results.words.verdict import sample_sentences
 
 MOST_LINES = 20
@@ -27,7 +26,7 @@ def _legend(notes: Mapping[str, str]) -> str:
     return "\n".join(_wrapped([note], f"  {term:{indent}}") for term, note in notes.items())
 
 
-def _grid(table: Table, most: int | None = None, explained: set[str] | None = None) -> str:
+def _grid(table: TextTable, most: int | None = None, explained: set[str] | None = None) -> str:
     """Lay out a table above its explanations, of which those already `explained` are left out."""
     if not table.lines:
         return ""
@@ -36,7 +35,7 @@ def _grid(table: Table, most: int | None = None, explained: set[str] | None = No
     text = tabulate(kept, "keys", disable_numparse=True)
     more = len(table.lines) - len(kept)
     explained = set() if explained is None else explained
-    notes = {term: own for term, own in (meanings | table.notes).items() if term not in explained}
+    notes = {term: note for term, note in (meanings | table.notes).items() if term not in explained}
     explained |= notes.keys()
     legend = _legend({term: note for term, note in notes.items() if note})
     return _join(f"{text}\n… and {more} more in the files" if more else text, legend)
@@ -62,7 +61,7 @@ def _checkpoints(result: Json) -> list[Json]:
 
 
 def warnings(result: Json) -> list[str]:
-    """Give the flags of any command's result as sentences, up to a screenful."""
+    """Return the flags of any command's result as sentences, up to a screenful."""
     sentences = caveats(_checkpoints(result), result.get("flags", ()))
     more = len(sentences) - MOST_LINES
     return [*sentences[:MOST_LINES], f"… and {more} more"] if more > 0 else sentences
@@ -90,8 +89,8 @@ def _headline(result: Json) -> list[str]:
     sentences = [
         f"{result['name']} predicts{ahead} with an error (full_f) of {with_interval(error)}, over "
         f"{result['anchors']['evaluated']:,} starting points.",
-        "0 is a perfect prediction, and 1 is no better than guessing the average. Compare it only "
-        "with scores on the same episodes; `opf sweep` does that for several checkpoints.",
+        "0 is a perfect prediction, and 1 is no better than guessing the average. Compare only "
+        "scores on the same episodes, as `opf sweep` does for several checkpoints.",
     ]
     if result["settings"]["protocol"] == "paper":
         return [*sentences, _PAPER]
@@ -108,23 +107,23 @@ def _score(result: Json) -> str:
 
 def _sweep(results: Json) -> str:
     verdict = results["verdict"]
-    parts = [
+    sections = [
         f"{heading}\n{_wrapped(verdict[key], '  ')}"
-        for key, heading in VERDICT_PARTS.items()
+        for key, heading in VERDICT_HEADINGS.items()
         if verdict[key]
     ]
     comparison = results.get("comparison")
-    has_seeds = comparison and any(len(own["members"]) > 1 for own in comparison["groups"])
+    has_seeds = comparison and any(len(group["members"]) > 1 for group in comparison["groups"])
     judged = [
         results["metric"],
         "regret",
         "rank_agreement",
-        *(own.name for own in METRICS.values() if own.is_customary),
+        *(metric.name for metric in METRICS.values() if metric.is_customary),
     ]
     explained: set[str] = set()
     return _join(
-        *parts,
-        _grid(race.race_table(results), MOST_LINES, explained),
+        *sections,
+        _grid(scores.race_table(results), MOST_LINES, explained),
         _grid(scores.ranking_table(results), MOST_LINES, explained),
         _wrapped([_BRACKETS, *([results["regret"]["note"]] if "regret" in results else [])], "  "),
         _grid(scores.group_table(results["comparison"]), None, explained) if has_seeds else "",
@@ -157,9 +156,7 @@ def _regret(result: Json) -> str:
 
 
 def _collect(result: Json) -> str:
-    mean = shown(result["return"], ".1f")
-    if result["standard_error"] is not None:
-        mean += f" ± {result['standard_error']:.1f} (standard error)"
+    mean = with_standard_error(result["return"], result["standard_error"])
     played = f"{counted(len(result['returns']), 'episode')} of {result['task']}"
     return printable(f"Mean return {mean} over {played}, written to {result['out']}")
 
@@ -188,11 +185,13 @@ _BODIES = {
 
 def _devices(result: Json) -> str:
     """Name the hardware, so that a fallback to the CPU does not go unnoticed."""
-    settings = [own.get("settings", {}) for own in (result, *_checkpoints(result))]
-    names = sorted({own["device"] for own in settings if "device" in own})
+    devices = {
+        scored.get("settings", {}).get("device") for scored in (result, *_checkpoints(result))
+    }
+    names = sorted(filter(None, devices))
     return printable(f"Device: {', '.join(names)}") if names else ""
 
 
 def show(command: str, result: Json) -> str:
-    """Give a command's result, its flags and its device."""
+    """Return a command's result, its flags and its device."""
     return _join(_BODIES[command](result), _wrapped(warnings(result), "! "), _devices(result))

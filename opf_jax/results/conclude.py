@@ -29,10 +29,9 @@ from opf_jax.results.records.conclusions import (
 )
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.regret import find_reversals
-from opf_jax.results.words.diagnosis import diagnose
 from opf_jax.results.words.flags import resample_flags
 from opf_jax.results.words.race import with_race
-from opf_jax.results.words.verdict import Evidence, make_verdict
+from opf_jax.results.words.verdict import Evidence, diagnose, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
 DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files", "leaders_only")
@@ -47,7 +46,7 @@ class Run:
         units: The number of episodes that were resampled, or None under the "paper" protocol.
         reversals: The pairs of checkpoints that MSE and regret order differently, on a bank.
         groups: The positions of the checkpoints that are seeds of each model, for a comparison.
-        race: The race between the leaders. Its returns judge no metric, as only they have any.
+        race: The race between the leaders. Only they have its returns, so those judge no metric.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
@@ -65,9 +64,13 @@ def check_ranking_metric(
     metric: str, checkpoints: Sequence[CheckpointResult] | None = None
 ) -> None:
     """Refuse a name that no sweep can be ranked by, or that none of these checkpoints has."""
-    allowed = [name for name, own in METRICS.items() if own.ranks]
+    allowed = [name for name, candidate in METRICS.items() if candidate.ranks]
     if checkpoints is not None:
-        allowed = [name for name in allowed if any(name in own.metrics for own in checkpoints)]
+        allowed = [
+            name
+            for name in allowed
+            if any(name in checkpoint.metrics for checkpoint in checkpoints)
+        ]
     if metric not in allowed:
         raise InputError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}.")
 
@@ -77,7 +80,11 @@ def _run_flags(checkpoints: Sequence[CheckpointResult], run: Run) -> list[Flag]:
     if run.restricted_to is not None and not run.restricted_to:
         message = f"No probe reaches R² ≥ {GOOD_R2} in every model, so there is no restricted_f."
         flags.append(Flag("no_restricted_f", message))
-    architectures = {own.scored.settings.get("architecture") for own in checkpoints if own.scored}
+    architectures = {
+        checkpoint.scored.settings.get("architecture")
+        for checkpoint in checkpoints
+        if checkpoint.scored
+    }
     metric = METRICS[run.metric]
     if len(architectures) > 1 and not (metric.compares_architectures or "bank" in metric.needs):
         message = (
@@ -97,11 +104,11 @@ def _given_reward_error(samples: Samples, returns: np.ndarray) -> dict[str, floa
 def _judged(checkpoints: Sequence[CheckpointResult], samples: Samples) -> Samples:
     """Keep the metrics to judge. Those that only a screening's leaders have are a biased few."""
     judged = judged_metrics(samples)
-    screened = [own for own in checkpoints if own.screened]
+    screened = [checkpoint for checkpoint in checkpoints if checkpoint.screened]
     return {
         name: table
         for name, table in judged.items()
-        if not screened or any(name in own.metrics for own in screened)
+        if not screened or any(name in checkpoint.metrics for checkpoint in screened)
     }
 
 
@@ -126,8 +133,11 @@ def _leaders_only_flags(ranking: Ranking, returns: np.ndarray) -> list[Flag]:
     return [Flag("leaders_only", message)]
 
 
-def _series(checkpoints: Sequence[CheckpointResult]) -> RunOrder:
-    return RunOrder.of([own.name for own in checkpoints], [own.step for own in checkpoints])
+def _run_order(checkpoints: Sequence[CheckpointResult]) -> RunOrder:
+    return RunOrder.of(
+        [checkpoint.name for checkpoint in checkpoints],
+        [checkpoint.step for checkpoint in checkpoints],
+    )
 
 
 def conclude_regret(
@@ -138,12 +148,12 @@ def conclude_regret(
 ) -> RegretResult:
     """Find where MSE and regret disagree, and hold each metric against any known returns."""
     too_few = resample_flags(settings["resamples"])
-    returns, return_errors = np.array([own.return_and_error() for own in models]).T
+    returns, return_errors = np.array([model.return_and_error() for model in models]).T
     judged = judged_metrics(stack_samples(models))
     return RegretResult(
         models=models,
         reversals=find_reversals(models, units),
-        tracking=track_returns(judged, returns, _series(models), {}, can_find=not too_few),
+        tracking=track_returns(judged, returns, _run_order(models), {}, can_find=not too_few),
         rho_ceiling=rho_ceiling(returns, return_errors),
         flags=(*flags, *too_few),
         settings=settings,
@@ -156,25 +166,31 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     resamples = max((table.shape[1] - 1 for table in samples.values()), default=0)
     flags = [*_run_flags(checkpoints, run), *resample_flags(resamples)]
     can_conclude = not {flag.code for flag in flags} & {"few_resamples", "different_episodes"}
-    trusted = samples if can_conclude else {name: own[:, :1] for name, own in samples.items()}
+    trusted = samples if can_conclude else {name: table[:, :1] for name, table in samples.items()}
     all_episodes = stack_all_episodes(checkpoints)
     ranking = rank(checkpoints, samples, all_episodes, run.metric, _units(run))
     if not can_conclude:
         ranking = replace(ranking, shortlist=None)
-    returns, return_errors = np.array([own.return_and_error() for own in checkpoints]).T
+    returns, return_errors = np.array(
+        [checkpoint.return_and_error() for checkpoint in checkpoints]
+    ).T
     judged = _judged(checkpoints, trusted)
     leaders_only = _leaders_only_flags(ranking, returns)
     flags += leaders_only
     can_judge = can_conclude and not leaders_only
-    screened = {run.metric: np.array([own.screened is not None for own in checkpoints])}
+    screened = {
+        run.metric: np.array([checkpoint.screened is not None for checkpoint in checkpoints])
+    }
     comparison = None
     if run.groups is not None:
-        pooled = all_episodes if can_conclude else {}
-        comparison = compare_groups(checkpoints, trusted, pooled, run.groups, run.units)
+        on_all = all_episodes if can_conclude else {}
+        comparison = compare_groups(checkpoints, trusted, on_all, run.groups, run.units)
     evidence = Evidence(
         checkpoints=checkpoints,
         ranking=ranking,
-        tracking=track_returns(judged, returns, _series(checkpoints), screened, can_find=can_judge),
+        tracking=track_returns(
+            judged, returns, _run_order(checkpoints), screened, can_find=can_judge
+        ),
         comparison=comparison,
         units=_units(run),
         rho_ceiling=rho_ceiling(returns, return_errors),

@@ -50,7 +50,7 @@ def _pairing_flags(named: Mapping[str, Scores]) -> list[Flag]:
         return fingerprint, actual_design(scores)
 
     (first, reference), *_ = named.items()
-    others = [name for name, own in named.items() if data_of(own) != data_of(reference)]
+    others = [name for name, scores in named.items() if data_of(scores) != data_of(reference)]
     if not others:
         return []
     message = (
@@ -65,13 +65,13 @@ def from_scores(given: Mapping[Any, Scores]) -> tuple[list[CheckpointResult], Ru
     named = {str(name): on_host(scores, f"The scores of {name}") for name, scores in given.items()}
     if not named or len(named) < len(given):
         raise InputError("Give at least one Scores, each under a name of its own.")
-    (first, settings), *rest = ((name, _settings(own)) for name, own in named.items())
-    for name, own in rest:
+    (first, settings), *rest = ((name, _settings(scores)) for name, scores in named.items())
+    for name, other in rest:
         for key in ("horizon", "protocol", "resamples"):
-            if own[key] != settings[key]:
+            if other[key] != settings[key]:
                 raise InputError(
-                    f"{name} has the {key} {own[key]}, but {first} has {settings[key]}; score them "
-                    "alike."
+                    f"{name} has the {key} {other[key]}, but {first} has {settings[key]}; "
+                    "score them alike."
                 )
     differing = differing_numbers(list(named))
     checkpoints = [

@@ -8,15 +8,15 @@ from opf_jax.kernel.scores import Scores, actual_design
 from opf_jax.results.words.flags import Described, design_flags, resample_flags, score_flags
 
 
-def on_host(scores: Scores, subject: str = "These") -> Scores:
-    """Fetch one model's scores. A message calls them the `subject`."""
+def on_host(scores: Scores, name: str = "These") -> Scores:
+    """Fetch one model's scores from the device. A refusal begins with their `name`."""
     if not isinstance(scores, Scores):
-        raise InputError(f"{subject} must be opf.Scores, not a {type(scores).__name__}.")
+        raise InputError(f"{name} must be opf.Scores, not a {type(scores).__name__}.")
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(scores)):
-        raise InputError(f"{subject} are traced; return them from jit, or use jax.debug.callback.")
+        raise InputError(f"{name} are traced; return them from jit, or use jax.debug.callback.")
     if np.ndim(scores.status.collapsed):
         raise InputError(
-            f"{subject} are stacked, as vmap and scan leave them; take one with "
+            f"{name} are stacked, as vmap and scan leave them; take one with "
             "jax.tree.map(lambda x: x[i], scores)."
         )
     return jax.device_get(scores)
@@ -37,7 +37,7 @@ def data_flags(scores: Scores) -> list[Flag]:
 
 
 def flags(scores: Scores) -> list[Flag]:
-    """Give the flags that a sweep would raise on these scores, each with a `code` and a `message`.
+    """Return the flags that a sweep would raise on these scores, each a `code` and a `message`.
 
     Call it outside `jit`. The flags on files and on the data themselves are not among them.
     """

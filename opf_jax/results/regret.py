@@ -1,24 +1,19 @@
-"""From true and predicted costs to the record of a model's regret."""
+"""From true and predicted costs to the record of a model's regret.
+
+A bank has a few hundred choices, which NumPy judges in less time than JAX needs to compile.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural
 from opf_jax.kernel.plan import MIN_EPISODES
-from opf_jax.kernel.statistics.bootstrap import TAIL, Estimate, draw_counts
-from opf_jax.kernel.statistics.regret import (
-    ELITES,
-    one_choice,
-    planning_regret,
-    regret_interval,
-    resampled_means,
-)
+from opf_jax.kernel.statistics.bootstrap import TAIL, Estimate, draw_counts, small_sample_factor
+from opf_jax.kernel.statistics.regret import ELITES, Regret, one_choice
 from opf_jax.results.across.ranking import stack_samples
 from opf_jax.results.records.checkpoint import (
     CheckpointResult,
@@ -32,12 +27,13 @@ from opf_jax.results.records.conclusions import Reversal, Reversals
 from opf_jax.results.records.metrics import REGRET_METRICS
 
 MAX_REVERSALS = 1000
+_BLOCK = 1 << 20  # counts that are widened to float64 at a time
 
 
 class Resampling(NamedTuple):
     """The resamples of the starts, which every model of a run shares."""
 
-    unit: np.ndarray  # [B]
+    unit: np.ndarray  # [B], each start's column of `counts`
     counts: np.ndarray  # [R, U]
 
     @classmethod
@@ -51,19 +47,44 @@ class Resampling(NamedTuple):
     def num_units(self) -> int:
         return self.counts.shape[1]
 
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Average `values` [B, K] over the starts, skipping NaN, and return samples [K, 1+R]."""
+        known = ~np.isnan(values)
+        by_unit = np.zeros((self.num_units, 2 * values.shape[1]))
+        np.add.at(by_unit, self.unit, np.c_[np.where(known, values, 0), known])
+        blocks = np.array_split(self.counts, 1 + self.counts.size // _BLOCK)
+        sums = np.vstack([by_unit.sum(0), *(block @ by_unit for block in blocks)])
+        totals, counts = np.split(sums.T, 2)
+        with np.errstate(invalid="ignore"):
+            return (totals / counts).astype(values.dtype)
 
-@jax.jit
-def _average(values: jax.Array, resampling: Resampling) -> tuple[jax.Array, Estimate]:
-    """Average `values` [B, ...] over the starts, to get samples [..., 1+R] and their estimates."""
-    samples = resampled_means(values, *jax.tree.map(jnp.asarray, resampling))
-    return samples, regret_interval(samples, resampling.num_units)
+
+def _estimate(samples: np.ndarray, units: int) -> Estimate:
+    """Return the value and the expanded percentile interval of `samples` [1+R].
+
+    Regret is often exactly zero, which rules out the log scale. So the correction for few units
+    moves the quantiles instead, and the interval never leaves the range of what can occur.
+    """
+    value, draws = samples[0], samples[1:]
+    draws = draws[np.isfinite(draws)]
+    if np.isnan(value) or not len(draws):
+        return as_estimate(value)
+    tail = math.erfc(small_sample_factor(units) / math.sqrt(2)) / 2
+    return as_estimate(value, *np.quantile(draws, [tail, 1 - tail]).astype(samples.dtype))
 
 
-@jax.jit
-def _metrics_by_step(true: jax.Array, predicted: jax.Array) -> jax.Array:
-    """Compute each metric [B, S, M] from costs [B, Q, S]."""
-    regret = planning_regret(true.swapaxes(1, 2), predicted.swapaxes(1, 2))
-    return jnp.stack([getattr(regret, name) for name in REGRET_METRICS], axis=-1)
+def _num_elites(candidates: int) -> int:
+    """Return how many candidates `elite_regret` averages over.
+
+    If the elites are more than half of the candidates, any model shares some with the true best,
+    and if they are all of them, every model is perfect. So of few candidates, a tenth are elites.
+    """
+    return ELITES if candidates >= 2 * ELITES else max(1, candidates // 10)
+
+
+def _judge(true: np.ndarray, predicted: np.ndarray) -> Regret:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return one_choice(np, _num_elites(len(true)), true, predicted)
 
 
 def _interval_flags(regret: float, units: int, unit_name: str) -> list[Flag]:
@@ -91,26 +112,32 @@ def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampli
     elif not np.ptp(predicted[..., -1], axis=1).any():
         message = "The model gives all candidates one cost, so it chooses the first: at random."
         flags.append(Flag("constant_costs", message))
-    values = _metrics_by_step(true[..., horizons - 1], predicted)
-    samples, estimates = jax.device_get(_average(values, resampling))
-    at_horizon = zip(estimates.value[-1], estimates.low[-1], estimates.high[-1], strict=True)
-    metrics = {
-        name: as_estimate(*own) for name, own in zip(REGRET_METRICS, at_horizon, strict=True)
-    }
+    true = true[..., horizons - 1].astype(np.float32)
+    starts, candidates, steps = true.shape
+    values = np.empty((starts, len(REGRET_METRICS), steps), np.float32)
+    for start, step in np.ndindex(starts, steps):
+        choice = _judge(true[start, :, step], predicted[start, :, step])
+        values[start, :, step] = [getattr(choice, name) for name in REGRET_METRICS]
+    means = resampling.means(values.reshape(starts, -1)).reshape(len(REGRET_METRICS), steps, -1)
+    by_step = dict(zip(REGRET_METRICS, means, strict=True))
+    samples = {name: table[-1] for name, table in by_step.items()}
+    metrics = {name: _estimate(row, resampling.num_units) for name, row in samples.items()}
     flags += _interval_flags(metrics["regret"].value, resampling.num_units, "source episodes")
-    by_step = dict(zip(REGRET_METRICS, map(as_floats, estimates.value.T), strict=True))
+    curve = {name: as_floats(table[:, 0]) for name, table in by_step.items()}
     return RegretScores(
         metrics=metrics,
-        samples=dict(zip(REGRET_METRICS, samples[-1], strict=True)),
-        curve=Curve(horizons.tolist(), by_step),
+        samples=samples,
+        elites=_num_elites(candidates),
+        curve=Curve(horizons.tolist(), curve),
         flags=tuple(flags),
     )
 
 
 class NamedChoice(NamedTuple):
-    """One choice among named candidates."""
+    """One choice among named candidates, of which `elites` count towards `elite_regret`."""
 
     chosen: str
+    elites: int
     metrics: dict[str, float]
 
 
@@ -124,31 +151,30 @@ def choose(true: Mapping[str, float], predicted: Mapping[str, float]) -> NamedCh
     if not true:
         raise InputError("There are no candidates; give at least one.")
     names = sorted(true)
-    costs: dict[str, Any] = {}
+    costs = {}
     for side, given in {"true": true, "predicted": predicted}.items():
         costs[side] = np.array([given[name] for name in names], float)
         not_finite = ~np.isfinite(costs[side])
         if not_finite.any():
             raise InputError(f"The {side} cost of {names[not_finite.argmax()]!r} is not finite.")
-    with np.errstate(invalid="ignore", over="ignore"):
-        regret = one_choice(np, ELITES, costs["true"], costs["predicted"])
+    regret = _judge(costs["true"], costs["predicted"])
     metrics = {name: as_float(getattr(regret, name)) for name in REGRET_METRICS}
-    return NamedChoice(names[regret.chosen], metrics)
+    return NamedChoice(names[regret.chosen], _num_elites(len(names)), metrics)
 
 
 def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) -> RegretScores:
     """Average one model's choices, which are given by the names of their starts."""
     starts = sorted(choices, key=natural)
     values = np.array([list(choices[start].metrics.values()) for start in starts])
-    samples, estimates = jax.device_get(_average(values, resampling))
-    in_float64 = np.ma.masked_invalid(values).mean(0).filled(math.nan)
-    found = map(as_estimate, in_float64, estimates.low, estimates.high)
-    metrics = dict(zip(REGRET_METRICS, found, strict=True))
+    samples = dict(zip(REGRET_METRICS, resampling.means(values), strict=True))
+    metrics = {name: _estimate(row, resampling.num_units) for name, row in samples.items()}
+    flags = _interval_flags(metrics["regret"].value, len(starts), "starts")
     return RegretScores(
         metrics=metrics,
-        samples=dict(zip(REGRET_METRICS, samples, strict=True)),
+        samples=samples,
+        elites=min(choice.elites for choice in choices.values()),
         chosen={start: choices[start].chosen for start in starts},
-        flags=tuple(_interval_flags(metrics["regret"].value, len(starts), "starts")),
+        flags=tuple(flags),
     )
 
 
@@ -162,14 +188,14 @@ def find_reversals(models: Sequence[CheckpointResult], units: int) -> Reversals:
     gaps = regret[lower_mse] - regret[lower_regret]
     shown = np.argsort(-gaps, kind="stable")[:MAX_REVERSALS]
     samples = stack_samples(models)["regret"]
-    sampled_gaps = samples[lower_mse[shown]] - samples[lower_regret[shown]]
-    intervals = jax.device_get(regret_interval(sampled_gaps, units))
-    widest = [
-        Reversal(
-            lower_mse=models[lower_mse[pair]].name,
-            lower_regret=models[lower_regret[pair]].name,
+
+    def reversal(pair: int) -> Reversal:
+        first, second = lower_mse[pair], lower_regret[pair]
+        _, low, high = _estimate(samples[first] - samples[second], units)
+        return Reversal(
+            lower_mse=models[first].name,
+            lower_regret=models[second].name,
             regret_difference=as_estimate(gaps[pair], low, high),
         )
-        for pair, low, high in zip(shown, intervals.low, intervals.high, strict=True)
-    ]
-    return Reversals(count=len(gaps), widest=widest)
+
+    return Reversals(count=len(gaps), widest=[reversal(pair) for pair in shown])

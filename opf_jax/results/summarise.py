@@ -22,7 +22,7 @@ _BY_EPISODE = ("full_f", "shared_f", "custom_f")
 
 
 def _functional_errors(scores: Scores) -> dict[str, float]:
-    """Name the error of every head, direction and own functional that is not constant."""
+    """Name the error of every head, direction and user's functional that is not constant."""
     groups = scores.functionals
     errors = {head: groups[head][0] for head in HEADS if head in groups}
     errors |= {f"pc_{number}": error for number, error in enumerate(groups["geometry"], 1)}
@@ -57,15 +57,17 @@ def _probe_fits(scores: Scores, names: Sequence[str]) -> dict[str, ProbeFit] | N
 def _probe_samples(scores: Scores) -> ProbeSamples | None:
     if scores.probes is None:
         return None
-    squared = {prefix: np.asarray(own) for prefix, own in scores.probes.squared_errors.items()}
-    pooled = {prefix: np.asarray(own) for prefix, own in scores.pooled_probe_errors.items()}
+    squared = {
+        prefix: np.asarray(errors) for prefix, errors in scores.probes.squared_errors.items()
+    }
+    on_all = {prefix: np.asarray(errors) for prefix, errors in scores.pooled_probe_errors.items()}
     return ProbeSamples(
-        r2=np.asarray(scores.probes.r2), squared_errors=squared, pooled_errors=pooled
+        r2=np.asarray(scores.probes.r2), squared_errors=squared, pooled_errors=on_all
     )
 
 
 def summarise(scores: Scores, data: Described) -> Scored:
-    """Describe scores that are on the host."""
+    """Return the record of scores that are on the host."""
     design = actual_design(scores)
     labels = data.labels(scores)
     by_episode = [name for name in _BY_EPISODE if name in scores.episode_errors]

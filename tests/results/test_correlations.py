@@ -1,4 +1,4 @@
-"""When a metric counts as linked to the return."""
+"""When a metric counts as correlated with the return."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import opf_jax as opf
 from opf_jax.results.across.correlation_test import RunOrder, correlation_test, rho_ceiling
-from opf_jax.results.across.correlations import correlations
+from opf_jax.results.across.correlations import correlations, partial_correlations
 from opf_jax.results.words.correlations import correlation_sentences
 
 
@@ -27,8 +28,8 @@ def said(found):
 def test_the_interval_follows_its_formula_in_any_order_of_the_rows(seed):
     rng = np.random.default_rng(seed)
     x, y = rng.normal(size=(2, 60)) + rng.normal(size=(2, 60)).cumsum(1) / 3
-    centred = [stats.zscore(stats.rankdata(own)) for own in (x, y)]
-    a, b = (np.correlate(own[1:], own[:-1])[0] / 60 for own in centred)
+    centred = [stats.zscore(stats.rankdata(quantity)) for quantity in (x, y)]
+    a, b = (np.correlate(ranks[1:], ranks[:-1])[0] / 60 for ranks in centred)
     q, rho = max(0, a * b), stats.spearmanr(x, y).statistic
     count = 60 * (1 - q) / (1 + q)
     reach = 1.96 * np.sqrt((1 + rho**2 / 2) / (count - 3))
@@ -57,10 +58,24 @@ def test_a_sweeps_correlations_match_scipy_around_ties_and_gaps(seed):
     assert found.leave_one_out == pytest.approx(left_out, abs=1e-6)
 
 
+def test_partial_correlations_match_the_textbook_formula_and_the_kernel():
+    rng = np.random.default_rng(0)
+    x, y, given = rng.integers(9, size=(3, 20)) + rng.normal(size=20).round()
+    x[0] = given[1] = np.nan
+    (_, xy, xg), (_, _, yg), _ = stats.spearmanr(np.c_[x, y, given][2:]).statistic
+    samples = {"x": x[:, None], "explained": given[:, None], "missing": np.full((20, 1), np.nan)}
+    expected = {"x": (xy - xg * yg) / np.sqrt((1 - xg**2) * (1 - yg**2))}
+    expected |= {"explained": np.nan, "missing": np.nan}
+    assert partial_correlations(samples, y, given) == pytest.approx(expected, nan_ok=True)
+    group = rng.integers(3, size=20)
+    within_groups = float(opf.partial_spearman(x, y, given, group))
+    assert partial_correlations(samples, y, given, group)["x"] == pytest.approx(within_groups, 1e-5)
+
+
 def test_the_permutation_test_matches_scipy():
     x, y = np.random.default_rng(1).normal(size=(2, 7))
     exact = stats.permutation_test(
-        (y,), lambda own: stats.spearmanr(x, own).statistic, permutation_type="pairings"
+        (y,), lambda shuffled: stats.spearmanr(x, shuffled).statistic, permutation_type="pairings"
     )
     assert correlation_test(x, y, independent(7)).p_permutation == pytest.approx(
         exact.pvalue, abs=0.02
@@ -70,9 +85,9 @@ def test_the_permutation_test_matches_scipy():
 def test_unrelated_random_walks_rarely_give_a_finding():
     rng = np.random.default_rng(0)
     returns, metrics = rng.normal(size=(2, 20, 30)).cumsum(2)
-    links = [correlation_test(x, y, one_run(30)) for y in returns for x in metrics]
-    assert np.mean([own.doubt is None for own in links]) <= 0.07
-    assert np.mean([own.p_permutation < 0.05 for own in links]) > 0.3
+    tests = [correlation_test(x, y, one_run(30)) for y in returns for x in metrics]
+    assert np.mean([test.doubt is None for test in tests]) <= 0.07
+    assert np.mean([test.p_permutation < 0.05 for test in tests]) > 0.3
 
 
 def test_interleaved_runs_are_not_taken_for_independent_checkpoints():

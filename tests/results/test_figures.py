@@ -9,10 +9,9 @@ import pytest
 from matplotlib.text import Text
 
 from opf_jax.render import figures
-from opf_jax.render.figure_files import save_figures
+from opf_jax.render.figure_files import save_figures, transliterate
 from opf_jax.render.figure_names import REPORT_FIGURES
 from opf_jax.render.page import _drawings
-from opf_jax.render.spelling import transliterate
 
 
 def models(count, name="run/step_{}.pt"):

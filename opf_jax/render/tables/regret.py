@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from opf_jax.render.tables.table import Line, Table, meaning_of, shown_value, table_of
-from opf_jax.render.text import printable, shown, with_interval
+from opf_jax.errors import counted
+from opf_jax.render.tables.table import Line, TextTable, meaning_of, shown_value, table_of
+from opf_jax.render.text import printable
 from opf_jax.results.store.to_json import Json
+from opf_jax.results.words.numbers import shown, with_interval
 
 _REGRET_HEADINGS = {
     "random_regret": "random choice",
@@ -15,7 +17,7 @@ _REGRET_HEADINGS = {
 }
 
 
-def regret_table(models: Sequence[Json]) -> Table:
+def regret_table(models: Sequence[Json]) -> TextTable:
     def line(model: Json) -> Line:
         chosen = list(model.get("chosen", {}).values())
         return {
@@ -28,11 +30,13 @@ def regret_table(models: Sequence[Json]) -> Table:
         }
 
     notes = {heading: meaning_of(name) for name, heading in _REGRET_HEADINGS.items()}
+    if elites := next((model["elites"] for model in models if "elites" in model), None):
+        notes["elite"] = f"Mean regret of the model's {counted(elites, 'favourite plan')}."
     return table_of([line(model) for model in models], notes)
 
 
-def horizon_table(models: Sequence[Json]) -> Table:
-    """Give the regret at each horizon, with that of a random choice below."""
+def horizon_table(models: Sequence[Json]) -> TextTable:
+    """Return the regret at each horizon, with that of a random choice below."""
     curves = {model["name"]: model["curve"] for model in models if "curve" in model}
     horizons = sorted({horizon for curve in curves.values() for horizon in curve["horizon"]})
     if len(horizons) < 2:
@@ -53,7 +57,7 @@ def horizon_table(models: Sequence[Json]) -> Table:
 def reversal_sentences(regret: Json, most: int = 3) -> list[str]:
     """Name the pairs of models that MSE and regret order differently."""
     if not regret["reversal_count"]:
-        return ["Whichever model has the lower mse also has the lower regret."]
+        return ["In every pair of models, the one with the lower mse also has the lower regret."]
     sentences = [
         f"{pair['lower_mse']} has a lower mse than {pair['lower_regret']}, yet more regret, by "
         f"{with_interval(pair['regret_difference'])}."
@@ -61,5 +65,5 @@ def reversal_sentences(regret: Json, most: int = 3) -> list[str]:
     ]
     more = regret["reversal_count"] - len(sentences)
     if more:
-        sentences.append(f"The two disagree on {more} more pairs; the JSON has the widest.")
+        sentences.append(f"mse and regret disagree on {counted(more, 'more pair')}; see the JSON.")
     return [printable(sentence) for sentence in sentences]

@@ -1,28 +1,41 @@
-"""The tables of scores: one checkpoint's, a sweep's ranking, and a comparison of models."""
+"""The tables of scores: one checkpoint's, a sweep's ranking, a comparison of models, a race."""
 
 import statistics
 
-from opf_jax.render.tables.table import MEANING, Line, Table, ranked, shown_value, table_of
-from opf_jax.render.text import NOTHING, shown, span, with_interval
+from opf_jax.render.tables.table import MEANING, Line, TextTable, ranked, shown_value, table_of
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
+from opf_jax.results.words.numbers import (
+    NOTHING,
+    shown,
+    shown_return,
+    shown_spread,
+    span,
+    with_interval,
+)
 
 KEEP = "keep"
-_PERSISTENCE = "It is the error of predicting that nothing changes. A useful model lies far below."
+_PERSISTENCE = "Error of predicting that nothing changes. A useful model lies far below."
 _RANKING_NOTES = {
-    KEEP: "Yes means that these episodes cannot rule it out as the best by this metric.",
+    KEEP: "Yes if these episodes cannot rule the checkpoint out as the best by this metric.",
     "scoring": "A screened checkpoint was scored on fewer starting points than a full one.",
     "gap to best": (
-        "It is the distance from the best score, on the same episodes. Its interval looks at one "
-        "pair, and does not allow for comparing many."
+        "Distance from the best score, on the same episodes. The interval looks at one pair, "
+        "and does not allow for comparing many."
     ),
     "persistence": _PERSISTENCE,
-    "median R²": "It says how well the observables can be read from the model's state; 1 is best.",
-    "return": "It is the known mean reward of a whole episode; higher is better.",
+    "median R²": "How well the observables can be read from the model's state; 1 is best.",
+    "return": "Known total reward of an average episode; higher is better.",
+}
+_RACE_NOTES = {
+    "episodes": "Episodes played, on shared starts. The worse half drops out after each round.",
+    "mean return": "Mean over those episodes, which flatters the leaders that were chosen on them.",
+    "± error": "Standard error of the mean return.",
+    "rank by metric": "Place in the ranking by prediction, from which the race started.",
 }
 
 
-def score_table(result: Json) -> Table:
+def score_table(result: Json) -> TextTable:
     """List one checkpoint's metrics beside its controls."""
 
     def line(name: str, estimate: Json) -> Line:
@@ -38,17 +51,17 @@ def score_table(result: Json) -> Table:
 
     notes = {
         "persistence": _PERSISTENCE,
-        "shuffled": "It is the error under the wrong actions. It is far higher if they matter.",
+        "shuffled": "Error under the wrong actions, which is far higher if actions matter.",
         "subset": (
-            f"It is the model's own error on the {result['anchors'].get('controls')} starting "
+            f"Error under the right actions, on the {result['anchors'].get('controls')} starting "
             "points that shuffled uses."
         ),
     }
     metrics = result["metrics"].items()
-    return table_of([line(name, own) for name, own in metrics if name in METRICS], notes)
+    return table_of([line(name, estimate) for name, estimate in metrics if name in METRICS], notes)
 
 
-def probe_table(result: Json) -> Table:
+def probe_table(result: Json) -> TextTable:
     def line(name: str, probe: Json) -> Line:
         return {
             "observable": name,
@@ -58,18 +71,20 @@ def probe_table(result: Json) -> Table:
         }
 
     notes = {
-        "R²": "It says how well this observable can be read from the model's state; 1 is best.",
-        "λ": "It is the penalty that was chosen for that reading.",
+        "R²": "How well this observable can be read from the model's state; 1 is best.",
+        "λ": "Penalty that was chosen for the observable's probe.",
     }
     return table_of([line(name, probe) for name, probe in result.get("probes", {}).items()], notes)
 
 
 def _median_r2(checkpoint: Json) -> str:
-    values = [own["r2"] for own in checkpoint.get("probes", {}).values() if own["r2"] is not None]
+    values = [
+        probe["r2"] for probe in checkpoint.get("probes", {}).values() if probe["r2"] is not None
+    ]
     return shown(statistics.median(values) if values else None, ".2f")
 
 
-def ranking_table(results: Json, *, wide: bool = False) -> Table:
+def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
     """List the checkpoints from best to worst. The `wide` table is for the page.
 
     A race may pick a checkpoint that is not on the shortlist, so after one that column is left out.
@@ -98,13 +113,16 @@ def ranking_table(results: Json, *, wide: bool = False) -> Table:
     return table_of([line(checkpoint) for checkpoint in ranked(results)], _RANKING_NOTES)
 
 
-def all_metrics_table(results: Json) -> Table:
-    """Give every checkpoint's value of every metric that is measured on the episodes."""
+def all_metrics_table(results: Json) -> TextTable:
+    """Return every checkpoint's value of every metric that is measured on the episodes."""
     names = [name for name, metric in METRICS.items() if "bank" not in metric.needs]
     return table_of(
         [
-            {"checkpoint": own["name"], **{name: shown_value(own, name) for name in names}}
-            for own in ranked(results)
+            {
+                "checkpoint": checkpoint["name"],
+                **{name: shown_value(checkpoint, name) for name in names},
+            }
+            for checkpoint in ranked(results)
         ]
     )
 
@@ -113,11 +131,11 @@ def _plus_minus(spread: Json | None) -> str:
     if spread is None:
         return NOTHING
     mean = shown(spread["mean"])
-    return mean if spread["sd"] is None else f"{mean} ± {spread['sd']:.2g}"
+    return mean if spread["sd"] is None else f"{mean} ± {shown_spread(spread['sd'])}"
 
 
-def group_table(comparison: Json) -> Table:
-    """Give each model's mean ± SD over its seeds."""
+def group_table(comparison: Json) -> TextTable:
+    """Return each model's mean ± SD over its seeds."""
     metrics = {"shared_f": "shared_f", "persistence": "persistence.shared_f"}
     metrics |= {"restricted_f": "restricted_f", "full_f": "full_f"}
 
@@ -126,21 +144,21 @@ def group_table(comparison: Json) -> Table:
         return {"model": group["name"], "seeds": str(len(group["members"])), **spreads}
 
     notes = {
-        "seeds": "The errors are the mean ± SD over so many checkpoints of the model.",
+        "seeds": "Number of the model's checkpoints behind each mean ± SD.",
         "persistence": _PERSISTENCE,
-        "full_f": "It lies in each model's own state, so it does not compare across architectures.",
+        "full_f": "Error in each model's own state; does not compare across architectures.",
     }
     return table_of([line(group) for group in comparison["groups"]], notes)
 
 
-def ratio_table(comparison: Json) -> Table:
+def ratio_table(comparison: Json) -> TextTable:
     def line(metric: str, pair: Json) -> Line:
         return {
             "error": metric,
             "of": pair["better"],
             "over that of": pair["worse"],
             "ratio": with_interval(pair["ratio"]),
-            "SD over seeds": shown(pair["sd"], ".2g"),
+            "SD over seeds": shown_spread(pair["sd"]),
             "own intervals": {True: "disjoint", False: "overlap", None: NOTHING}[pair["disjoint"]],
         }
 
@@ -148,3 +166,23 @@ def ratio_table(comparison: Json) -> Table:
     lines += [line("restricted_f", pair) for pair in comparison["restricted_ratios"]]
     notes = {"ratio": "An interval below 1 shows that the first model predicts better."}
     return table_of(lines, notes)
+
+
+def race_table(results: Json) -> TextTable:
+    """List the entrants by how far they came."""
+    ranks = {name: rank for rank, name in enumerate(results["ranking"], 1)}
+
+    def line(place: int, entrant: Json) -> Line:
+        return {
+            "place": str(place),
+            "checkpoint": entrant["name"],
+            "episodes": str(len(entrant["returns"])),
+            "mean return": shown_return(entrant["mean"]),
+            "± error": shown_spread(entrant["standard_error"]),
+            "rank by metric": str(ranks[entrant["name"]]),
+        }
+
+    entrants = results["race"]["entrants"] if "race" in results else []
+    return table_of(
+        [line(place, entrant) for place, entrant in enumerate(entrants, 1)], _RACE_NOTES
+    )

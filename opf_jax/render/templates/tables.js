@@ -21,11 +21,11 @@ function sortBy(table, heading) {
 }
 
 function filterRows(box) {
-  const wanted = box.querySelector("[type=search]").value.trim().toLowerCase();
+  const query = box.querySelector("[type=search]").value.trim().toLowerCase();
   const onlyKept = box.querySelector("[type=checkbox]")?.checked;
   const rows = [...box.querySelector("tbody").rows];
   for (const row of rows) {
-    const matches = [...row.cells].some((cell) => cell.textContent.toLowerCase().includes(wanted));
+    const matches = [...row.cells].some((cell) => cell.textContent.toLowerCase().includes(query));
     row.hidden = !matches || Boolean(onlyKept && !row.classList.contains("kept"));
   }
   const shown = rows.filter((row) => !row.hidden).length;

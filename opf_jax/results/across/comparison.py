@@ -26,10 +26,14 @@ _SHOWN = ("shared_f", "persistence.shared_f", "restricted_f", "full_f")
 _interval = jax.jit(interval, static_argnames=("protocol", "units"))
 
 
-def _estimates(samples: np.ndarray, units: int | None, pooled: np.ndarray | None) -> list[Estimate]:
-    """Give the protocol's estimate for each of some positive samples [N, 1+R]."""
+def _estimates(
+    samples: np.ndarray, units: int | None, all_episodes: np.ndarray | None
+) -> list[Estimate]:
+    """Return the protocol's estimate for each row of positive samples [N, 1+R]."""
     protocol = "paper" if units is None else "episode"
-    found = jax.device_get(_interval(samples, protocol=protocol, units=units, all_episodes=pooled))
+    found = jax.device_get(
+        _interval(samples, protocol=protocol, units=units, all_episodes=all_episodes)
+    )
     return list(map(as_estimate, found.value, found.low, found.high))
 
 
@@ -47,19 +51,21 @@ def _restricted_to(scored: Scored, good: np.ndarray, units: int | None) -> Score
         return found
 
     samples = restricted(scored.probe_samples.squared_errors)
-    pooled = restricted(scored.probe_samples.pooled_errors)
-    stacked = np.stack([pooled[name] for name in samples]) if pooled else None
+    on_all = restricted(scored.probe_samples.pooled_errors)
+    stacked = np.stack([on_all[name] for name in samples]) if on_all else None
     estimates = _estimates(np.stack(list(samples.values())), units, stacked)
-    own_pooled = {"restricted_f": pooled["restricted_f"]} if pooled else {}
+    all_episodes = dict(scored.all_episodes)
+    if on_all:
+        all_episodes["restricted_f"] = on_all["restricted_f"]
     curve = scored.curve
     if curve is not None:  # Its restricted_f was on the model's own good probes.
-        others = {name: own for name, own in curve.values.items() if name not in samples}
+        others = {name: values for name, values in curve.values.items() if name not in samples}
         curve = Curve(curve.horizons, others)
     return replace(
         scored,
         metrics={**scored.metrics, **dict(zip(samples, estimates, strict=True))},
         samples={**scored.samples, **samples},
-        all_episodes={**scored.all_episodes, **own_pooled},
+        all_episodes=all_episodes,
         curve=curve,
     )
 
@@ -72,7 +78,7 @@ class Restriction(NamedTuple):
 def restrict(
     checkpoints: Sequence[CheckpointResult], names: Sequence[str], units: int | None
 ) -> Restriction:
-    """Redo `restricted_f` on the probes that are good in every scored model, and name those."""
+    """Redo `restricted_f` on the probes that are good in every model, and name those probes."""
     probed = {
         index: checkpoint.scored
         for index, checkpoint in enumerate(checkpoints)
@@ -97,7 +103,7 @@ def _disjoint(better: Sequence[Estimate], worse: Sequence[Estimate]) -> bool | N
     if not all(map(has_interval, (*better, *worse))):
         return None
     lower, higher = sorted([better, worse], key=lambda group: group[0].value)
-    return max(own.high for own in lower) < min(own.low for own in higher)
+    return max(estimate.high for estimate in lower) < min(estimate.low for estimate in higher)
 
 
 def compare_groups(
@@ -107,10 +113,11 @@ def compare_groups(
     groups: Mapping[str, Sequence[int]],
     units: int | None,
 ) -> Comparison:
-    """Give each group's mean ± SD, and for pairs of groups the paired ratios of their errors."""
+    """Return each group's mean ± SD, and for pairs of groups the paired ratios of their errors."""
     shared = samples.get("shared_f", np.full((len(checkpoints), 1), np.nan))
     scored = {
-        name: [index for index in own if shared[index, 0] > 0] for name, own in groups.items()
+        name: [index for index in members if shared[index, 0] > 0]
+        for name, members in groups.items()
     }
     order = sorted(filter(scored.get, scored), key=lambda name: shared[scored[name], 0].mean())
 
@@ -127,18 +134,18 @@ def compare_groups(
 
     def ratio(better: str, worse: str, metric: str) -> Ratio:
         def ratios(table: np.ndarray) -> np.ndarray:
-            """Give the mean ratio over the seeds, and then that of each seed."""
+            """Return the mean ratio over the seeds, and then that of each seed."""
             with np.errstate(invalid="ignore", divide="ignore"):
                 of_each_seed = table[scored[better]] / table[scored[worse]].mean(0)
             return np.vstack([of_each_seed.mean(0), of_each_seed])
 
         found = ratios(samples[metric])
         on_all = ratios(all_episodes[metric]) if metric in all_episodes else None
-        pooled, *seeds = _estimates(found, units, on_all)
+        mean, *seeds = _estimates(found, units, on_all)
         return Ratio(
             better=better,
             worse=worse,
-            ratio=pooled,
+            ratio=mean,
             sd=_spread(found[1:, 0]).sd,
             members=dict(zip(names_in(better), seeds, strict=True)),
             disjoint=_disjoint(estimates_in(better, metric), estimates_in(worse, metric)),

@@ -1,7 +1,7 @@
-"""Whether two quantities are linked across checkpoints, beyond what chance and a trend would give.
+"""Whether two quantities correlate across checkpoints by more than chance and a trend explain.
 
 Neighbouring checkpoints of one run resemble each other, so C of them count as fewer independent
-ones. This is float64 NumPy on a few hundred numbers, which is quicker than compiling anything.
+ones. The test is float64 NumPy on a few hundred numbers, which is quicker than compiling it.
 """
 
 import math
@@ -25,18 +25,18 @@ _PERMUTATIONS = 9999
 _FEWEST_PERMUTATIONS = 999
 _PERMUTED_VALUES = 2_000_000
 _LARGEST_RHO = 0.999
-_CEILING_TRIALS = 200
+_REMEASUREMENTS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class CorrelationTest:
-    """Spearman's ρ across `count` checkpoints, with the doubt that comes of having only those.
+    """Spearman's ρ across `count` checkpoints, and whether so few can support it.
 
     Attributes:
-        rho: Its 95% interval is for `independent` checkpoints.
+        rho: ρ, with the 95% interval for `independent` checkpoints.
         doubt: Why this is no finding, or None if it is one.
         follows_neighbours: Whether a finding holds for the second differences along the run too.
-            It is None without a finding, or unless the checkpoints form one series.
+            None without a finding, or unless the checkpoints are of one run.
     """
 
     rho: Estimate
@@ -51,9 +51,9 @@ class RunOrder(NamedTuple):
     """Where some checkpoints [C] come from.
 
     Attributes:
-        step: Each one's training step. Without any, they count as independent runs.
-        place: Each one's place in the order of the names, which keeps a run's checkpoints together.
-        group: Each one's task, as a number from 0 on.
+        step: The training steps. Without any, the checkpoints count as independent runs.
+        place: The places in the order of the names, which keeps a run's checkpoints together.
+        group: The tasks, as numbers from 0 on.
     """
 
     step: np.ndarray
@@ -80,8 +80,8 @@ class RunOrder(NamedTuple):
         return [by_step, np.lexsort((self.place, self.group))]
 
     def is_one_run(self) -> bool:
-        has_own_steps = len(np.unique(self.step[~np.isnan(self.step)])) == len(self.step)
-        return has_own_steps and not self.group.any()
+        steps_differ = len(np.unique(self.step[~np.isnan(self.step)])) == len(self.step)
+        return steps_differ and not self.group.any()
 
 
 def _within_groups(ranks: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -93,8 +93,8 @@ def _shuffled(values: tuple[float, ...], group: tuple[int, ...]) -> np.ndarray:
     """Shuffle some values within their groups, many times. All the metrics share the result."""
     count = np.clip(_PERMUTED_VALUES // len(values), _FEWEST_PERMUTATIONS, _PERMUTATIONS)
     rng, table = np.random.default_rng(0), np.tile(values, (count, 1))
-    for own in set(group):
-        columns = np.equal(group, own)
+    for number in set(group):
+        columns = np.equal(group, number)
         table[:, columns] = rng.permuted(table[:, columns], axis=1)
     return table
 
@@ -105,16 +105,18 @@ def _permutation_p(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> float:
     return as_float((1 + as_strong.sum()) / (1 + len(shuffled)))
 
 
-def _independent(x: np.ndarray, y: np.ndarray, series: RunOrder) -> float:
+def _independent(x: np.ndarray, y: np.ndarray, run_order: RunOrder) -> float:
     """Count the checkpoints as C(1-q)/(1+q), for the product q of both lag-1 autocorrelations."""
 
     def autocorrelation(ranks: np.ndarray, order: np.ndarray) -> float:
-        are_neighbours = np.diff(series.group[order]) == 0
+        are_neighbours = np.diff(run_order.group[order]) == 0
         return (ranks[order][:-1] * ranks[order][1:])[are_neighbours].sum() / (ranks @ ranks)
 
-    products = [autocorrelation(x, order) * autocorrelation(y, order) for order in series.orders()]
+    products = [
+        autocorrelation(x, order) * autocorrelation(y, order) for order in run_order.orders()
+    ]
     shared = max([0, *products])
-    free = len(x) - series.group.max()  # Each further group's mean uses one up.
+    free = len(x) - run_order.group.max()  # Each further group's mean uses one up.
     return as_float(free * (1 - shared) / (1 + shared))
 
 
@@ -127,8 +129,8 @@ def _with_interval(rho: float, independent: float) -> Estimate:
     return as_estimate(rho, min(low, rho), max(high, rho))
 
 
-def _test(values: np.ndarray, against: np.ndarray, series: RunOrder) -> CorrelationTest:
-    x, y = (_within_groups(own, series.group) for own in centred_ranks(np, values, against))
+def _test(values: np.ndarray, against: np.ndarray, run_order: RunOrder) -> CorrelationTest:
+    x, y = (_within_groups(ranks, run_order.group) for ranks in centred_ranks(np, values, against))
     if not (x.any() and y.any()):
         return CorrelationTest(
             rho=MISSING,
@@ -137,39 +139,41 @@ def _test(values: np.ndarray, against: np.ndarray, series: RunOrder) -> Correlat
             p_permutation=math.nan,
             doubt="constant",
         )
-    independent = _independent(x, y, series)
+    independent = _independent(x, y, run_order)
     rho = _with_interval(cosine(np, x, y), independent)
-    p_permutation = _permutation_p(x, y, series.group)
+    p_permutation = _permutation_p(x, y, run_order.group)
     doubt: Doubt | None = None
     if len(x) <= TOO_FEW:
         doubt = "too_few"
     elif not p_permutation < LEVEL:
         doubt = "chance"
     elif independent <= TOO_FEW or not (rho.low > 0 or rho.high < 0):
-        doubt = "dependent" if round(independent) < len(x) - series.group.max() else "chance"
+        doubt = "dependent" if round(independent) < len(x) - run_order.group.max() else "chance"
     return CorrelationTest(
         rho=rho, count=len(x), independent=independent, p_permutation=p_permutation, doubt=doubt
     )
 
 
-def correlation_test(values: np.ndarray, against: np.ndarray, series: RunOrder) -> CorrelationTest:
-    """Test two quantities [C] for a link within the groups, where both are known."""
+def correlation_test(
+    values: np.ndarray, against: np.ndarray, run_order: RunOrder
+) -> CorrelationTest:
+    """Test two quantities [C] for a correlation within the groups, where both are known."""
     known = ~np.isnan(values) & ~np.isnan(against)
     values, against = values[known].astype(float), against[known].astype(float)
-    series = series.among(known)
-    found = _test(values, against, series)
-    if found.doubt or not series.is_one_run():
+    run_order = run_order.among(known)
+    found = _test(values, against, run_order)
+    if found.doubt or not run_order.is_one_run():
         return found
-    order = np.argsort(series.step)
+    order = np.argsort(run_order.step)
     with np.errstate(invalid="ignore"):
-        bends = [np.diff(own[order], 2) for own in (values, against)]
-    of_bends = _test(bends[0], bends[1], series.among(order[1:-1]))
+        bends = [np.diff(quantity[order], 2) for quantity in (values, against)]
+    of_bends = _test(bends[0], bends[1], run_order.among(order[1:-1]))
     follows = of_bends.doubt is None and of_bends.rho.value * found.rho.value > 0
     return replace(found, follows_neighbours=bool(follows))
 
 
 def rho_ceiling(means: np.ndarray, standard_errors: np.ndarray) -> float:
-    """Say what ρ a perfect metric would typically show against returns [C] that are this noisy.
+    """Return the ρ that a perfect metric would typically show against returns [C] this noisy.
 
     The means are drawn together until they vary as little as the true returns must, and are then
     measured again many times.
@@ -181,7 +185,9 @@ def rho_ceiling(means: np.ndarray, standard_errors: np.ndarray) -> float:
     reliability = 1 - np.mean(errors**2) / means.var(ddof=1)
     if reliability <= 0:
         return 0.0
-    truth = means * math.sqrt(reliability)
-    remeasured = np.random.default_rng(0).normal(truth, errors, (_CEILING_TRIALS, len(means)))
-    rhos = [cosine(np, *centred_ranks(np, truth, own)) for own in remeasured]
+    true_returns = means * math.sqrt(reliability)
+    remeasured = np.random.default_rng(0).normal(
+        true_returns, errors, (_REMEASUREMENTS, len(means))
+    )
+    rhos = [cosine(np, *centred_ranks(np, true_returns, noisy)) for noisy in remeasured]
     return round(float(np.mean(rhos)), 3)

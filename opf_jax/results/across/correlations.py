@@ -4,13 +4,11 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-import jax
 import numpy as np
 
 from opf_jax.kernel.statistics.bootstrap import TAIL
-from opf_jax.kernel.statistics.ranks import centred_ranks, cosine, partial_spearman
+from opf_jax.kernel.statistics.ranks import centred_ranks, cosine
 from opf_jax.results.across.correlation_test import CorrelationTest, RunOrder, correlation_test
 from opf_jax.results.records.checkpoint import as_estimate, as_float, as_floats
 from opf_jax.results.records.conclusions import Correlation, Finding, Matrix, Samples, Tracking
@@ -19,21 +17,14 @@ from opf_jax.results.records.metrics import METRICS
 _BLOCK = 1 << 20
 
 
-def exact_order(values: np.ndarray) -> np.ndarray:
-    """Replace values by small whole numbers in the same order, so that float32 makes no ties."""
-    _, places = np.unique(values, return_inverse=True)
-    return np.where(np.isnan(values), np.nan, places).astype(np.float32)
-
-
 def _row_ranks(table: np.ndarray) -> np.ndarray:
-    """Give each row's average ranks less their mean, and 0 for NaN."""
+    """Return each row's average ranks less their mean, and 0 for NaN."""
     order = np.argsort(table, axis=1)
     ordered = np.take_along_axis(table, order, axis=1)
     places = np.arange(table.shape[1])
     differs = ordered[:, 1:] != ordered[:, :-1]
-    begins, ends = (
-        np.pad(differs, [(0, 0), own], constant_values=True) for own in ((1, 0), (0, 1))
-    )
+    begins = np.pad(differs, [(0, 0), (1, 0)], constant_values=True)
+    ends = np.pad(differs, [(0, 0), (0, 1)], constant_values=True)
     first = np.maximum.accumulate(np.where(begins, places, 0), axis=1)
     last = np.minimum.accumulate(np.where(ends, places, len(places))[:, ::-1], axis=1)[:, ::-1]
     is_known = ~np.isnan(ordered)
@@ -44,7 +35,7 @@ def _row_ranks(table: np.ndarray) -> np.ndarray:
 
 
 def _rho_of_rows(table: np.ndarray, against: np.ndarray) -> np.ndarray:
-    """Correlate each row [N, C] with `against` [C]. On the host, no new C needs compiling."""
+    """Correlate each row [N, C] with `against` [C]. NumPy need not compile for each C."""
     is_missing = np.isnan(table) | np.isnan(against)
     x = _row_ranks(np.where(is_missing, np.nan, table))
     patterns = is_missing[:1] if (is_missing == is_missing[:1]).all() else is_missing
@@ -60,13 +51,13 @@ def _left_out(values: np.ndarray, against: np.ndarray) -> np.ndarray:
     return np.concatenate([_rho_of_rows(table, against) for table in tables])
 
 
-def _correlation(table: np.ndarray, against: np.ndarray, series: RunOrder) -> Correlation:
+def _correlation(table: np.ndarray, against: np.ndarray, run_order: RunOrder) -> Correlation:
     values = table[:, 0]
     rhos = _rho_of_rows(np.where(np.isnan(values), np.nan, table.T), against)
     draws = rhos[1:][~np.isnan(rhos[1:])]
     ends = np.quantile(draws, [TAIL, 1 - TAIL]).astype(np.float32) if len(draws) else ()
     return Correlation(
-        link=None if series.group.any() else correlation_test(values, against, series),
+        link=None if run_order.group.any() else correlation_test(values, against, run_order),
         rho=as_estimate(rhos[0], *ends),
         p_negative=as_float(np.float32((draws < 0).mean())) if len(draws) else math.nan,
         leave_one_out=as_floats(_left_out(values, against)),
@@ -74,22 +65,41 @@ def _correlation(table: np.ndarray, against: np.ndarray, series: RunOrder) -> Co
     )
 
 
-def correlations(samples: Samples, against: np.ndarray, series: RunOrder) -> dict[str, Correlation]:
+def correlations(
+    samples: Samples, against: np.ndarray, run_order: RunOrder
+) -> dict[str, Correlation]:
     """Correlate each metric with `against` [C]."""
-    return {name: _correlation(table, against, series) for name, table in samples.items()}
+    return {name: _correlation(table, against, run_order) for name, table in samples.items()}
+
+
+def _partial_rho(
+    values: np.ndarray, against: np.ndarray, given: np.ndarray | None, group: np.ndarray | None
+) -> float:
+    """Correlate what is left of two columns' ranks [C] after regressing on `given` and `group`."""
+    columns = np.stack([values, against] if given is None else [values, against, given])
+    known = ~np.isnan(columns).any(0)
+    if not known.any():
+        return math.nan
+    ranks = _row_ranks(columns[:, known]).T
+    groups = np.zeros(len(ranks)) if group is None else group[known]
+    compared, regressors = ranks[:, :2], np.c_[groups[:, None] == np.unique(groups), ranks[:, 2:]]
+    residuals = compared - regressors @ np.linalg.lstsq(regressors, compared, rcond=None)[0]
+    # Where the ranks are explained completely, only rounding is left, which has no correlation.
+    if ((residuals**2).sum(0) <= 1e-9 * (compared**2).sum(0)).any():
+        return math.nan
+    return as_float(np.float32(cosine(np, *residuals.T)))
 
 
 def partial_correlations(
-    samples: Samples, against: np.ndarray, given: Any = None, group: Any = None
+    samples: Samples,
+    against: np.ndarray,
+    given: np.ndarray | None = None,
+    group: np.ndarray | None = None,
 ) -> dict[str, float]:
     """Correlate each metric with `against`, after removing what `given` and `group` explain."""
-    if not samples:
-        return {}
-    of_each_metric = jax.vmap(partial_spearman, in_axes=(0, None, None, None))
-    values = np.stack([exact_order(table[:, 0]) for table in samples.values()])
-    given = None if given is None else exact_order(given)
-    found = of_each_metric(values, exact_order(against), given, group)
-    return dict(zip(samples, as_floats(found), strict=True))
+    return {
+        name: _partial_rho(table[:, 0], against, given, group) for name, table in samples.items()
+    }
 
 
 def between_metrics(samples: Samples) -> Matrix:
@@ -105,16 +115,16 @@ def between_metrics(samples: Samples) -> Matrix:
 def _return_lost(
     errors: np.ndarray, comes_last: np.ndarray, returns: np.ndarray, top: int
 ) -> float:
-    """Give the best return, less the best among the `top` checkpoints with the lowest error."""
+    """Return the best return, less the best among the `top` checkpoints with the lowest error."""
     scored = np.flatnonzero(~np.isnan(errors))
     picks = scored[np.lexsort((errors[scored], comes_last[scored]))[:top]]
     return as_float(np.nanmax(returns) - returns[picks].max()) if len(picks) else math.nan
 
 
-def _finding(name: str, found: CorrelationTest) -> Finding:
-    if found.doubt:
+def _finding(name: str, test: CorrelationTest) -> Finding:
+    if test.doubt:
         return "inconclusive"
-    rises_with_return = found.rho.value > 0
+    rises_with_return = test.rho.value > 0
     return "tracks" if rises_with_return == METRICS[name].higher_is_better else "misleads"
 
 
@@ -134,29 +144,29 @@ def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
 def track_returns(
     samples: Samples,
     returns: np.ndarray,
-    series: RunOrder,
+    run_order: RunOrder,
     screened: Mapping[str, np.ndarray],
     can_find: bool,
 ) -> dict[str, Tracking]:
-    """Judge how well each of these metrics tracks the returns [C], if a finding can be made.
+    """Judge how well each metric tracks the returns [C]. Unless `can_find`, none gets a finding.
 
-    `screened` marks the checkpoints [C] that a screening's metric cannot pick, by that metric.
+    `screened` marks, under the metric that screened them, the checkpoints [C] that it cannot pick.
     """
     if not samples or np.isnan(returns).all():
         return {}
     tracking = {}
-    for name, correlation in correlations(samples, returns, series).items():
+    for name, correlation in correlations(samples, returns, run_order).items():
         values = samples[name][:, 0]
         errors = -values if METRICS[name].higher_is_better else values
         comes_last = screened.get(name, np.zeros(len(values), bool))
-        found = correlation.link
-        assert found is not None
-        if not can_find and not found.doubt:
-            found = replace(found, doubt="untrusted", follows_neighbours=None)
+        test = correlation.link
+        assert test is not None
+        if not can_find and not test.doubt:
+            test = replace(test, doubt="untrusted", follows_neighbours=None)
         tracking[name] = Tracking(
-            correlation=replace(correlation, link=found),
+            correlation=replace(correlation, link=test),
             lost_by_top_1=_return_lost(errors, comes_last, returns, 1),
             lost_by_top_3=_return_lost(errors, comes_last, returns, 3),
-            finding=_finding(name, found),
+            finding=_finding(name, test),
         )
     return tracking

@@ -11,18 +11,18 @@ import numpy as np
 from opf_jax.errors import InputError
 from opf_jax.results.records.checkpoint import Return
 
-# It plays some starts with one checkpoint, and gives their returns, or None if that has failed.
+# From a checkpoint's name and some starts to their returns, or to None if the checkpoint fails.
 Play = Callable[[str, range], Sequence[float] | None]
 FEWEST_EPISODES = 2
 MOST_EPISODES = 1_000_000
 # More entrants suit a weak metric, and fewer suit noisy returns. This did well in simulations.
 _EPISODES_PER_ENTRANT = 3
-_CONFIRMING_SHARE = 6  # One in so many episodes is kept for measuring the pick,
-_FEWEST_CONFIRMING = 2  # if that makes at least so many, which gives them a standard error.
+_CONFIRMING_SHARE = 6  # One episode in six is kept for measuring the pick.
+_FEWEST_CONFIRMING = 2  # A standard error takes two.
 
 
 class Round(NamedTuple):
-    """So many `players` each play so many more `episodes`."""
+    """A round, in which each of the `players` plays `episodes` more episodes."""
 
     players: int
     episodes: int
@@ -50,12 +50,12 @@ class Race:
     """A finished race.
 
     Attributes:
-        budget: The most episodes that it could use.
+        budget: The most episodes that the race could use.
         candidates: The number of checkpoints that could have entered.
         returns: Each entrant's returns, from start 0 on. The pick comes first, and then the others
             by how far they came and by their mean.
         confirming: The pick's returns on further starts, which had no part in choosing it.
-        settings: What it was played in.
+        settings: The environment and the planner that it was played with.
     """
 
     budget: int
@@ -83,7 +83,7 @@ class Race:
 
     @property
     def lead(self) -> Return | None:
-        """Give the pick's mean lead over the runner-up, on the starts that both have played."""
+        """Return the pick's mean lead over the runner-up, on the starts that both have played."""
         if self.runner_up is None:
             return None
         second = self.returns[self.runner_up]
@@ -102,7 +102,7 @@ def check_budget(option: str, budget: int | None) -> None:
 def run_race(names: Sequence[str], play: Play, budget: int, settings: Mapping[str, Any]) -> Race:
     """Race the leaders among `names`, which come best first. A tie goes to the earlier name.
 
-    One that fails drops out, and the next in line takes its place.
+    A checkpoint that fails drops out, and the next in line takes its place.
     """
     returns: dict[str, list[float]] = {}
 

@@ -16,7 +16,7 @@ def stack_samples(checkpoints: Sequence[CheckpointResult]) -> dict[str, np.ndarr
     samples = [checkpoint.samples for checkpoint in checkpoints]
     stacked = {}
     for name in in_order({name for checkpoint in checkpoints for name in checkpoint.metrics}):
-        width = max((len(own[name]) for own in samples if name in own), default=1)
+        width = max((len(by_metric[name]) for by_metric in samples if name in by_metric), default=1)
         table = np.empty((len(checkpoints), width), np.float32)
         for index, checkpoint in enumerate(checkpoints):
             table[index] = samples[index].get(name, checkpoint.value(name))
@@ -26,23 +26,29 @@ def stack_samples(checkpoints: Sequence[CheckpointResult]) -> dict[str, np.ndarr
 
 def stack_all_episodes(checkpoints: Sequence[CheckpointResult]) -> dict[str, np.ndarray]:
     """Stack the samples [C, 1+R′] on all the episodes, of the metrics that have them."""
-    samples = [own.scored.all_episodes if own.scored else {} for own in checkpoints]
-    examples = {name: row for own in samples for name, row in own.items()}
+    samples = [
+        checkpoint.scored.all_episodes if checkpoint.scored else {} for checkpoint in checkpoints
+    ]
+    examples = {name: row for by_metric in samples for name, row in by_metric.items()}
     return {
-        name: np.stack([own.get(name, np.full_like(example, np.nan)) for own in samples])
+        name: np.stack(
+            [by_metric.get(name, np.full_like(example, np.nan)) for by_metric in samples]
+        )
         for name, example in examples.items()
     }
 
 
-def members_of(table: np.ndarray, units: int | None, pooled: np.ndarray | None) -> set[int]:
-    """Give the positions of the shortlist, from a metric's samples [C, 1+R]."""
-    return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, pooled)).tolist())
+def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | None) -> set[int]:
+    """Return the positions of the shortlist, from a metric's samples [C, 1+R]."""
+    return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, all_episodes)).tolist())
 
 
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
     """Order the checkpoints from best to worst, with those that were only screened behind."""
-    errors = METRICS[metric].as_error(np.array([own.value(metric) for own in checkpoints]))
-    is_screened = [own.screened is not None for own in checkpoints]
+    errors = METRICS[metric].as_error(
+        np.array([checkpoint.value(metric) for checkpoint in checkpoints])
+    )
+    is_screened = [checkpoint.screened is not None for checkpoint in checkpoints]
     return np.lexsort((errors, is_screened, np.isnan(errors))).tolist()
 
 
@@ -55,16 +61,18 @@ def rank(
 ) -> Ranking:
     """Rank the checkpoints by a metric, which perhaps none of them has."""
     table = METRICS[metric].as_error(samples.get(metric, np.full((len(checkpoints), 1), np.nan)))
-    pooled = all_episodes.get(metric)
+    on_all = all_episodes.get(metric)
     values, resampled = table[:, 0], table[:, 1:]
-    is_screened = np.array([own.screened is not None for own in checkpoints])
+    is_screened = np.array([checkpoint.screened is not None for checkpoint in checkpoints])
     order = order_by(checkpoints, metric)
     members = None
     if not np.isnan(values).all() and resampled.shape[1] > 1:
-        kept = {index for index, own in enumerate(checkpoints) if own.screened == "kept"}
+        kept = {
+            index for index, checkpoint in enumerate(checkpoints) if checkpoint.screened == "kept"
+        }
         in_full = np.where(is_screened[:, None], np.float32(np.nan), table)
-        members = frozenset(members_of(in_full, units, pooled) | kept)
-    gaps = jax.device_get(gaps_to(order[0], values, resampled, units, pooled))
+        members = frozenset(members_of(in_full, units, on_all) | kept)
+    gaps = jax.device_get(gaps_to(order[0], values, resampled, units, on_all))
     return Ranking(
         metric=metric,
         order=order,

@@ -15,12 +15,12 @@ MISSING = Estimate(math.nan, math.nan, math.nan)
 
 
 def as_float(value: Any) -> float:
-    """Give a scalar as the float that JSON will hold, so that a stored result equals a fresh one.
+    """Return a scalar as the float that JSON will hold, so that a stored result equals a fresh one.
 
-    A float32 keeps its own shortest digits, and an infinity becomes NaN.
+    A float32 keeps its own shortest digits, -0.0 becomes 0.0, and an infinity becomes NaN.
     """
     scalar = np.asarray(value)
-    return float(str(scalar)) if math.isfinite(scalar) else math.nan
+    return float(str(scalar)) + 0.0 if math.isfinite(scalar) else math.nan
 
 
 def as_floats(values: Any) -> tuple[float, ...]:
@@ -58,7 +58,7 @@ class ProbeSamples:
 
     r2: np.ndarray
     squared_errors: Mapping[str, np.ndarray]  # [1+R, O], by the prefix of the metrics
-    pooled_errors: Mapping[str, np.ndarray]  # [1+R′, O], the same on all the episodes
+    pooled_errors: Mapping[str, np.ndarray]  # [1+R′, O], the same on all episodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class Scored:
         control_anchors: The number of evaluated anchors that the controls ran the model on again.
         total_episodes: The number of episodes in both halves.
         episode_numbers: The labels of the episodes that were evaluated on.
-        episode_errors: The headline metrics within each of those.
+        episode_errors: The headline metrics within each of those episodes.
         settings: All that a rerun needs.
     """
 
@@ -99,10 +99,16 @@ class Scored:
 
 @dataclass(frozen=True, kw_only=True)
 class RegretScores:
-    """A model's regret on some candidates. `chosen` names its pick at each start of a table."""
+    """A model's regret on some candidates.
+
+    Attributes:
+        elites: The number of candidates behind `elite_regret`, or the fewest if the starts differ.
+        chosen: The model's pick at each start of a table.
+    """
 
     metrics: Mapping[str, Estimate]
     samples: Mapping[str, np.ndarray]
+    elites: int | None = None
     curve: Curve | None = None
     chosen: Mapping[str, str] | None = None
     flags: tuple[Flag, ...] = ()
@@ -134,10 +140,10 @@ class Failed:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointResult:
-    """All that a run found out about one checkpoint. One part may fail while others succeed.
+    """All that a run found out about one checkpoint. Its scores or its regret may fail alone.
 
     `copies` names the checkpoints that are the same model, and so have no row of their own.
-    `screened` is set if it was scored only on thinned anchors, and says whether those kept it.
+    `screened` is set if it was scored only on thinned anchors, and says whether it was kept.
     """
 
     name: str
@@ -151,33 +157,37 @@ class CheckpointResult:
     screened: Screened | None = None
 
     @property
-    def _parts(self) -> list[Scored | RegretScores]:
-        return [part for part in (self.scored, self.regret) if part is not None]
+    def _results(self) -> list[Scored | RegretScores]:
+        return [result for result in (self.scored, self.regret) if result is not None]
 
     @property
     def metrics(self) -> dict[str, Estimate]:
-        return {name: own for part in self._parts for name, own in part.metrics.items()}
+        return {
+            name: estimate for result in self._results for name, estimate in result.metrics.items()
+        }
 
     @property
     def samples(self) -> dict[str, np.ndarray]:
-        return {name: own for part in self._parts for name, own in part.samples.items()}
+        return {
+            name: samples for result in self._results for name, samples in result.samples.items()
+        }
 
     @property
     def flags(self) -> tuple[Flag, ...]:
         flags = [Flag("failed", self.failed.cause)] if self.failed else []
-        for part in self._parts:
-            flags += part.flags
+        for result in self._results:
+            flags += result.flags
         return tuple(dict.fromkeys(flags))
 
     def return_and_error(self) -> tuple[float, float]:
-        """Give the mean return and its standard error, with NaN for what is not known."""
+        """Return the mean return and its standard error, with NaN for what is not known."""
         known = self.known_return or Return(math.nan)
         return known.mean, math.nan if known.standard_error is None else known.standard_error
 
     def estimate(self, metric: str) -> Estimate:
-        for part in self._parts:
-            if metric in part.metrics:
-                return part.metrics[metric]
+        for result in self._results:
+            if metric in result.metrics:
+                return result.metrics[metric]
         return MISSING
 
     def value(self, metric: str) -> float:

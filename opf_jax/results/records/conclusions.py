@@ -12,18 +12,18 @@ from opf_jax.results.across.correlation_test import CorrelationTest
 from opf_jax.results.across.race import Race
 from opf_jax.results.records.checkpoint import CheckpointResult
 
-Samples = Mapping[str, np.ndarray]  # It holds each metric's values [C, 1+R].
+Samples = Mapping[str, np.ndarray]  # each metric's values [C, 1+R]
 Matrix = Mapping[str, Mapping[str, float]]
 Finding = Literal["tracks", "misleads", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
-    """The order of the checkpoints by one metric. They are given by their positions in the run.
+    """The order of the checkpoints by one metric. Each is named by its position in the run.
 
     Attributes:
         order: The checkpoints from best to worst. Those without a score come last.
-        shortlist: Those that the data cannot tell from the best, or None without resamples.
+        shortlist: The checkpoints that the data cannot tell from the best; None without resamples.
         gaps: Each checkpoint's paired difference to the best, in the run's order.
     """
 
@@ -37,8 +37,8 @@ class Ranking:
 class Correlation:
     """Spearman's ρ of one metric with another quantity, over `count` checkpoints.
 
-    The interval of `rho` resamples the episodes. `link` has that for the choice of checkpoints,
-    unless they are of several tasks.
+    The interval of `rho` resamples the episodes. `link` has the interval for the
+    choice of checkpoints, unless they are of several tasks.
     """
 
     link: CorrelationTest | None
@@ -50,7 +50,7 @@ class Correlation:
 
 @dataclass(frozen=True, kw_only=True)
 class Tracking:
-    """How well one metric tracks the return. What is lost is return, by trusting its picks.
+    """How well one metric tracks the return, and how much return trusting its picks would lose.
 
     The loss is NaN if the return of a pick is not known.
     """
@@ -61,7 +61,7 @@ class Tracking:
     finding: Finding
 
     @property
-    def link(self) -> CorrelationTest:
+    def correlation_test(self) -> CorrelationTest:
         assert self.correlation.link is not None  # A sweep is of one task.
         return self.correlation.link
 
@@ -87,7 +87,7 @@ class Group:
 class Ratio:
     """The paired ratio of the better group's error to the worse group's mean.
 
-    `members` has each seed's own ratio. `disjoint` says whether the groups' intervals are.
+    `members` has each seed's own ratio. `disjoint` says whether the groups' intervals lie apart.
     """
 
     better: str
@@ -141,7 +141,7 @@ class SweepResult:
     Attributes:
         all_episodes: The samples on both halves, of the metrics whose intervals use them.
         diagnoses: A few words for each checkpoint on why it trails the best.
-        tracking: How each metric tracks the return. It is empty if no returns are known.
+        tracking: How each metric tracks the return; empty if no returns are known.
         rho_ceiling: The strongest correlation that the noise in the returns would let one see.
         between_metrics: Spearman's ρ of every two metrics.
         given_reward_error: Each metric's partial correlation with return, given `reward_error`.
@@ -181,7 +181,7 @@ class RegretResult:
 
 @dataclass(frozen=True, kw_only=True)
 class StatsResult:
-    """The whole result of `opf stats`. `within_groups` has the links within each task, pooled."""
+    """The whole result of `opf stats`. `within_groups` has the correlations within tasks."""
 
     against: str
     given: str | None

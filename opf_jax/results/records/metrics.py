@@ -1,4 +1,4 @@
-"""The table of metrics. Every other part of a result or a report looks them up here."""
+"""The table of metrics, in which results and reports look them up."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Metric:
 
     Attributes:
         name: Its key in every result.
-        meaning: A plain sentence on what it measures.
+        meaning: What it measures, as a phrase for a legend.
         higher_is_better: Its direction. Most metrics are errors, for which lower is better.
         needs: What the model or the run must have for it to exist.
         ranks: Whether a sweep can be ranked by it, which takes resamples and a best value.
@@ -34,87 +34,87 @@ class Metric:
     has_fragile_interval: bool = False
 
     def as_error(self, values: Any) -> Any:
-        """Give the distance from the best value, which is 1 if higher is better, and else 0."""
+        """Return the distance from the best value, which is 1 if higher is better, and else 0."""
         return 1 - values if self.higher_is_better else values
 
     @property
     def compares_architectures(self) -> bool:
-        """Say whether it is measured on observables that all architectures share."""
+        """Return whether it is measured on observables that all architectures share."""
         return "probe" in self.needs
 
 
 _TABLE = (
     Metric(
         name="full_f",
-        meaning="It is the error of predicting some steps ahead, on reward, value and state.",
+        meaning="Error of predicting some steps ahead, on reward, value and state.",
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="shared_f",
-        meaning="It is the error on the observation and reward, as read from the model's state.",
+        meaning="Error on the observation and reward, as read from the model's state.",
         needs=("probe",),
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="restricted_f",
-        meaning="It is shared_f on just what can be read well (R² ≥ 0.7) from every model.",
+        meaning="shared_f on just the observables that every model holds well (R² ≥ 0.7).",
         needs=("probe",),
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="custom_f",
-        meaning="It is the error of predicting some steps ahead, on your own functionals.",
+        meaning="Error of predicting some steps ahead, on your own functionals.",
         needs=("functionals",),
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="extended_f",
-        meaning="It is the error on your own functionals and those of full_f.",
+        meaning="Error on your own functionals together with those of full_f.",
         needs=("functionals",),
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="geometry",
-        meaning="It is the part of full_f on the 16 main directions of the model's state.",
+        meaning="The state's part of full_f, on its 16 main directions.",
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="value_slice",
-        meaning="It is the part of full_f on reward and value.",
+        meaning="The reward's and the value's part of full_f.",
         needs=("value head",),
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="reward_slice",
-        meaning="It is the part of full_f on reward.",
+        meaning="The reward's part of full_f.",
         needs=("reward head",),
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="reward_error",
-        meaning="It is the error on reward in its own units, so it grows with the rewards.",
+        meaning="Error on reward, in the reward's units; grows with the rewards.",
         needs=("reward head",),
         ranks=True,
         is_customary=True,
     ),
     Metric(
         name="value_only_error",
-        meaning="It is the error on value in its own units, so it grows with the values.",
+        meaning="Error on value, in the value's units; grows with the values.",
         needs=("value head",),
         has_fragile_interval=True,
         ranks=True,
     ),
     Metric(
         name="bellman_residual",
-        meaning="It is the error on reward plus discounted value, so it grows with the values.",
+        meaning="Error on reward plus discounted value; grows with the values.",
         needs=("reward head", "value head"),
         has_fragile_interval=True,
         ranks=True,
@@ -122,64 +122,64 @@ _TABLE = (
     ),
     Metric(
         name="kernel_divergence",
-        meaning="It is the distance from the true state, with all dimensions scaled alike.",
+        meaning="Distance from the true state, with all dimensions scaled alike.",
         has_fragile_interval=True,
         ranks=True,
     ),
     Metric(
         name="latent_mse",
-        meaning="It is the mean squared error of the predicted state, as in a training loss.",
+        meaning="Mean squared error of the predicted state, as in a training loss.",
         has_fragile_interval=True,
         ranks=True,
         is_customary=True,
     ),
     Metric(
         name="logged_reward_error",
-        meaning="It is the error of the predicted rewards against the recorded ones.",
+        meaning="Error of the predicted rewards against the recorded ones.",
         needs=("controls",),
         ranks=True,
     ),
     Metric(
         name="effective_rank",
-        meaning="It counts the directions that the model's state uses; few may mean collapse.",
+        meaning="Number of directions that the model's state uses; few may mean collapse.",
         higher_is_better=True,
     ),
     Metric(
         name="regret",
-        meaning="It is the reward lost by following the model's favourite plan, not the best.",
+        meaning="Reward lost by following the model's favourite plan instead of the best.",
         needs=("bank",),
     ),
     Metric(
         name="normalised_regret",
-        meaning="It is regret as a share of the gap between the best and the worst plan.",
+        meaning="Regret as a share of the gap between the best and the worst plan.",
         needs=("bank",),
     ),
     Metric(
         name="elite_regret",
-        meaning="It is the mean regret of the 30 plans that the model likes best.",
+        meaning="Mean regret of the model's favourite plans, usually 30 of them.",
         needs=("bank",),
     ),
     Metric(
         name="random_regret",
-        meaning="It is the regret of picking a plan at random, which a model should beat.",
+        meaning="Regret of picking a plan at random, which a model should beat.",
         needs=("bank",),
         describes_model=False,
     ),
     Metric(
         name="mse",
-        meaning="It is the mean squared error of the rewards that the model expects of the plans.",
+        meaning="Mean squared error of the rewards that the model expects of the plans.",
         needs=("bank",),
     ),
     Metric(
         name="rank_agreement",
-        meaning="It says how well the model orders the plans, from -1 to +1; higher is better.",
+        meaning="How well the model orders the plans, from -1 to +1; higher is better.",
         higher_is_better=True,
         needs=("bank",),
         ranks=True,
     ),
     Metric(
         name="certified",
-        meaning="It is the share of picks that a small error proves right; higher is better.",
+        meaning="Share of picks that a small error proves right; higher is better.",
         higher_is_better=True,
         needs=("bank",),
     ),

@@ -22,10 +22,11 @@ RESULTS = "results.json"
 TABLE = "results.csv"
 RESAMPLES = "resamples.npz"
 PLAYED = "played.npz"
-POOLED_POLICY = "the sweep's planners"  # That file names this as its policy,
-RANDOM_POLICY = "the sweep's random actions"  # or this, if only a race has played.
+# The `policy` in that file: the first if the checkpoints played it, the second if only a race did.
+POOLED_POLICY = "the sweep's planners"
+RANDOM_POLICY = "the sweep's random actions"
 PAGE = "report.html"
-ALL_EPISODES = "all_episodes/"  # The names of the samples on both halves begin with this.
+ALL_EPISODES = "all_episodes/"  # the prefix of the samples on both halves
 _PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")
 
 
@@ -41,9 +42,13 @@ def _inert(text: str) -> str:
 
 
 def _as_csv(checkpoints: Sequence[Json]) -> str:
-    """Give one line for each checkpoint, with `_low` and `_high` beside each metric."""
-    metrics = in_order({name for own in checkpoints for name in own["metrics"]})
-    plain = [column for column in _PLAIN_COLUMNS if any(column in own for own in checkpoints)]
+    """Return one line for each checkpoint, with `_low` and `_high` beside each metric."""
+    metrics = in_order({name for checkpoint in checkpoints for name in checkpoint["metrics"]})
+    plain = [
+        column
+        for column in _PLAIN_COLUMNS
+        if any(column in checkpoint for checkpoint in checkpoints)
+    ]
     numeric = [name + suffix for name in metrics for suffix in ("", "_low", "_high")]
     stream = io.StringIO()
     writer = csv.DictWriter(stream, ["name", *plain, *numeric, "flags", "error"])
@@ -80,7 +85,9 @@ def read_sweep(path: Path) -> StoredSweep:
     stored = Npz(file.with_name(RESAMPLES))
     samples = {name: stored[name] for name in stored if name != "format" and "/" not in name}
     for name, table in samples.items():
-        values = np.array([value_of(own, name) for own in results["checkpoints"]], np.float32)
+        values = np.array(
+            [value_of(checkpoint, name) for checkpoint in results["checkpoints"]], np.float32
+        )
         finite = np.where(np.isfinite(table[:, 0]), table[:, 0], np.nan)
         if not np.array_equal(finite, values, equal_nan=True):
             raise InputError(

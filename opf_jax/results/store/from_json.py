@@ -20,8 +20,8 @@ def _float(value: float | None) -> float:
     return math.nan if value is None else value
 
 
-def _series(named: Mapping[str, Sequence[Any]], without: str) -> dict[str, tuple[float, ...]]:
-    return {name: tuple(map(_float, own)) for name, own in named.items() if name != without}
+def _columns(named: Mapping[str, Sequence[Any]], without: str) -> dict[str, tuple[float, ...]]:
+    return {name: tuple(map(_float, values)) for name, values in named.items() if name != without}
 
 
 def _estimate(stored: Json) -> Estimate:
@@ -33,7 +33,7 @@ def _estimates(metrics: Json) -> dict[str, Estimate]:
 
 
 def _curve(curve: Json | None) -> Curve | None:
-    return None if curve is None else Curve(curve["horizon"], _series(curve, without="horizon"))
+    return None if curve is None else Curve(curve["horizon"], _columns(curve, without="horizon"))
 
 
 def read_flags(flags: Sequence[Json]) -> tuple[Flag, ...]:
@@ -44,8 +44,8 @@ def _probe_fits(probes: Json | None) -> dict[str, ProbeFit] | None:
     if probes is None:
         return None
     return {
-        name: ProbeFit(r2=_float(own["r2"]), strength=own["lambda"], error=own["error"])
-        for name, own in probes.items()
+        name: ProbeFit(r2=_float(probe["r2"]), strength=probe["lambda"], error=probe["error"])
+        for name, probe in probes.items()
     }
 
 
@@ -63,7 +63,7 @@ def read_scored(
         control_anchors=result["anchors"].get("controls"),
         total_episodes=result.get("total_episodes"),
         episode_numbers=result["episodes"]["number"],
-        episode_errors=_series(result["episodes"], without="number"),
+        episode_errors=_columns(result["episodes"], without="number"),
         curve=_curve(result.get("curve")),
         probes=_probe_fits(result.get("probes")),
         probe_samples=probe_samples,
@@ -77,6 +77,7 @@ def read_regret_scores(result: Json, samples: Arrays) -> RegretScores:
     return RegretScores(
         metrics=_estimates(result["metrics"]),
         samples=samples,
+        elites=result.get("elites"),
         curve=_curve(result.get("curve")),
         chosen=result.get("chosen"),
         flags=read_flags(result["flags"]),
@@ -107,7 +108,7 @@ def read_race(race: Json) -> Race:
 
 
 def value_of(checkpoint: Json, metric: str) -> float:
-    """Look up a metric or the "return" in a checkpoint's JSON, and give NaN if it has none."""
+    """Return a metric or the "return" in a checkpoint's JSON, or NaN if it has none."""
     if metric == "return":
         return _float(checkpoint.get("return"))
     return _float(checkpoint["metrics"].get(metric, {}).get("value"))

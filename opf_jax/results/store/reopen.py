@@ -37,8 +37,12 @@ def _measured(sweep: StoredSweep, index: int) -> CheckpointResult:
     samples = {name: sweep.samples[name][index] for name in stored["metrics"]}
     all_episodes = {name: table[index] for name, table in sweep.all_episodes.items()}
     flags = [flag for flag in stored["flags"] if flag["code"] != "failed"]
-    of_bank = {name: own for name, own in stored["metrics"].items() if name in REGRET_METRICS}
-    of_episodes = {name: own for name, own in stored["metrics"].items() if name not in of_bank}
+    of_bank = {
+        name: estimate for name, estimate in stored["metrics"].items() if name in REGRET_METRICS
+    }
+    of_episodes = {
+        name: estimate for name, estimate in stored["metrics"].items() if name not in of_bank
+    }
     scored = regret = None
     if of_episodes:
         scored = read_scored(
@@ -47,6 +51,7 @@ def _measured(sweep: StoredSweep, index: int) -> CheckpointResult:
     if of_bank:
         stored_regret = {
             "metrics": of_bank,
+            "elites": stored.get("elites"),
             "curve": stored["regret_curve"],
             "flags": flags,
             "settings": {},
@@ -67,7 +72,7 @@ def _measured(sweep: StoredSweep, index: int) -> CheckpointResult:
 
 def _units(results: Json) -> int | None:
     """Count the episodes that were resampled, which are those that were evaluated on."""
-    scored = [own for own in results["checkpoints"] if "episodes" in own]
+    scored = [checkpoint for checkpoint in results["checkpoints"] if "episodes" in checkpoint]
     if not scored or scored[0]["settings"]["protocol"] == "paper":
         return None
     return len(scored[0]["episodes"]["number"])
@@ -76,7 +81,9 @@ def _units(results: Json) -> int | None:
 def _groups(results: Json) -> dict[str, list[int]] | None:
     if "comparison" not in results:
         return None
-    positions = {own["name"]: index for index, own in enumerate(results["checkpoints"])}
+    positions = {
+        checkpoint["name"]: index for index, checkpoint in enumerate(results["checkpoints"])
+    }
     groups = results["comparison"]["groups"]
     return {group["name"]: [positions[name] for name in group["members"]] for group in groups}
 

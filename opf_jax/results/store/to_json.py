@@ -43,7 +43,7 @@ def as_text(result: Json) -> str:
 
 
 def plain(value: Any) -> Any:
-    """Give numbers, arrays and containers of them in JSON's own types, with None for NaN."""
+    """Return numbers, arrays and containers of them in JSON's own types, with None for NaN."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range | np.ndarray):
@@ -98,12 +98,14 @@ def scored_json(scored: Scored) -> Json:
 
 
 def score_json(name: str, scored: Scored) -> Json:
-    """Give what `opf score` returns."""
+    """Return the result of `opf score`."""
     return {"name": name} | scored_json(scored)
 
 
 def regret_scores_json(regret: RegretScores) -> Json:
     result: Json = {"metrics": _estimates(regret.metrics)}
+    if regret.elites is not None:
+        result["elites"] = regret.elites
     if regret.curve is not None:
         result["curve"] = _curve(regret.curve)
     if regret.chosen is not None:
@@ -134,18 +136,20 @@ def _checkpoint(checkpoint: CheckpointResult) -> Json:
     result["settings"] = result.get("settings", {}) | {"checkpoint": checkpoint.location}
     if checkpoint.regret is not None and checkpoint.regret.curve is not None:
         result["regret_curve"] = _curve(checkpoint.regret.curve)
+    if checkpoint.regret is not None and checkpoint.regret.elites is not None:
+        result["elites"] = checkpoint.regret.elites
     if checkpoint.copies:
         result["copies"] = list(checkpoint.copies)
     return result | _known_return(checkpoint) | _failure(checkpoint)
 
 
-def _link(link: CorrelationTest) -> Json:
+def _correlation_test(test: CorrelationTest) -> Json:
     return {
-        "ci_checkpoints": _estimate(link.rho)["ci"],
-        "independent_n": plain(link.independent),
-        "p_permutation": plain(link.p_permutation),
-        "doubt": link.doubt,
-        "follows_neighbours": link.follows_neighbours,
+        "ci_checkpoints": _estimate(test.rho)["ci"],
+        "independent_n": plain(test.independent),
+        "p_permutation": plain(test.p_permutation),
+        "doubt": test.doubt,
+        "follows_neighbours": test.follows_neighbours,
     }
 
 
@@ -154,7 +158,7 @@ def _correlation(correlation: Correlation) -> Json:
         "p_negative": plain(correlation.p_negative),
         "leave_one_out": plain(correlation.leave_one_out),
         "n": correlation.count,
-        **(_link(correlation.link) if correlation.link else {}),
+        **(_correlation_test(correlation.link) if correlation.link else {}),
     }
 
 
@@ -168,15 +172,19 @@ def _tracking(tracking: Tracking) -> Json:
 def _against_returns(tracking: Mapping[str, Tracking], rho_ceiling: float) -> Json:
     if not tracking:
         return {}
-    by_metric = {name: _tracking(own) for name, own in tracking.items()}
+    by_metric = {name: _tracking(of_metric) for name, of_metric in tracking.items()}
     return {"spearman": by_metric, "rho_ceiling": plain(rho_ceiling)}
 
 
 def race_json(race: Race) -> Json:
     def entrant(name: str, returns: Sequence[float]) -> Json:
-        own = Return.of_episodes(returns) if returns else Return(math.nan)
-        summary = {"mean": own.mean, "standard_error": own.standard_error}
-        return {"name": name, "returns": returns, **summary}
+        summary = Return.of_episodes(returns) if returns else Return(math.nan)
+        return {
+            "name": name,
+            "returns": returns,
+            "mean": summary.mean,
+            "standard_error": summary.standard_error,
+        }
 
     return plain(
         {
@@ -188,7 +196,7 @@ def race_json(race: Race) -> Json:
             "budget": race.budget,
             "episodes": race.episodes,
             "candidates": race.candidates,
-            "entrants": [entrant(name, own) for name, own in race.returns.items()],
+            "entrants": [entrant(name, returns) for name, returns in race.returns.items()],
             "settings": race.settings,
         }
     )
@@ -222,7 +230,9 @@ def _partial(values: Mapping[str, float]) -> Json:
 def _comparison(comparison: Comparison) -> Json:
     groups = []
     for group in comparison.groups:
-        spreads = {name: {"mean": own.mean, "sd": own.sd} for name, own in group.metrics.items()}
+        spreads = {
+            name: {"mean": spread.mean, "sd": spread.sd} for name, spread in group.metrics.items()
+        }
         groups.append(plain({"name": group.name, "members": group.members, **spreads}))
     return {
         "groups": groups,
@@ -266,7 +276,7 @@ def _ranked_checkpoints(sweep: SweepResult) -> list[Json]:
 
 
 def sweep_json(sweep: SweepResult) -> Json:
-    """Give a sweep's `results.json`."""
+    """Return a sweep's `results.json`."""
     ranking = sweep.ranking
     names = [checkpoint.name for checkpoint in sweep.checkpoints]
     best = sweep.checkpoints[ranking.order[0]]
@@ -302,13 +312,13 @@ def sweep_json(sweep: SweepResult) -> Json:
 
 
 def regret_json(regret: RegretResult) -> Json:
-    """Give what `opf regret` returns. Each model carries the flags of the whole run too."""
+    """Return the result of `opf regret`. Each model carries the flags of the whole run too."""
     models = []
     for model in regret.models:
-        own = regret_scores_json(model.regret) if model.regret else {"metrics": {}}
+        result = regret_scores_json(model.regret) if model.regret else {"metrics": {}}
         flags = flags_json([*model.flags, *regret.flags])
-        own |= {"step": model.step, "flags": flags} | _known_return(model) | _failure(model)
-        models.append({"name": model.name} | own)
+        result |= {"step": model.step, "flags": flags} | _known_return(model) | _failure(model)
+        models.append({"name": model.name} | result)
     return {
         "format": FORMAT,
         "models": models,
@@ -320,23 +330,26 @@ def regret_json(regret: RegretResult) -> Json:
 
 
 def choice_json(choice: NamedChoice) -> Json:
-    """Give what `regret_from_costs` returns."""
+    """Return the result of `regret_from_costs`."""
     certified = bool(choice.metrics["certified"])
-    return {"chosen": choice.chosen} | plain(choice.metrics) | {"certified": certified}
+    metrics = plain(choice.metrics) | {"certified": certified}
+    return {"chosen": choice.chosen, **metrics, "elites": choice.elites}
 
 
 def stats_json(stats: StatsResult) -> Json:
-    """Give what `opf stats` returns."""
+    """Return the result of `opf stats`."""
     return {
         "format": FORMAT,
         "against": stats.against,
         "given": stats.given,
         "group": stats.group,
-        "spearman": {name: _correlation(own) for name, own in stats.correlations.items()},
+        "spearman": {
+            name: _correlation(correlation) for name, correlation in stats.correlations.items()
+        },
         "partial": _partial(stats.partial),
         "within_groups": {
-            name: {"value": plain(own.rho.value), "n": own.count, **_link(own)}
-            for name, own in stats.within_groups.items()
+            name: {"value": plain(test.rho.value), "n": test.count, **_correlation_test(test)}
+            for name, test in stats.within_groups.items()
         },
         "between_metrics": plain(stats.between_metrics),
         "rho_ceiling": plain(stats.rho_ceiling),
@@ -352,7 +365,7 @@ def _written(out: object, flags: Iterable[Flag], details: Json) -> Json:
 def collect_json(
     out: object, task: str, policy: str | None, returns: Sequence[float], flags: Iterable[Flag]
 ) -> Json:
-    """Give what `opf collect` returns."""
+    """Return the result of `opf collect`."""
     summary = Return.of_episodes(returns)
     details = {
         "task": task,
@@ -365,13 +378,13 @@ def collect_json(
 
 
 def export_json(out: object, anchors: int, flags: Iterable[Flag]) -> Json:
-    """Give what `opf export` returns."""
+    """Return the result of `opf export`."""
     return _written(out, flags, {"anchors": anchors})
 
 
 def convert_json(
     out: object, architecture: str, config: Json, source_digest: str, flags: Iterable[Flag]
 ) -> Json:
-    """Give what `opf convert` returns."""
+    """Return the result of `opf convert`."""
     details = {"architecture": architecture, "config": config, "source_digest": source_digest}
     return _written(out, flags, details)

@@ -1,1 +1,1 @@
-"""Results in plain words: the verdict and the flags."""
+"""Results in plain words: the verdict, the flags and the numbers in them."""

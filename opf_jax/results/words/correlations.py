@@ -1,45 +1,46 @@
-"""What a link between a metric and the return does and does not show, in plain words."""
+"""What a correlation between a metric and the return does and does not show, in plain words."""
 
 import math
 
 from opf_jax.results.across.correlation_test import CorrelationTest
+from opf_jax.results.words.numbers import shown_rho
 
 _NOISY_BELOW = 0.9
 
 
 def correlation_sentences(
-    name: str, link: CorrelationTest, against: str, higher_is_better: bool | None
+    name: str, test: CorrelationTest, against: str, higher_is_better: bool | None
 ) -> list[str]:
-    """Describe a link. `higher_is_better` is None unless this is a metric against the return."""
-    rho = link.rho
+    """Describe a correlation. Only a metric against the return has a `higher_is_better`."""
+    rho = test.rho
     rises = rho.value > 0
     went = f"{'Higher' if rises else 'Lower'} {name} went with higher {against}"
-    figure = f"Spearman {rho.value:+.2f}"
-    verb = "is linked to" if higher_is_better is None else "tracks"
+    figure = f"Spearman {shown_rho(rho.value)}"
+    verb = "correlates with" if higher_is_better is None else "tracks"
     doubts = {
         "constant": f"Nothing varies enough to tell whether {name} {verb} {against}.",
-        "too_few": f"{link.count} checkpoints are too few to tell whether {name} {verb} {against}.",
-        "chance": f"{went}, but {figure} over {link.count} checkpoints could be chance.",
+        "too_few": f"{test.count} checkpoints are too few to tell whether {name} {verb} {against}.",
+        "chance": f"{went}, but {figure} over {test.count} checkpoints could be chance.",
         "dependent": (
-            f"{went} ({figure}), but these {link.count} checkpoints count as about "
-            f"{max(link.independent, 1):.0f} independent ones, so this may only reflect training "
-            "progress."
+            f"{went} ({figure}), but these {test.count} checkpoints count as about "
+            f"{max(test.independent, 1):.0f} independent ones, so the correlation may only "
+            "reflect training progress."
         ),
-        "untrusted": f"{went} ({figure}), but no conclusion can rest on that here.",
+        "untrusted": f"{went} ({figure}), but no conclusion can rest on the correlation here.",
     }
-    if link.doubt:
-        return [doubts[link.doubt]]
-    figures = f"{figure}, {rho.low:+.2f} to {rho.high:+.2f}"
+    if test.doubt:
+        return [doubts[test.doubt]]
+    figures = f"{figure}, {shown_rho(rho.low)} to {shown_rho(rho.high)}"
     if higher_is_better is None:
         sentences = [f"{went} ({figures})."]
     elif rises == higher_is_better:
         sentences = [f"{name} tracks {against} here ({figures})."]
     else:
         return [f"{name} misleads here: the better it looked, the lower the {against} ({figures})."]
-    if link.follows_neighbours:
-        sentences.append("It also follows the ups and downs between neighbouring checkpoints.")
-    elif link.follows_neighbours is not None and higher_is_better is not None:
-        sentences.append("This does not show that it beats taking the latest checkpoint.")
+    if test.follows_neighbours:
+        sentences.append(f"{name} also follows the ups and downs between neighbouring checkpoints.")
+    elif test.follows_neighbours is not None and higher_is_better is not None:
+        sentences.append(f"That does not show that {name} beats taking the latest checkpoint.")
     return sentences
 
 

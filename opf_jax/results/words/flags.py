@@ -13,11 +13,12 @@ from opf_jax.kernel.numerics.probes import GRIDS
 from opf_jax.kernel.plan import MIN_EPISODES
 from opf_jax.kernel.scores import Design, ProbeScores, Scores, Status
 from opf_jax.kernel.statistics.bootstrap import Estimate
+from opf_jax.results.words.numbers import shown
 
 FEW_EPISODES = 10
 IGNORED_ACTIONS = 1.05  # Shuffled actions must raise the error by at least this factor.
 SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below this share.
-PLAINLY_SHIFTED = 0.25  # It must be below this share if no setting would take that row.
+PLAINLY_SHIFTED = 0.25  # the same share, where no setting would take that row
 FEW_RESAMPLES = 100
 _HEADLINES = ("full_f", "shared_f", "custom_f")
 
@@ -43,7 +44,7 @@ class Described:
 
 
 def status_flag(status: Status) -> Flag | None:
-    """Say why there is no score, by the earliest cause."""
+    """Return the flag for the earliest cause of there being no score, if any."""
     if status.ok:
         return None
     if not status.enough_episodes:
@@ -100,8 +101,8 @@ def _functional_flags(scores: Scores) -> Iterator[Flag]:
 
 def _control_flags(metrics: Mapping[str, Estimate]) -> Iterator[Flag]:
     shuffled = metrics.get("shuffled_actions.full_f")
-    own = metrics.get("subset.full_f", metrics["full_f"])
-    if shuffled is not None and shuffled.value < IGNORED_ACTIONS * own.value:
+    under_recorded_actions = metrics.get("subset.full_f", metrics["full_f"])
+    if shuffled is not None and shuffled.value < IGNORED_ACTIONS * under_recorded_actions.value:
         message = "The error barely changes under another anchor's actions: the model ignores them."
         yield Flag("ignores_actions", message)
     logged = metrics.get("logged_reward_error")
@@ -114,17 +115,17 @@ def _reward_flags(metrics: Mapping[str, Estimate], logged_spread: float) -> Iter
     """Flag rewards that a model misses by far more than its rollouts or their spread explain."""
     if not {"logged_reward_error", "reward_error"} <= metrics.keys():
         return
-    missed, own_error = metrics["logged_reward_error"].value, metrics["reward_error"].value
+    missed, reward_error = metrics["logged_reward_error"].value, metrics["reward_error"].value
     relative_error = metrics["reward_slice"].value
-    own_spread = own_error / relative_error if relative_error > 0 else 0
-    spread = max(logged_spread or 0.05, own_spread)
-    is_far = missed > 2 * spread and missed > 5 * own_error
+    model_spread = reward_error / relative_error if relative_error > 0 else 0
+    spread = max(logged_spread or 0.05, model_spread)
+    is_far = missed > 2 * spread and missed > 5 * reward_error
     if is_far and relative_error < 1 and not skill_flags(metrics, "full_f"):
         yield Flag(
             "foreign_rewards",
-            f"The model's rewards miss the logged ones by {missed:.3g}, though those vary by only "
-            f"{logged_spread:.3g}. The episodes may be of another task or reward scale, or lie far "
-            "from what the model was trained on.",
+            f"The model's rewards miss the logged ones by {shown(missed)}, though the logged "
+            f"rewards vary by only {shown(logged_spread)}. The episodes may be of another task or "
+            "reward scale, or lie far from what the model was trained on.",
         )
 
 
@@ -157,15 +158,15 @@ def _alignment_flags(scores: Scores, in_force: Mapping[str, str]) -> Iterator[Fl
 
 
 def _dominance_flags(scores: Scores, labels: Sequence[object]) -> Iterator[Flag]:
-    shares = {name: np.nan_to_num(own) for name, own in scores.episode_shares.items()}
+    shares = {name: np.nan_to_num(by_episode) for name, by_episode in scores.episode_shares.items()}
     what = max(shares, key=lambda name: shares[name].max())
     largest = shares[what].max()
     if largest > max(1 / 3, 3 / len(labels)):
-        subject = "the squared error" if what == "error" else f"the {what} head's variance"
+        quantity = "the squared error" if what == "error" else f"the {what} head's variance"
         label = labels[int(shares[what].argmax())]
         yield Flag(
             "dominant_episode",
-            f"Episode {label} alone carries {largest:.0%} of {subject}, so the interval is less "
+            f"Episode {label} alone carries {largest:.0%} of {quantity}, so the interval is less "
             "reliable.",
         )
 
@@ -176,7 +177,8 @@ def _probe_flags(probes: ProbeScores, kind: str, names: Sequence[str]) -> Iterat
 
     used = np.isfinite(probes.squared_errors[""][0])
     if not used.all():
-        yield Flag("constant_observable", f"These are constant and have no probe: {which(~used)}.")
+        message = f"These observables are constant and have no probe: {which(~used)}."
+        yield Flag("constant_observable", message)
     poor = used & ~(probes.r2 >= GOOD_R2)
     if poor.any():
         yield Flag(
@@ -218,7 +220,7 @@ def resample_flags(resamples: int) -> list[Flag]:
 
 
 def score_flags(scores: Scores, data: Described) -> list[Flag]:
-    """Flag one model's scores on the host."""
+    """Return the flags of one model's scores, which are on the host."""
     cause = status_flag(scores.status)
     if cause:
         return [cause]

@@ -1,18 +1,15 @@
 """What a race has shown, in plain words."""
 
-import math
-
 from opf_jax.errors import counted
 from opf_jax.kernel.statistics.bootstrap import TAIL
 from opf_jax.results.across.race import Race, schedule
 from opf_jax.results.records.checkpoint import Return
 from opf_jax.results.records.conclusions import Verdict
+from opf_jax.results.words.numbers import with_standard_error
 
 
 def _plus_minus(value: Return) -> str:
-    if value.standard_error is None or math.isnan(value.standard_error):
-        return f"{value.mean:.4g}"
-    return f"{value.mean:.4g} ± {value.standard_error:.2g} (standard error)"
+    return with_standard_error(value.mean, value.standard_error)
 
 
 def _pick(race: Race) -> list[str]:
@@ -49,14 +46,16 @@ def _doubts(race: Race) -> tuple[list[str], list[str]]:
         shared = len(race.returns[second])
         starts = "the one start" if shared == 1 else f"the {shared} starts"
         if lead.mean == 0:
-            certainty.append(f"It tied with {second} on {starts} that both played.")
+            certainty.append(f"{race.pick} tied with {second} on {starts} that both played.")
         else:
-            ahead = f"It was ahead of {second} by {_plus_minus(lead)} on {starts} that both played"
+            ahead = f"{race.pick} led {second} by {_plus_minus(lead)} on {starts} that both played"
             doubt = "" if _is_clear(lead, shared) else ", which could be chance"
             certainty.append(f"{ahead}{doubt}.")
         if lead.mean != 0 and not _is_clear(lead, shared):
             next_steps.append(f"A larger --race may separate {race.pick} from {second}.")
-    admitted = max((own.players for own in schedule(race.candidates, race.budget)), default=1)
+    admitted = max(
+        (one_round.players for one_round in schedule(race.candidates, race.budget)), default=1
+    )
     if admitted < race.candidates:
         next_steps.append(
             f"Only {admitted} of the {race.candidates} checkpoints played, and another may do "
@@ -73,7 +72,7 @@ def race_sentences(race: Race) -> list[str]:
 
 
 def with_race(verdict: Verdict, race: Race) -> Verdict:
-    """Put the pick at the head of a verdict, whose advice on playing it has made obsolete."""
+    """Put the pick at the head of a verdict, in place of the advice to play."""
     certainty, next_steps = _doubts(race)
     if next_steps:
         next_steps.append("A rerun in this folder reuses the episodes that have been played.")

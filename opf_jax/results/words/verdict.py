@@ -1,4 +1,7 @@
-"""A sweep's verdict in plain words: what to keep, how sure that is, and what would settle it."""
+"""A sweep's verdict in plain words: what to keep, how sure that is, and what would settle it.
+
+Each checkpoint also gets a few words on why it trails the best.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,9 +13,22 @@ from opf_jax.results.records.conclusions import Comparison, Ranking, Ratio, Trac
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.words.correlations import ceiling_sentences, correlation_sentences
 from opf_jax.results.words.flags import skill_flags
+from opf_jax.results.words.numbers import shown, shown_return
 
 ENOUGH_EPISODES = 32
 _MOST_GROWTH = 16  # Nobody is advised to record more than so many times their episodes.
+_REASONS = {
+    "collapsed": "collapsed encoder",
+    "non_finite": "NaN or inf",
+    "worse_than_mean": "no better than the mean",
+    "no_better_than_persistence": "no better than no change",
+    "ignores_actions": "ignores actions",
+}
+_PARTS_OF_FULL_F = {
+    "reward_slice": "reward",
+    "value_slice": "reward and value",
+    "geometry": "the latent state",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +56,13 @@ class Evidence:
 
     @property
     def best_score(self) -> str:
-        """Name what the best checkpoint has."""
+        """Describe the best checkpoint's score, as in "the lowest error"."""
         return f"highest {self.metric}" if self.is_on_a_bank else "lowest error"
 
     @property
     def scored(self) -> list[int]:
         """List the positions of the checkpoints that have a score, best first."""
-        values = [own.value(self.metric) for own in self.checkpoints]
+        values = [checkpoint.value(self.metric) for checkpoint in self.checkpoints]
         return [index for index in self.ranking.order if not math.isnan(values[index])]
 
     @property
@@ -69,12 +85,12 @@ class Evidence:
 
     @property
     def has_skill(self) -> bool:
-        """Say whether the best beats the trivial predictors on the F that the metric belongs to."""
+        """Return whether the best beats the trivial predictors on the metric's F."""
         if self.is_on_a_bank:
             estimate = self.best.estimate(self.metric)
             return bool((estimate.low if has_interval(estimate) else estimate.value) > 0)
-        has_own_f = {"probe", "functionals"} & set(METRICS[self.metric].needs)
-        return not skill_flags(self.best.metrics, self.metric if has_own_f else "full_f")
+        is_an_f_itself = {"probe", "functionals"} & set(METRICS[self.metric].needs)
+        return not skill_flags(self.best.metrics, self.metric if is_an_f_itself else "full_f")
 
 
 def _why_inconclusive(evidence: Evidence) -> str | None:
@@ -89,7 +105,9 @@ def _why_inconclusive(evidence: Evidence) -> str | None:
             "that nothing changes, so the order means nothing"
         )
     if evidence.ranking.shortlist is None:
-        return f"{best} has the {evidence.best_score}, but without an interval that may be chance"
+        return (
+            f"{best} has the {evidence.best_score}, but without an interval its lead may be chance"
+        )
     if len(evidence.kept) == count:
         everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
         if evidence.was_raced:
@@ -112,7 +130,11 @@ def _choice(evidence: Evidence) -> str:
 
 def _best_player(evidence: Evidence) -> list[str]:
     """Name the checkpoint with the highest known return, which outweighs any prediction error."""
-    returns = {own.name: own.known_return.mean for own in evidence.checkpoints if own.known_return}
+    returns = {
+        checkpoint.name: checkpoint.known_return.mean
+        for checkpoint in evidence.checkpoints
+        if checkpoint.known_return
+    }
     if len(returns) < 2:
         return []
     player, best = max(returns, key=lambda name: returns[name]), evidence.best.name
@@ -120,20 +142,22 @@ def _best_player(evidence: Evidence) -> list[str]:
         return [f"{best} has the {evidence.best_score}, and also the highest known return."]
     against = "has no known return"
     if best in returns:
-        against = f"earned {returns[best]:.4g}"
+        against = f"earned {shown_return(returns[best])}"
     is_kept = any(evidence.checkpoints[index].name == player for index in evidence.kept)
-    advice = "" if is_kept or evidence.was_raced else " Keep it too, since return is what counts."
+    advice = ""
+    if not (is_kept or evidence.was_raced):
+        advice = f" Keep {player} too, since return is what counts."
     return [
-        f"{player} has the highest known return, {returns[player]:.4g}, while {best}, with the "
-        f"{evidence.best_score}, {against}.{advice}"
+        f"{player} has the highest known return, {shown_return(returns[player])}, while {best}, "
+        f"with the {evidence.best_score}, {against}.{advice}"
     ]
 
 
 def _best_figures(evidence: Evidence) -> str:
     estimate = evidence.best.estimate(evidence.metric)
-    figures = f"{estimate.value:.3g}"
+    figures = shown(estimate.value)
     if has_interval(estimate):
-        figures += f" (95% interval {estimate.low:.3g} to {estimate.high:.3g})"
+        figures += f" (95% interval {shown(estimate.low)} to {shown(estimate.high)})"
     if evidence.is_on_a_bank:
         scale = "where 1 is the true order of the plans and 0 is a random one"
         return f"The {evidence.metric} of {evidence.best.name} is {figures}, {scale}."
@@ -169,53 +193,56 @@ def _reliability(evidence: Evidence) -> list[str]:
     if METRICS[evidence.metric].has_fragile_interval:
         doubt = (
             f"The intervals of {evidence.metric} are often too narrow, so the best checkpoint may "
-            "be ruled out wrongly. Those of full_f hold better."
+            "be ruled out wrongly. The intervals of full_f hold better."
         )
         sentences.insert(0, doubt)
     elif evidence.has_skill and len(evidence.kept) < len(evidence.scored):
-        odds = f"The risk of having dropped the truly {evidence.best_score} is usually below 5%."
+        odds = (
+            f"The risk of having dropped the checkpoint with the truly {evidence.best_score} is "
+            "usually below 5%."
+        )
         sentences.insert(0, odds)
     return sentences
 
 
 def _screening(evidence: Evidence) -> list[str]:
-    screened = [own.screened for own in evidence.checkpoints if own.screened]
+    screened = [checkpoint.screened for checkpoint in evidence.checkpoints if checkpoint.screened]
     if not screened:
         return []
     sentence = f"{len(screened)} checkpoints were only screened, on fewer starting points."
     if "kept" in screened:
-        sentence += f" Of those, {screened.count('kept')} could not be ruled out."
+        sentence += f" {screened.count('kept')} of them could not be ruled out."
     return [sentence]
 
 
 def _ratio_sentence(pair: Ratio) -> str:
     ratio = pair.ratio
-    lead = f"{pair.better} has {ratio.value:.2f} times the shared_f of {pair.worse}"
+    lead = f"{pair.better} has {shown(ratio.value)} times the shared_f of {pair.worse}"
     if not has_interval(ratio):
         return f"{lead}; without an interval, that is inconclusive."
     doubt = ", which is inconclusive" if ratio.high >= 1 else ""
-    return f"{lead} (95% interval {ratio.low:.2f} to {ratio.high:.2f}{doubt})."
+    return f"{lead} (95% interval {shown(ratio.low)} to {shown(ratio.high)}{doubt})."
 
 
 def _tracking_sentences(evidence: Evidence) -> list[str]:
-    """Report on the ranking metric and the bank's, and warn of customary ones that went wrong."""
+    """Report on the ranking and regret metrics, and warn of customary metrics that went wrong."""
     if not evidence.tracking:
         return []
     sentences = []
     for name in sorted(evidence.tracking, key=lambda name: name != evidence.metric):
         metric, tracking = METRICS[name], evidence.tracking[name]
-        link = tracking.link
-        went_wrong = (link.rho.value > 0) != metric.higher_is_better
-        is_no_fluke = link.doubt in (None, "dependent")
-        described = correlation_sentences(name, link, "return", metric.higher_is_better)
+        test = tracking.correlation_test
+        went_wrong = (test.rho.value > 0) != metric.higher_is_better
+        is_no_fluke = test.doubt in (None, "dependent")
+        described = correlation_sentences(name, test, "return", metric.higher_is_better)
         if name == evidence.metric:
             sentences.append(" ".join(described))
-        elif name in ("regret", "rank_agreement") and link.doubt is None:
+        elif name in ("regret", "rank_agreement") and test.doubt is None:
             sentences.append(described[0])
         elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
             sentences.append(
                 f"Choosing by {name} instead would have picked a checkpoint whose return is "
-                f"{tracking.lost_by_top_1:.4g} below the highest."
+                f"{shown_return(tracking.lost_by_top_1)} below the highest."
             )
     return sentences + ceiling_sentences(evidence.rho_ceiling)
 
@@ -250,19 +277,19 @@ def _next_steps(evidence: Evidence) -> list[str]:
         return ["Sweep several checkpoints on these episodes."]
     sentences = _more_episodes(evidence)
     kept = [evidence.checkpoints[index] for index in evidence.kept]
-    if any(own.screened for own in kept):
+    if any(checkpoint.screened for checkpoint in kept):
         sentences.append("A larger --leaders scores more of the kept checkpoints in full.")
     tracking = evidence.tracking.get(evidence.metric)
-    if not all(own.known_return for own in kept):
+    if not all(checkpoint.known_return for checkpoint in kept):
         sentences.append(
             "Good predictions do not promise a high return. Add --race 100 to let the leaders play "
             "100 real episodes, or do that with your own agent through opf.race."
         )
     elif len(kept) > 1:
         sentences.append(
-            "Among those kept, choose by return. Where returns are close, --race plays more."
+            "Choose among the kept checkpoints by return. If the returns are close, add --race."
         )
-    if tracking and tracking.link.doubt in ("too_few", "chance", "dependent"):
+    if tracking and tracking.correlation_test.doubt in ("too_few", "chance", "dependent"):
         sentences.append(
             f"Returns of checkpoints from more training runs would show whether {evidence.metric} "
             "can stand in for playing."
@@ -280,9 +307,13 @@ def make_verdict(evidence: Evidence) -> Verdict:
         )
     reason = _why_inconclusive(evidence)
     keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *_best_player(evidence)]
-    unscored = [own.name for own in evidence.checkpoints if math.isnan(own.value(evidence.metric))]
+    unscored = [
+        checkpoint.name
+        for checkpoint in evidence.checkpoints
+        if math.isnan(checkpoint.value(evidence.metric))
+    ]
     if unscored:
-        keep.append(f"These have no score, and so are ranked last: {listed(unscored)}.")
+        keep.append(f"Ranked last, without a score: {listed(unscored)}.")
     certainty = [_best_figures(evidence)]
     if evidence.comparison and evidence.comparison.ratios:
         certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
@@ -290,3 +321,36 @@ def make_verdict(evidence: Evidence) -> Verdict:
     return Verdict(
         conclusive=reason is None, keep=keep, certainty=certainty, next_steps=_next_steps(evidence)
     )
+
+
+def _furthest_behind(checkpoint: CheckpointResult, best: CheckpointResult) -> str:
+    """Name the part of `full_f` on which a checkpoint is furthest behind, if there are several."""
+    ratios = {
+        label: checkpoint.value(name) / best.value(name)
+        for name, label in _PARTS_OF_FULL_F.items()
+        if best.value(name) > 0 and checkpoint.value(name) > 0
+    }
+    if len(ratios) < 2:
+        return ""
+    worst = max(ratios, key=lambda label: ratios[label])
+    return f", most on {worst} ({shown(ratios[worst])}×)"
+
+
+def diagnose(checkpoints: Sequence[CheckpointResult], ranking: Ranking, index: int) -> str:
+    """Say in a few words why one checkpoint trails the best."""
+    checkpoint, best, metric = checkpoints[index], checkpoints[ranking.order[0]], ranking.metric
+    if checkpoint.failed:
+        return "not scored"
+    codes = {flag.code for flag in checkpoint.flags}
+    reasons = [reason for code, reason in _REASONS.items() if code in codes]
+    is_a_leader = checkpoint is best or index in (ranking.shortlist or ())
+    if reasons or is_a_leader or best.value(metric) == 0:
+        return "; ".join(reasons)
+    if METRICS[metric].higher_is_better:
+        gap = best.value(metric) - checkpoint.value(metric)
+        return "" if math.isnan(gap) else f"{shown(gap, '.2g')} below the best {metric}"
+    ratio = checkpoint.value(metric) / best.value(metric)
+    if math.isnan(ratio):
+        return ""
+    detail = _furthest_behind(checkpoint, best) if metric == "full_f" else ""
+    return f"{shown(ratio)}× the best error{detail}"
