@@ -38,6 +38,9 @@ class Puck:
     def restore(self, snapshot):
         self.place = snapshot.copy()
 
+    def close(self):
+        pass
+
 
 @dataclass(frozen=True)
 class PuckTask:
@@ -45,6 +48,7 @@ class PuckTask:
     steps: int = 20
     time_limit: None = None
     discount: float = 0.9
+    spec = Puck.spec
 
     def repeating(self, action_repeat):
         return self
@@ -67,7 +71,11 @@ MODEL = WorldModel(
 class Slider(Architecture):
     name = "slider"
     title = "Slider"
-    options = (Option(name="drag_percent", meaning="It keeps this much.", default=90),)
+    options = (
+        Option(
+            name="drag_percent", meaning="The share of its place that the puck keeps.", default=90
+        ),
+    )
 
     def recognises(self, file):
         return bool(file.homes_of("slider.push"))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import get_args
 
 import numpy as np
 from tqdm import tqdm
@@ -11,14 +10,12 @@ from tqdm import tqdm
 from opf_jax.agents.agent import Spec
 from opf_jax.data.bank import Bank
 from opf_jax.data.recording import Recording
-from opf_jax.errors import InputError, check_at_least, check_choice
+from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.numerics.chunks import take
-from opf_jax.kernel.subject import rows_after
-from opf_jax.simulation.candidates import Start, execute_candidates
 from opf_jax.simulation.defaults import Proposal
 from opf_jax.simulation.simulator import Task, episode_seeds, padded
-from opf_jax.simulation.workers import workers
+from opf_jax.simulation.workers import Start, execute_candidates, workers
 
 # The noise on the recorded actions has this share of their range as its SD. Discrete actions are
 # drawn anew with this probability.
@@ -27,7 +24,7 @@ PERTURBATION = 0.25
 
 @dataclass(frozen=True, kw_only=True)
 class BankShape:
-    """How many candidates a bank has, and how they are drawn and costed.
+    """How many candidates a bank has, and how they are drawn and discounted.
 
     `steps` is the limit on the length of the episodes that it lies along.
     """
@@ -39,18 +36,21 @@ class BankShape:
     proposal: Proposal
     discount: float
 
-    def __post_init__(self) -> None:
-        check_at_least(1, starts=self.starts, candidates=self.candidates)
-        check_choice("proposal", self.proposal, get_args(Proposal))
-
 
 def _spread_starts(last_times: np.ndarray, starts: int, rng: np.random.Generator) -> FrameIndex:
-    """Give each episode an equal share of the starts, with one in each stretch of its time."""
+    """Share the starts equally among the episodes, with one in each stretch of an episode."""
     count = len(last_times)
     episode = np.sort(np.arange(starts) % count)
     place_in_episode = np.arange(starts) - np.searchsorted(episode, episode)
     share = (place_in_episode + rng.random(starts)) / np.bincount(episode)[episode]
     return FrameIndex(episode, (share * (last_times[episode] + 1)).astype(int))
+
+
+def _actions_after(episodes: Episodes, starts: FrameIndex, horizon: int) -> np.ndarray:
+    """Return the actions [B, H, ...] from each start on. An episode's last action repeats."""
+    episode = starts.episode[:, None]
+    times = starts.time[:, None] + np.arange(horizon)
+    return episodes.action[episode, np.minimum(times, episodes.length[episode] - 1)]
 
 
 def _draw_sequences(
@@ -74,8 +74,8 @@ def _draw_sequences(
     return spec.applicable(drawn)
 
 
-def _start_at(episodes: Episodes, seeds: Sequence[int], frame: FrameIndex, horizon: int) -> Start:
-    episode, time = frame
+def _start_at(episodes: Episodes, seeds: Sequence[int], start: FrameIndex, horizon: int) -> Start:
+    episode, time = start
     later = min(time + horizon, episodes.length[episode])
     return Start(
         seed=seeds[episode],
@@ -98,8 +98,8 @@ def build_bank(task: Task, recording: Recording, seed: int, shape: BankShape) ->
     rng = np.random.default_rng(seed)
     last_times = np.minimum(episodes.length - 1, shape.steps - shape.horizon)
     starts = _spread_starts(last_times, shape.starts, rng)
-    recorded = episodes.action[rows_after(starts, shape.horizon, episodes.length)]
-    sequences = _draw_sequences(recorded, task.start(seed).spec, shape, rng)
+    recorded = _actions_after(episodes, starts, shape.horizon)
+    sequences = _draw_sequences(recorded, task.spec, shape, rng)
     moments = [
         _start_at(episodes, seeds, take(starts, index), shape.horizon)
         for index in range(shape.starts)
@@ -107,8 +107,8 @@ def build_bank(task: Task, recording: Recording, seed: int, shape: BankShape) ->
     with workers(shape.starts) as pool:
         jobs = pool.map(partial(execute_candidates, task, shape.discount), moments, sequences)
         outcomes = list(tqdm(jobs, "simulating", shape.starts, disable=None, leave=False))
-    is_kept = np.array([own is not None for own in outcomes])
-    kept = [own for own in outcomes if own is not None]
+    is_kept = np.array([outcome is not None for outcome in outcomes])
+    kept = [outcome for outcome in outcomes if outcome is not None]
     if not kept:
         raise InputError(
             f"{task.name} does not repeat an episode under the same seed and actions, so the true "
@@ -118,10 +118,10 @@ def build_bank(task: Task, recording: Recording, seed: int, shape: BankShape) ->
         recording=recording,
         episode_seeds=np.array(seeds),
         starts=take(starts, is_kept),
-        snapshots=padded([own.snapshot for own in kept]),
+        snapshots=padded([outcome.snapshot for outcome in kept]),
         sequences=sequences[is_kept],
-        costs=np.stack([own.costs for own in kept]),
-        has_ended=np.stack([own.has_ended for own in kept]),
+        costs=np.stack([outcome.costs for outcome in kept]),
+        has_ended=np.stack([outcome.has_ended for outcome in kept]),
         dropped_starts=len(outcomes) - len(kept),
         discount=shape.discount,
         proposal=shape.proposal,

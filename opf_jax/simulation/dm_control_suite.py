@@ -5,9 +5,9 @@ import logging
 import os
 import threading
 import warnings
-from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from opf_jax.agents.agent import Spec
 from opf_jax.data.tasks import ACTION_REPEAT, DISCOUNT, canonical
 from opf_jax.errors import InputError
-from opf_jax.simulation.defaults import EPISODE_STEPS, RENDERER_VARIABLE, RENDERERS, renderers_for
+from opf_jax.simulation.defaults import EPISODE_STEPS, NO_RENDERER, RENDERER_VARIABLE, RENDERERS
 from opf_jax.simulation.simulator import Camera
 
 _IMPORTING = threading.Lock()
@@ -36,7 +36,7 @@ def _suite() -> Any:
         warnings.simplefilter("ignore")  # GLFW remarks on a missing display, which is not needed.
         users_choice = os.environ.get("MUJOCO_GL")
         renderer = os.environ.get(RENDERER_VARIABLE)
-        if renderer:
+        if renderer in (NO_RENDERER, *RENDERERS):
             os.environ["MUJOCO_GL"] = renderer
         if renderer in RENDERERS:
             os.environ["PYOPENGL_PLATFORM"] = renderer
@@ -45,7 +45,7 @@ def _suite() -> Any:
 
             suite.load("cartpole", "balance")
         except (AttributeError, TypeError, ImportError) as error:
-            if renderer in RENDERERS or (not renderer and users_choice):
+            if renderer != NO_RENDERER and (renderer or users_choice):
                 raise  # A renderer that is missing fails in the same ways.
             versions = " and ".join(f"{name} {version(name)}" for name in ("dm_control", "mujoco"))
             raise InputError(
@@ -89,9 +89,9 @@ class DmControlSimulator:
         )
 
     def observe(self) -> np.ndarray:
-        """Join the observation's entries in dm_control's own order, which is not sorted."""
-        entries = self._task.get_observation(self._physics).values()
-        return np.concatenate([np.ravel(entry) for entry in entries], dtype=np.float32)
+        """Join the observation's arrays in dm_control's own order, which is not sorted."""
+        arrays = self._task.get_observation(self._physics).values()
+        return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float32)
 
     def step(self, action: np.ndarray) -> float:
         command = self._middle + self._reach * action
@@ -104,7 +104,7 @@ class DmControlSimulator:
         return reward
 
     def snapshot(self) -> np.ndarray:
-        """Give all of the state that MuJoCo integrates, with the solver's warm start."""
+        """Return all of the state that MuJoCo integrates, with the solver's warm start."""
         import mujoco
 
         model, data = self._physics.model.ptr, self._physics.data.ptr
@@ -126,6 +126,9 @@ class DmControlSimulator:
             camera.size, camera.size, self._camera, render_flag_overrides=overrides
         )
 
+    def close(self) -> None:
+        self._physics.free()
+
 
 @dataclass(frozen=True, kw_only=True)
 class DmControlTask:
@@ -141,6 +144,11 @@ class DmControlTask:
     def name(self) -> str:
         return canonical(f"{self.domain}-{self.goal}")
 
+    @cached_property
+    def spec(self) -> Spec:
+        with closing(self.start(0)) as simulator:
+            return simulator.spec
+
     @property
     def time_limit(self) -> None:
         return None
@@ -148,9 +156,6 @@ class DmControlTask:
     def repeating(self, action_repeat: int) -> "DmControlTask":
         steps = max(1, self.steps * self.action_repeat // action_repeat)
         return replace(self, action_repeat=action_repeat, steps=steps)
-
-    def renderers(self, wanted: str | None) -> Mapping[str, str]:
-        return renderers_for(wanted)
 
     def start(self, seed: int) -> DmControlSimulator:
         return DmControlSimulator(self, seed)

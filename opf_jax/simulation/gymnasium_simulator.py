@@ -1,6 +1,7 @@
 """One episode of an environment that has Gymnasium's interface."""
 
 import copy
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,20 +11,72 @@ import numpy as np
 from opf_jax.agents.agent import Spec
 from opf_jax.errors import InputError
 from opf_jax.simulation.simulator import Camera, NotReproduced, Observation, are_same
+from opf_jax.users_code import faults_of
 
-_TRIAL_STEPS = 3  # A copy of an environment is held against the original for so many steps.
+_TRIAL_STEPS = 3  # The steps for which a copy of an environment is held against the original.
 
 
-def _entries(obs: Any, name: str = "") -> dict[str, np.ndarray]:
+def _arrays_in(obs: Any, name: str = "") -> dict[str, np.ndarray]:
     """Copy an observation's arrays, under the keys and in the types that episode files have."""
     if isinstance(obs, Mapping | tuple):
-        parts = obs.items() if isinstance(obs, Mapping) else enumerate(obs)
-        inner = (_entries(part, f"{name}/{key}" if name else str(key)) for key, part in parts)
-        return {key: array for own in inner for key, array in own.items()}
+        arrays: dict[str, np.ndarray] = {}
+        for key, child in obs.items() if isinstance(obs, Mapping) else enumerate(obs):
+            arrays |= _arrays_in(child, f"{name}/{key}" if name else str(key))
+        return arrays
     array = np.array(obs)
     if array.dtype.kind not in "biuf":
-        raise InputError(f"The observation holds {array.dtype}, not numbers; wrap the environment.")
+        raise InputError(f"the observation holds {array.dtype}, not numbers; wrap the environment.")
     return {name: array.astype(np.float32) if array.dtype.kind == "f" else array}
+
+
+def _observation(obs: Any) -> Observation:
+    arrays = _arrays_in(obs)
+    return arrays.get("", arrays)
+
+
+def _shape(obs: Observation) -> object:
+    return {key: array.shape for key, array in obs.items()} if isinstance(obs, dict) else obs.shape
+
+
+def first_observation(name: str, env: Any, seed: int) -> Observation:
+    """Reset an environment of the task `name`."""
+    with faults_of(name, "the environment's `reset`"):
+        result = env.reset(seed=seed)
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        if not (is_pair and isinstance(result[1], Mapping | None)):
+            raise InputError("`reset` must return (observation, info), as in Gymnasium.")
+        return _observation(result[0])
+
+
+def close_env(name: str, env: Any) -> None:
+    with faults_of(name, "the environment's `close`"):
+        env.close()
+
+
+def _command(space: Any, action: np.ndarray) -> Any:
+    """Return an action as a member of its space."""
+    command = np.array(action, space.dtype)
+    if command.dtype.kind == "f":  # Rounding to float32 may have moved it just past a bound.
+        return np.clip(command, space.low, space.high, out=command)
+    return command if command.shape else command.item()
+
+
+def _step(env: Any, action: np.ndarray) -> tuple[Any, float, bool]:
+    """Apply an action once, and return the observation, the reward and whether the episode ends."""
+    try:
+        obs, reward, terminated, truncated, _ = env.step(_command(env.action_space, action))
+    except ValueError as error:
+        # Any of Gymnasium's wrappers may be the first to unpack the values.
+        if "expected 5, got 4" not in str(error):
+            raise
+        raise InputError(
+            "`step` returned four values, as in the old Gym. Return (observation, reward, "
+            "terminated, truncated, info)."
+        ) from error
+    rewards = np.asarray(reward)
+    if rewards.size != 1 or rewards.dtype.kind in "OSU":
+        raise InputError(f"`step` returned the reward {reward!r:.60}, which is not one number.")
+    return obs, float(rewards.item()), bool(terminated or truncated)
 
 
 def _copied(env: Any) -> Any:
@@ -33,7 +86,7 @@ def _copied(env: Any) -> Any:
     memo = {id(core): twin}
     # MuJoCo's model and its viewer do not change as an episode goes on, and are large.
     if hasattr(core, "mujoco_renderer"):
-        memo |= {id(own): own for own in (core.model, core.mujoco_renderer)}
+        memo |= {id(shared): shared for shared in (core.model, core.mujoco_renderer)}
     vars(twin).update(copy.deepcopy(vars(core), memo))
     return copy.deepcopy(env, memo)
 
@@ -60,36 +113,41 @@ class GymnasiumSimulator:
         self._make = make
         self._seed = seed
         self._moment: _Moment | None = None
+        self.spec = spec
         self._begin()
-        self.spec = spec._replace(obs=self._obs)
 
     def _begin(self) -> None:
         # A new environment is made each time, since some carry state across their resets.
         self._env = self._make()
+        # Its copies are not closed, since they may share its handles.
+        self._close = weakref.finalize(self, close_env, self.spec.task, self._env)
         self._history: list[np.ndarray] = []
         self.has_ended = False
-        self._see(self._env.reset(seed=self._seed)[0])
+        self._see(first_observation(self.spec.task, self._env, self._seed))
 
-    def _see(self, obs: Any) -> None:
-        entries = _entries(obs)
-        self._obs: Observation = entries.get("", entries)
+    def close(self) -> None:
+        self._close()
+
+    def _see(self, obs: Observation) -> None:
+        if _shape(obs) != _shape(self.spec.obs):
+            raise InputError(
+                f"{self.spec.task}: the observation's shape changed from {_shape(self.spec.obs)} "
+                f"to {_shape(obs)}; `reset` and `step` must always return the same shapes."
+            )
+        self._obs = obs
 
     def observe(self) -> Observation:
         return self._obs
 
-    def _command(self, action: np.ndarray) -> Any:
-        command = np.array(action, self._env.action_space.dtype)
-        return command.item() if self.spec.is_discrete and not command.shape else command
-
     def step(self, action: np.ndarray) -> float:
         total = 0.0
-        for _ in range(self.spec.action_repeat):
-            obs, reward, terminated, truncated, _ = self._env.step(self._command(action))
-            total += float(reward)
-            self.has_ended = bool(terminated or truncated)
-            if self.has_ended:
-                break
-        self._see(obs)
+        with faults_of(self.spec.task, "the environment's `step`"):
+            for _ in range(self.spec.action_repeat):
+                obs, reward, self.has_ended = _step(self._env, action)
+                total += reward
+                if self.has_ended:
+                    break
+            self._see(_observation(obs))
         self._history.append(action)
         return total
 
@@ -103,15 +161,16 @@ class GymnasiumSimulator:
     def _trial(self, env: Any) -> list[Observation]:
         seen: list[Observation] = []
         for action in self.spec.random_actions(np.random.default_rng(0), _TRIAL_STEPS):
-            obs, reward, terminated, truncated, _ = env.step(self._command(action))
-            seen.append(_entries((obs, reward, terminated, truncated)))
-            if terminated or truncated:
+            obs, reward, has_ended = _step(env, action)
+            seen.append(_arrays_in((obs, reward, has_ended)))
+            if has_ended:
                 break
         return seen
 
     def _trusted_copy(self) -> Any:
         """Copy the environment, unless a copy goes on in another way. This uses the original up."""
-        with suppress(Exception):  # An object that cannot be copied may raise anything.
+        # An object that cannot be copied may raise anything.
+        with suppress(InputError), faults_of(self.spec.task, "a copy of the environment"):
             saved = _copied(self._env)
             expected, found = self._trial(self._env), self._trial(_copied(saved))
             if len(expected) == len(found) and all(map(are_same, expected, found)):
@@ -123,13 +182,15 @@ class GymnasiumSimulator:
             self.step(action)
 
     def _replay(self, history: np.ndarray) -> None:
-        self._env.close()
+        self.close()
         self._begin()
         self._follow(history)
 
     def _return_to(self, moment: _Moment) -> None:
         if moment.env is not None:
-            self._env, self._history = _copied(moment.env), list(moment.history)
+            with faults_of(self.spec.task, "copying the environment"):
+                self._env = _copied(moment.env)
+            self._history = list(moment.history)
             self._obs, self.has_ended = moment.obs, False
             return
         self._replay(moment.history)
@@ -153,5 +214,6 @@ class GymnasiumSimulator:
 
         if self._env.render_mode != "rgb_array":
             raise InputError(f'{self.spec.task} draws no frames; give it render_mode="rgb_array".')
-        frame = Image.fromarray(self._env.render()).convert("RGB")
+        with faults_of(self.spec.task, "the environment's `render`"):
+            frame = Image.fromarray(self._env.render()).convert("RGB")
         return np.asarray(frame.resize((camera.size, camera.size), Image.Resampling.BILINEAR))

@@ -5,7 +5,7 @@ import math
 import os
 import runpy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -16,8 +16,9 @@ import numpy as np
 from opf_jax.agents.agent import Spec
 from opf_jax.data.tasks import DISCOUNT, GYMNASIUM
 from opf_jax.errors import InputError
-from opf_jax.simulation.defaults import RENDERER_VARIABLE, RENDERERS, renderers_for
-from opf_jax.simulation.gymnasium_simulator import GymnasiumSimulator
+from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE, RENDERERS
+from opf_jax.simulation.gymnasium_simulator import GymnasiumSimulator, close_env, first_observation
+from opf_jax.users_code import faults_of
 
 Factory = Callable[[], Any]
 _STEPS_WITHOUT_A_LIMIT = 1000
@@ -40,38 +41,37 @@ class _InFile:
 
     def __call__(self) -> Any:
         if not self.file.is_file():
-            raise InputError(f"{self.file}: no such file; check the path in --task.")
+            raise InputError(f"there is no such file as {self.file}; check the path in --task.")
         factory = _names_in(self.file, self.file.stat().st_mtime_ns).get(self.function)
         if not callable(factory):
-            raise InputError(f"{self.file}: it defines no function {self.function}.")
+            raise InputError(f"{self.file.name} defines no function {self.function}.")
         return factory()
 
 
 def _make(name: str, maker: Any) -> Any:
-    """Make an environment from a factory, an ID or an ID's entry in Gymnasium's registry."""
+    """Make an environment from a factory, an ID or an ID's spec in Gymnasium's registry."""
     if not importlib.util.find_spec("gymnasium"):
         raise InputError(f"{name} needs Gymnasium; install opf-jax with its extra [gymnasium].")
-    renderer = os.environ.get(RENDERER_VARIABLE)
-    draws = renderer in RENDERERS  # Only the workers that draw frames have a renderer.
-    if draws:
-        os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = str(renderer)
+    renderer = os.environ.get(RENDERER_VARIABLE, NO_RENDERER)
+    draws = renderer != NO_RENDERER  # Only the workers that draw frames have a renderer.
+    if renderer in RENDERERS:
+        os.environ["MUJOCO_GL"] = os.environ["PYOPENGL_PLATFORM"] = renderer
     import gymnasium
 
     keywords: dict[str, Any] = {"render_mode": "rgb_array"} if draws else {}
-    try:
-        env = maker() if callable(maker) else gymnasium.make(maker, **keywords)
-    except InputError:
-        raise
-    except Exception as error:  # An environment's constructor may raise anything.
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"{name} cannot be made ({type(error).__name__}: {cause}).") from error
+    with faults_of(name, "making the environment"):
+        try:
+            env = maker() if callable(maker) else gymnasium.make(maker, **keywords)
+        except gymnasium.error.Error as error:  # Such as an unknown ID, which needs no traceback.
+            cause = " ".join(str(error).split())
+            raise InputError(f"{name} cannot be made ({cause}).") from error
     if not isinstance(env, gymnasium.Env):
-        raise InputError(f"{name} must give one gymnasium.Env, not a {type(env).__name__}.")
+        raise InputError(f"{name} must return one gymnasium.Env, not a {type(env).__name__}.")
     return env
 
 
 def _bounds(name: str, space: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Give the lowest and the highest action, as integers if the actions are discrete."""
+    """Return the lowest and the highest action, as integers if the actions are discrete."""
     from gymnasium import spaces
 
     if isinstance(space, spaces.Discrete):
@@ -92,38 +92,34 @@ def _bounds(name: str, space: Any) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, kw_only=True)
 class GymnasiumTask:
-    """An environment by its ID or by a factory. It may cut episodes off at a `frame_limit`.
+    """An environment by its ID or by a factory.
 
-    Its `spec` has no observation yet, which each episode adds.
+    `max_episode_steps` is the limit of its `TimeLimit`, in steps of the environment, if it has one.
     """
 
     name: str
     maker: Any = field(compare=False)
     spec: Spec = field(compare=False)
-    frame_limit: int | None
-    action_repeat: int = 1
+    max_episode_steps: int | None
     discount: float = DISCOUNT
 
     @property
     def steps(self) -> int:
-        return math.ceil((self.frame_limit or _STEPS_WITHOUT_A_LIMIT) / self.action_repeat)
+        limit = self.max_episode_steps or _STEPS_WITHOUT_A_LIMIT
+        return math.ceil(limit / self.spec.action_repeat)
 
     @property
     def time_limit(self) -> int | None:
-        return self.steps if self.frame_limit else None
+        return self.steps if self.max_episode_steps else None
 
     def repeating(self, action_repeat: int) -> "GymnasiumTask":
-        return replace(self, action_repeat=action_repeat)
-
-    def renderers(self, wanted: str | None) -> Mapping[str, str]:
-        return renderers_for(wanted)
+        return replace(self, spec=self.spec._replace(action_repeat=action_repeat))
 
     def start(self, seed: int) -> GymnasiumSimulator:
-        make = partial(_make, self.name, self.maker)
-        return GymnasiumSimulator(make, seed, self.spec._replace(action_repeat=self.action_repeat))
+        return GymnasiumSimulator(partial(_make, self.name, self.maker), seed, self.spec)
 
 
-def _frame_limit(env: Any) -> int | None:
+def _max_episode_steps(env: Any) -> int | None:
     from gymnasium.wrappers import TimeLimit
 
     limits = []
@@ -133,14 +129,33 @@ def _frame_limit(env: Any) -> int | None:
     return min(limits, default=None)
 
 
+def _check_makes_new(name: str, factory: Factory, first: Any) -> None:
+    """Refuse a factory that hands out one environment, which all episodes would step at once."""
+    second = _make(name, factory)
+    if second.unwrapped is first.unwrapped:
+        raise InputError(
+            f"{name} returns the same environment each time, but episodes run side by side. Make "
+            "a new environment inside the function."
+        )
+    close_env(name, second)
+
+
 def task_of(name: str, maker: Any) -> GymnasiumTask:
-    with _make(name, maker) as env:
-        if isinstance(maker, str):  # A worker would not know an ID that the user has registered.
+    """Make an environment, to learn its actions, its observations and its time limit."""
+    env = _make(name, maker)
+    try:
+        if callable(maker):
+            _check_makes_new(name, maker, env)
+        else:  # A worker would not know an ID that the user has registered.
             import gymnasium
 
             maker = gymnasium.spec(env.unwrapped.spec.id)
-        spec = Spec(name, None, *_bounds(name, env.action_space), action_repeat=1)
-        return GymnasiumTask(name=name, maker=maker, spec=spec, frame_limit=_frame_limit(env))
+        bounds = _bounds(name, getattr(env, "action_space", None))
+        spec = Spec(name, first_observation(name, env, 0), *bounds, action_repeat=1)
+        limit = _max_episode_steps(env)
+        return GymnasiumTask(name=name, maker=maker, spec=spec, max_episode_steps=limit)
+    finally:
+        close_env(name, env)
 
 
 def find_task(name: str) -> GymnasiumTask | None:

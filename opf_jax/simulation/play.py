@@ -1,8 +1,8 @@
 """Play episodes under random actions or under an agent."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ from tqdm import tqdm
 
 from opf_jax.agents.agent import Agent, Seen
 from opf_jax.data.recording import Recording
-from opf_jax.errors import InputError, check_at_least
+from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.models.params import put_params
 from opf_jax.simulation.rendering import render, working_renderer
-from opf_jax.simulation.simulator import Camera, Task, episode_seeds, padded
-from opf_jax.simulation.workers import BATCH, frame_at, workers
+from opf_jax.simulation.simulator import Camera, Simulator, Task, episode_seeds, padded
+from opf_jax.simulation.workers import frame_at, stop_following, workers
+
+BATCH = 32  # The most episodes that are played side by side.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +35,12 @@ class Behaviour:
 
 
 class Played(NamedTuple):
-    """One finished episode of T steps."""
+    """One finished episode of T steps. Its flags have the same words in every episode."""
 
     obs: Any  # [T+1, ...]
     action: np.ndarray  # [T, ...]
     reward: np.ndarray  # [T]
+    flags: tuple[Flag, ...] = ()
 
 
 def _stacked(items: Sequence[Any]) -> Any:
@@ -53,13 +56,19 @@ def _step_keys(seeds: jax.Array, step: int) -> jax.Array:
 class _Batch:
     """Episodes side by side. The agent acts in this process, and a `pool` draws what it sees."""
 
-    def __init__(self, task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any) -> None:
+    def __init__(
+        self,
+        task: Task,
+        seeds: Sequence[int],
+        simulators: Sequence[Simulator],
+        behaviour: Behaviour,
+        pool: Any,
+    ) -> None:
         self._task = task
         self._seeds = seeds
         self._behaviour = behaviour
         self._pool = pool
-        self._simulators = [task.start(seed) for seed in seeds]
-        self._spec = self._simulators[0].spec
+        self._simulators = simulators
         self._rngs = [np.random.default_rng(seed) for seed in seeds]
         agent = behaviour.agent
         self._params = put_params(agent.params) if agent else None
@@ -76,14 +85,14 @@ class _Batch:
             snapshots = [simulator.snapshot() for simulator in self._simulators]
             pixels = np.stack(list(self._pool.map(draw, self._seeds, snapshots)))
         return Seen(
-            obs=_stacked([own[-1] for own in self._obs]),
+            obs=_stacked([history[-1] for history in self._obs]),
             pixels=pixels,
             last_action=self._actions[-1] if self._actions else None,
             is_running=self.is_running.copy() if self._simulators[0].can_end_early else None,
         )
 
     def _choose(self, step: int) -> np.ndarray:
-        agent, spec = self._behaviour.agent, self._spec
+        agent, spec = self._behaviour.agent, self._task.spec
         if agent is None:
             return np.stack([spec.random_actions(rng) for rng in self._rngs])
         keys = _step_keys(np.array(self._seeds, np.uint32), step)
@@ -95,24 +104,42 @@ class _Batch:
             raise InputError(f"{agent.description}: its action at step {step} holds NaN or inf.")
         return actions
 
+    def _played(self, index: int) -> Played:
+        simulator, steps = self._simulators[index], self._behaviour.steps
+        is_cut = simulator.can_end_early and not simulator.has_ended and not self._task.time_limit
+        message = (
+            f"Episodes of {self._task.name} were cut after {steps} steps, before they had ended, "
+            "so their returns count only those steps. Raise --steps, or wrap the environment in a "
+            "TimeLimit."
+        )
+        return Played(
+            obs=_stacked(self._obs[index]),
+            action=np.stack([actions[index] for actions in self._actions]),
+            reward=np.array(self._rewards[index], np.float32),
+            flags=(Flag("episodes_cut", message),) if is_cut else (),
+        )
+
     def advance(self, step: int) -> Iterator[tuple[int, Played]]:
         """Take one step in each running episode, and yield those that end, with their places."""
         # The action that is stored is the one applied, so a replay is exact.
-        self._actions.append(self._spec.applicable(self._choose(step)))
-        for index in np.flatnonzero(self.is_running):
+        self._actions.append(self._task.spec.applicable(self._choose(step)))
+        for index in np.flatnonzero(self.is_running).tolist():
             simulator = self._simulators[index]
             self._rewards[index].append(simulator.step(self._actions[-1][index]))
             self._obs[index].append(simulator.observe())
             if simulator.has_ended or step + 1 == self._behaviour.steps:
                 self.is_running[index] = False
-                yield (
-                    int(index),
-                    Played(
-                        obs=_stacked(self._obs[index]),
-                        action=np.stack([actions[index] for actions in self._actions]),
-                        reward=np.array(self._rewards[index], np.float32),
-                    ),
-                )
+                yield index, self._played(index)
+
+
+@contextmanager
+def _started(task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any) -> Iterator[_Batch]:
+    """Begin some episodes, and afterwards close their simulators here and in the `pool`."""
+    with ExitStack() as stack:
+        simulators = [stack.enter_context(closing(task.start(seed))) for seed in seeds]
+        if pool:
+            stack.callback(lambda: pool.submit(stop_following).result())
+        yield _Batch(task, seeds, simulators, behaviour, pool)
 
 
 def play(
@@ -122,35 +149,34 @@ def play(
 
     A `camera` chooses the renderer for an agent that looks at frames.
     """
-    check_at_least(1, steps=behaviour.steps)
-    check_at_least(0, noise=behaviour.noise)
     agent = behaviour.agent
-    if agent and behaviour.noise and task.start(0).spec.is_discrete:
+    if agent and behaviour.noise and task.spec.is_discrete:
         raise InputError(f"--noise is for continuous actions, and {task.name} has discrete ones.")
     renderer = working_renderer(task, camera or Camera()) if agent and agent.frame_size else None
     bar = tqdm(desc="playing", total=len(seeds) * behaviour.steps, disable=None, leave=False)
     with workers(1, renderer) if renderer else nullcontext() as pool, bar:
         for first in range(0, len(seeds), BATCH):
-            batch = _Batch(task, seeds[first : first + BATCH], behaviour, pool)
-            for step in range(behaviour.steps):
-                if batch.is_running.any():
-                    yield from ((first + index, own) for index, own in batch.advance(step))
-                bar.update(len(batch.is_running))
+            with _started(task, seeds[first : first + BATCH], behaviour, pool) as batch:
+                for step in range(behaviour.steps):
+                    if batch.is_running.any():
+                        for index, episode in batch.advance(step):
+                            yield first + index, episode
+                    bar.update(len(batch.is_running))
 
 
 def joined(episodes: Sequence[Played]) -> Episodes:
     """Pad some episodes to the longest."""
     return Episodes(
-        obs=jax.tree.map(lambda *leaves: padded(leaves), *(own.obs for own in episodes)),
-        action=padded([own.action for own in episodes]),
+        obs=jax.tree.map(lambda *leaves: padded(leaves), *(episode.obs for episode in episodes)),
+        action=padded([episode.action for episode in episodes]),
         reward=padded([own.reward for own in episodes]),
-        length=np.array([len(own.reward) for own in episodes]),
+        length=np.array([len(episode.reward) for episode in episodes]),
     )
 
 
 def recording_of(task: Task, episodes: Episodes, name: str, policy: str) -> Recording:
     """Describe episodes that were played in this task."""
-    spec = task.start(0).spec
+    spec = task.spec
     return Recording(
         episodes=episodes,
         name=name,
@@ -167,8 +193,6 @@ def record(
     task: Task, count: int, seed: int, behaviour: Behaviour, camera: Camera | None = None
 ) -> Recording:
     """Play the episodes of `episode_seeds(seed, count)`. With a camera, keep their frames too."""
-    check_at_least(1, num_episodes=count, pixels=camera.size if camera else None)
-    check_at_least(0, seed=seed)
     seeds = episode_seeds(seed, count)
     if camera:  # This comes first, so that a missing library costs no playing time.
         camera = camera._replace(renderer=working_renderer(task, camera))
@@ -177,4 +201,6 @@ def record(
     if camera:
         episodes = episodes._replace(pixels=render(task, seeds, episodes, camera))
     policy = behaviour.agent.description if behaviour.agent else "random"
-    return recording_of(task, episodes, f"{count} episodes of {task.name} under {policy}", policy)
+    name = f"{count} episodes of {task.name} under {policy}"
+    flags = dict.fromkeys(flag for episode in finished.values() for flag in episode.flags)
+    return replace(recording_of(task, episodes, name, policy), flags=tuple(flags))

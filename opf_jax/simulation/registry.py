@@ -6,7 +6,7 @@ from opf_jax.errors import InputError
 from opf_jax.simulation import dm_control_suite, gymnasium_tasks
 from opf_jax.simulation.simulator import Task
 
-# Each of these gives the task of a name, or None if the name belongs to another simulator.
+# Each of these returns the task of a name, or None if the name belongs to another simulator.
 # dm_control takes every name that is left, so it comes last.
 SIMULATORS: list[Callable[[str], Task | None]] = [
     gymnasium_tasks.find_task,

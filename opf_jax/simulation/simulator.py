@@ -1,6 +1,6 @@
 """What a simulator provides. Worker processes import this, so it loads no JAX."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ class NotReproduced(Exception):
 
 
 class Camera(NamedTuple):
-    """How frames are drawn. Without a renderer, the first of the task's that works is used."""
+    """How frames are drawn. Without a renderer, the first that works is used."""
 
     size: int = 64
     shadows: bool = True
@@ -38,13 +38,13 @@ class Simulator(Protocol):
         """Say whether the last step has ended the episode."""
 
     def observe(self) -> Observation:
-        """Give the present observation, with any floats as float32."""
+        """Return the present observation, with any floats as float32."""
 
     def step(self, action: np.ndarray) -> float:
-        """Take one step of the agent, and give its reward."""
+        """Take one step of the agent, and return its reward."""
 
     def snapshot(self) -> np.ndarray:
-        """Give the state that, with the episode's seed, identifies the present moment."""
+        """Return the state that, with the episode's seed, identifies the present moment."""
 
     def restore(self, snapshot: np.ndarray) -> None:
         """Return to a snapshot of an episode with the same seed, or raise `NotReproduced`."""
@@ -52,31 +52,35 @@ class Simulator(Protocol):
     def render(self, camera: Camera) -> np.ndarray:
         """Draw the present moment as uint8 [size, size, 3]."""
 
+    def close(self) -> None:
+        """Release whatever the episode holds."""
+
 
 class Task(Protocol):
-    """A maker of simulators. It is hashable, and is pickled and sent to worker processes."""
+    """A maker of simulators. It is pickled and sent to worker processes."""
 
     @property
     def name(self) -> str:
         """Spell the task as files and results do."""
 
     @property
+    def spec(self) -> Spec:
+        """Describe the observations and actions."""
+
+    @property
     def steps(self) -> int:
-        """Give the length of a whole episode."""
+        """Return the length of a whole episode."""
 
     @property
     def time_limit(self) -> int | None:
-        """Give the step at which the simulator itself ends an episode, if it does."""
+        """Return the step at which the simulator itself ends an episode, if it does."""
 
     @property
     def discount(self) -> float:
-        """Give the discount that is usual for the task."""
+        """Return the discount that is usual for the task."""
 
     def repeating(self, action_repeat: int) -> "Task":
-        """Give the same task with another action repeat. Its episodes last as long."""
-
-    def renderers(self, wanted: str | None) -> Mapping[str, str]:
-        """List the renderers to try in order, each with advice on how to install it."""
+        """Return the same task with another action repeat. Its episodes last as long."""
 
     def start(self, seed: int) -> Simulator:
         """Begin the episode that this seed stands for."""

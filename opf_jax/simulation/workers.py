@@ -4,18 +4,26 @@ A simulator may fix its renderer when it is imported. Rendering elsewhere leaves
 choice alone, and uses every core.
 """
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, cast
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pickle import PicklingError
+from typing import Any, NamedTuple
 
 import loky
 import numpy as np
 
+from opf_jax.errors import InputError
 from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
-from opf_jax.simulation.simulator import Camera, Simulator, Task
+from opf_jax.simulation.simulator import (
+    Camera,
+    NotReproduced,
+    Observation,
+    Simulator,
+    Task,
+    are_same,
+)
 
-BATCH = 32  # So many episodes are played side by side.
+_followed: dict[int, Simulator] = {}  # The episodes that this worker draws, by their seeds.
 
 
 @contextmanager
@@ -29,27 +37,114 @@ def workers(count: int, renderer: str = NO_RENDERER) -> Iterator[Any]:
     pool = loky.ProcessPoolExecutor(min(count, loky.cpu_count()), env=variables)
     try:
         yield pool
+    except PicklingError as error:
+        raise InputError(
+            "The function that makes the environment holds something that cannot be sent to a "
+            "worker process. Put it into a file, and name it as gym:FILE.py:FUNCTION."
+        ) from error
+    except loky.BrokenProcessPool as error:
+        raise InputError(
+            "A worker process died while it ran the simulator, which has crashed or run out of "
+            "memory."
+        ) from error
     finally:
         pool.shutdown(kill_workers=True)
 
 
 def replay_frames(task: Task, camera: Camera, seed: int, actions: np.ndarray) -> np.ndarray:
     """Replay one episode's actions [T, ...], and draw its frames [T+1, size, size, 3]."""
-    simulator = task.start(seed)
-    frames = [simulator.render(camera)]
-    for action in actions:
-        simulator.step(action)
-        frames.append(simulator.render(camera))
+    with closing(task.start(seed)) as simulator:
+        frames = [simulator.render(camera)]
+        for action in actions:
+            simulator.step(action)
+            frames.append(simulator.render(camera))
     return np.stack(frames)
 
 
-@lru_cache(maxsize=BATCH)
-def _started(task: Any, seed: int) -> Simulator:
-    return task.start(seed)
-
-
 def frame_at(task: Task, camera: Camera, seed: int, snapshot: np.ndarray) -> np.ndarray:
-    """Draw one moment of an episode that another process is playing."""
-    simulator = _started(cast(Hashable, task), seed)
+    """Draw one moment of an episode that another process plays, until `stop_following`."""
+    if seed not in _followed:
+        _followed[seed] = task.start(seed)
+    _followed[seed].restore(snapshot)
+    return _followed[seed].render(camera)
+
+
+def stop_following() -> None:
+    while _followed:
+        _followed.popitem()[1].close()
+
+
+class Start(NamedTuple):
+    """A moment of a recorded episode, and how that episode went on from it.
+
+    Attributes:
+        seed: The episode's seed.
+        history: The actions that led here.
+        following: The next few actions.
+        reached: The observation after those.
+    """
+
+    seed: int
+    history: np.ndarray
+    following: np.ndarray
+    reached: Observation
+
+
+class Outcomes(NamedTuple):
+    """What became of the Q candidates of one start, at each of H horizons."""
+
+    snapshot: np.ndarray
+    costs: np.ndarray  # [Q, H]
+    has_ended: np.ndarray  # [Q, H]
+
+
+def _check(simulator: Simulator, snapshot: np.ndarray, start: Start) -> None:
+    """Require that the recorded actions lead from the snapshot to the recorded observation."""
     simulator.restore(snapshot)
-    return simulator.render(camera)
+    for action in start.following:
+        simulator.step(action)
+    if not are_same(simulator.observe(), start.reached):
+        raise NotReproduced
+
+
+def _execute(simulator: Simulator, sequence: np.ndarray) -> list[float]:
+    rewards = []
+    for action in sequence:
+        rewards.append(simulator.step(action))
+        if simulator.has_ended:
+            break
+    return rewards
+
+
+def _outcomes(
+    simulator: Simulator, discount: float, start: Start, sequences: np.ndarray
+) -> Outcomes:
+    _execute(simulator, start.history)
+    if simulator.has_ended:
+        raise NotReproduced
+    snapshot = simulator.snapshot()
+    rewards = np.zeros(sequences.shape[:2])
+    has_ended = np.zeros(sequences.shape[:2], bool)
+    _check(simulator, snapshot, start)
+    for candidate, sequence in enumerate(sequences):
+        simulator.restore(snapshot)
+        earned = _execute(simulator, sequence)
+        rewards[candidate, : len(earned)] = earned
+        has_ended[candidate, len(earned) - 1 :] = simulator.has_ended
+    _check(simulator, snapshot, start)  # The candidates must have left no trace.
+    costs = -np.cumsum(rewards * discount ** np.arange(sequences.shape[1]), axis=1)
+    return Outcomes(snapshot, costs, has_ended)
+
+
+def execute_candidates(
+    task: Task, discount: float, start: Start, sequences: np.ndarray
+) -> Outcomes | None:
+    """Execute sequences [Q, H, ...], unless the start does not reproduce.
+
+    Nothing is earned after the end of an episode.
+    """
+    with closing(task.start(start.seed)) as simulator:
+        try:
+            return _outcomes(simulator, discount, start, sequences)
+        except NotReproduced:
+            return None

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("simulator")
 
 
 def acting_in(task, **options):
-    return Acting(open_task(task).start(0).spec, 500, **options)
+    return Acting(open_task(task).spec, 500, **options)
 
 
 def stock(domain, name, seed):
@@ -164,6 +164,15 @@ def test_a_missing_renderer_names_its_package(monkeypatch):
     monkeypatch.setattr(defaults, "RENDERERS", {"disable": "apt-get install libosmesa6"})
     with pytest.raises(opf.InputError, match="apt-get install libosmesa6"):
         working_renderer(open_task("cheetah-run"), Camera())
+
+
+def test_outside_linux_mujoco_chooses_the_renderer(monkeypatch, renderer):
+    monkeypatch.setattr(defaults.platform, "system", lambda: "Darwin")
+    monkeypatch.setenv("MUJOCO_GL", renderer)  # No other system's default works here.
+    task = open_task("cheetah-run")
+    assert working_renderer(task, Camera()) == defaults.MUJOCOS_CHOICE
+    with pytest.raises(opf.InputError, match="only on Linux"):
+        working_renderer(task, Camera(renderer="egl"))
 
 
 def test_the_command_line_leaves_the_users_renderer_alone(tmp_path):
