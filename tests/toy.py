@@ -78,7 +78,7 @@ class Slider(Architecture):
     )
 
     def recognises(self, file):
-        return bool(file.homes_of("slider.push"))
+        return bool(file.prefixes_of("slider.push"))
 
     def read(self, file, options):
         push = file.state_dict("slider.push").take("slider.push", 2)

@@ -15,7 +15,7 @@ from opf_jax.files.pickle_file import PickleFile, is_plain_pickle
 from opf_jax.files.torch_file import TorchFile
 from opf_jax.files.weights import is_safetensors, read_safetensors
 
-_USUAL_HOMES = ("", "model.", "state_dict.model.", "state_dict.")
+_USUAL_PREFIXES = ("", "model.", "state_dict.model.", "state_dict.")
 
 
 def _unwrapped(name: str) -> str:
@@ -23,9 +23,9 @@ def _unwrapped(name: str) -> str:
     return re.sub(r"(?<![^.])(_orig_mod|module)\.", "", name)
 
 
-def _label(home: str) -> str:
+def _label(prefix: str) -> str:
     """Spell a prefix as --weights takes it. The file's top level is a dot."""
-    return home.removesuffix(".") or "."
+    return prefix.removesuffix(".") or "."
 
 
 class CheckpointFile:
@@ -38,10 +38,10 @@ class CheckpointFile:
         flags: What had to be assumed in choosing among several sets of weights.
     """
 
-    def __init__(self, path: Path, wanted: str | None = None) -> None:
+    def __init__(self, path: Path, weights_key: str | None = None) -> None:
         self.path = path
         self.flags: list[Flag] = []
-        self._wanted = wanted
+        self._weights_key = weights_key
         self._is_safetensors = not path.is_dir() and is_safetensors(existing_file(path))
         self.pickled: PickleFile | None = None
         self._file: TorchFile | None = None
@@ -58,21 +58,23 @@ class CheckpointFile:
             found = self._file.tensors(self._file.root)
         return {_unwrapped(name): tensor for name, tensor in found.items()}
 
-    def homes_of(self, marker: str) -> list[str]:
+    def prefixes_of(self, marker: str) -> list[str]:
         """List the prefixes under which a tensor has the name `marker`."""
         names = [name for name in self.tensors if f".{name}".endswith(f".{marker}")]
         return [name.removesuffix(marker) for name in names]
 
-    def _choose(self, homes: list[str]) -> str:
-        labels = listed([_label(home) for home in homes], 10)
-        if self._wanted:
-            for home in sorted(homes, key=len):
-                if f"{_label(home)}.".startswith(f"{self._wanted}."):
-                    return home
-            raise InputError(f"{self.path}: it has no --weights {self._wanted}, only {labels}.")
-        usual = [home for home in _USUAL_HOMES if home in homes]
-        if len(homes) == 1:
-            return homes[0]
+    def _choose(self, prefixes: list[str]) -> str:
+        labels = listed([_label(prefix) for prefix in prefixes], 10)
+        if self._weights_key:
+            for prefix in sorted(prefixes, key=len):
+                if f"{_label(prefix)}.".startswith(f"{self._weights_key}."):
+                    return prefix
+            raise InputError(
+                f"{self.path}: it has no --weights {self._weights_key}, only {labels}."
+            )
+        usual = [prefix for prefix in _USUAL_PREFIXES if prefix in prefixes]
+        if len(prefixes) == 1:
+            return prefixes[0]
         if not usual:
             raise InputError(
                 f"{self.path}: it holds several models; choose one with --weights: {labels}."
@@ -85,10 +87,11 @@ class CheckpointFile:
         return usual[0]
 
     def state_dict(self, marker: str) -> StateDict:
-        """Give the tensors of the model that has a tensor named `marker`, without their prefix."""
-        home = self._choose(self.homes_of(marker))
-        own = {name: tensor for name, tensor in self.tensors.items() if name.startswith(home)}
-        return StateDict(self.path, {name.removeprefix(home): own[name] for name in own})
+        """Return the tensors of the model that has one named `marker`, without their prefix."""
+        prefix = self._choose(self.prefixes_of(marker))
+        names = [name for name in self.tensors if name.startswith(prefix)]
+        tensors = {name.removeprefix(prefix): self.tensors[name] for name in names}
+        return StateDict(self.path, tensors)
 
     def verify(self, state: StateDict) -> None:
         """Hold the tensors that were taken from `state` against the file's checksums."""
@@ -96,7 +99,7 @@ class CheckpointFile:
             self._file.verify(state.taken.values())
 
     def pickled_modules(self) -> dict[str, Any]:
-        """Give the submodules of a model that was pickled whole, as inert records."""
+        """Return the submodules of a model that was pickled whole, as inert records."""
         if self._file is None or not isinstance(self._file.root, Record):
             return {}
         return dict(self._file.walk(self._file.root))

@@ -12,7 +12,7 @@ from opf_jax.kernel.numerics.chunks import PyTree
 
 
 def check_width(
-    path: Path, recording: Recording, field: str, wanted: int, padded: int | None = None
+    path: Path, recording: Recording, field: str, expected: int, padded: int | None = None
 ) -> list[Flag]:
     """Accept "obs" or "action" in the model's width, with any zeros after it.
 
@@ -20,16 +20,16 @@ def check_width(
     """
     array = recording.flat.obs if field == "obs" else recording.flat.action
     width = 0 if array is None else array.shape[-1]
-    if width >= wanted and not array[..., wanted:].any():
+    if width >= expected and not array[..., expected:].any():
         return []
     if width == padded:
         message = (
-            f"The task uses {wanted} entries of {field}, but the rest are not zero; check --task."
+            f"The task uses {expected} columns of {field}, but the rest are not zero; check --task."
         )
         return [Flag("task_mismatch", message)]
     for_task = " for this task" if padded else ""
     raise InputError(
-        f"{recording.name}: its {field} has width {width}, but {path} takes {wanted}{for_task}. "
+        f"{recording.name}: its {field} has width {width}, but {path} takes {expected}{for_task}. "
         "Check that the episodes are of the model's task."
     )
 
@@ -94,7 +94,7 @@ def action_spread_flags(recording: Recording, mean: np.ndarray, std: np.ndarray)
 
 
 def check_frames(path: Path, recording: Recording, channels: tuple[int, ...]) -> tuple[int, ...]:
-    """Require frames with one of these numbers of channels, and give the shape of one frame."""
+    """Require frames with one of these numbers of channels, and return the shape of one frame."""
     pixels = recording.episodes.pixels
     if pixels is None or pixels.shape[-1] not in channels:
         raise InputError(

@@ -81,7 +81,8 @@ class Architecture(ABC):
         companions: The names of files that belong to a checkpoint if they lie beside it.
         options: Its own settings. The methods get their values, after `read_options`.
         takes_unit_actions: Whether it is trained with continuous actions mapped onto [-1, 1].
-        logs_frames: Whether its training log counts frames where its saves count actions.
+        logs_simulator_steps: Whether its training log counts the simulator's steps where its saves
+            count actions, which differ by the action repeat.
     """
 
     name: str
@@ -89,7 +90,7 @@ class Architecture(ABC):
     companions: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
     takes_unit_actions: bool = False
-    logs_frames: bool = False
+    logs_simulator_steps: bool = False
 
     @abstractmethod
     def recognises(self, file: CheckpointFile) -> bool:
@@ -105,11 +106,11 @@ class Architecture(ABC):
 
     @abstractmethod
     def store_config(self, config: Any) -> dict[str, Any]:
-        """Give a configuration as JSON. Its keys are a stored format, so they never change."""
+        """Return a configuration as JSON. Its keys are a stored format, so they never change."""
 
     @abstractmethod
     def restore_config(self, stored: Mapping[str, Any]) -> Any:
-        """Read what `store_config` gave."""
+        """Read what `store_config` returned."""
 
     def read_options(self, options: OptionValues) -> OptionValues:
         """Replace the paths among the options by their content as JSON, once for a whole run."""
@@ -136,6 +137,6 @@ class Architecture(ABC):
     def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
         """Make the model act in a simulator."""
         raise InputError(
-            f"{request.path}: {self.title} has no policy or reward to act by. Record episodes "
-            "with `opf collect`, and pass them with --episodes."
+            f"{request.path}: {self.title} has no policy or reward to act by, so it cannot play. "
+            "It can be scored on --episodes, but not with --race, --plan-episodes or --policy."
         )

@@ -1,4 +1,4 @@
-"""Give the checkpoints that were found short names that differ.
+"""Name the checkpoints that were found, with short names that differ.
 
 A checkpoint's *depth* is the number of last parts of its path, or of its run's, in its name.
 """
@@ -24,8 +24,8 @@ def _distinct_names(depths: dict[Path, int]) -> dict[Path, str]:
 
 def named(depths: dict[Path | Save, int]) -> dict[str, Path]:
     """Name the files by their paths, and the saves by their steps and, if needed, their runs."""
-    files = {own: depth for own, depth in depths.items() if isinstance(own, Path)}
-    saves = [own for own in depths if isinstance(own, Save) and own.is_finished]
+    files = {path: depth for path, depth in depths.items() if isinstance(path, Path)}
+    saves = [save for save in depths if isinstance(save, Save) and save.is_finished]
     runs = {save.run: depths[save] for save in saves}
     names = _distinct_names(runs | files)
     found = {names[path]: path for path in files}

@@ -32,15 +32,16 @@ def architecture_named(name: str) -> Architecture:
 
 
 def architecture_options() -> dict[str, Option]:
-    """Give the options of all architectures and the one that they share, by their keywords."""
-    options = [_WEIGHTS, *(option for own in ARCHITECTURES for option in own.options)]
-    return {option.name: option for option in options}
+    """Return the options of all architectures and the one that they share, by their keywords."""
+    options = [option for architecture in ARCHITECTURES for option in architecture.options]
+    return {option.name: option for option in [_WEIGHTS, *options]}
 
 
 def save_at(path: Path) -> Save | None:
     """Describe the save of a training run that a path stands for, if it does."""
     path = Path(os.path.abspath(path))  # A save is told by the names of the folders above it.
-    return next(filter(None, (own.save_at(path) for own in ARCHITECTURES)), None)
+    saves = (architecture.save_at(path) for architecture in ARCHITECTURES)
+    return next(filter(None, saves), None)
 
 
 def companion_names() -> tuple[str, ...]:

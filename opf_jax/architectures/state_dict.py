@@ -30,7 +30,7 @@ class StateDict:
         return name in self.tensors
 
     def shape(self, name: str, rank: int) -> tuple[int, ...]:
-        """Give the shape of a tensor that must exist, with `rank` axes and some content."""
+        """Return the shape of a tensor that must exist, with `rank` axes and some content."""
         if name not in self.tensors:
             raise InputError(
                 f"{self.path}: it has no plain tensor {name}; the checkpoint is incomplete, "

@@ -42,16 +42,16 @@ def save(path: StrPath, weights: Weights, source_digest: str | None = None) -> N
 
 
 def frames_per_step(path: Path) -> int | None:
-    """Give a converted checkpoint's action repeat, if its run's log counts frames."""
+    """Return a converted checkpoint's action repeat, if its run's log counts simulator steps."""
     try:
         description = json.loads((path / DESCRIPTION).read_bytes())
         architecture = architecture_named(description["architecture"])
         config = architecture.restore_config(description["config"])
     except Exception:  # Another format has none, and a damaged folder fails when it is loaded.
         return None
-    return (
-        architecture.training_env(config, None).action_repeat if architecture.logs_frames else None
-    )
+    if not architecture.logs_simulator_steps:
+        return None
+    return architecture.training_env(config, None).action_repeat
 
 
 def load(path: Path) -> Weights:

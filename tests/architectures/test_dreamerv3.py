@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import opf_jax as opf
-from opf_jax.architectures.discovery import locate
+from opf_jax.architectures.discovery import discover, locate
 from opf_jax.architectures.dreamerv3 import networks
 from opf_jax.architectures.dreamerv3.config import ObsField
 from opf_jax.architectures.dreamerv3.inputs import joined_action, joined_vector
@@ -47,9 +47,9 @@ def readings(config, params, deter, logits, rule):
     found = {"deter": deter, "logit": logits, "stoch": stoch}
     found |= world_model(config, False).heads(params, latent)
     found["cont"] = networks.continues(config, params, latent)
-    for entry, own in zip(config.actions, networks.policy(config, params, latent), strict=True):
-        parts = {"logits": own} if entry.is_integer else own._asdict()
-        found |= {f"policy_{part}/{entry.name}": value for part, value in parts.items()}
+    for field, head in zip(config.actions, networks.policy(config, params, latent), strict=True):
+        outputs = {"logits": head} if field.is_integer else head._asdict()
+        found |= {f"policy_{kind}/{field.name}": value for kind, value in outputs.items()}
     return latent, found
 
 
@@ -77,7 +77,7 @@ def observed_and_imagined(config, start, params, tokens, actions, is_first):
         return {"post": posterior, "prior": prior}
 
     rules = ("probs", "mode")
-    return {own: jax.vmap(partial(of_sequence, own))(tokens, actions, is_first) for own in rules}
+    return {rule: jax.vmap(partial(of_sequence, rule))(tokens, actions, is_first) for rule in rules}
 
 
 @pytest.mark.parametrize("name", ["cartpole", "pinpad", "options"])
@@ -153,8 +153,8 @@ def test_the_table_of_orders_is_the_suites(simulator):
     tasks += " quadruped-fetch swimmer-swimmer6 manipulator-bring-ball stacker-stack-2 reacher-easy"
     for name in tasks.split():
         played = open_task(name).start(0)
-        entries = list(played._task.get_observation(played._physics))
-        assert in_suite_order(name, entries) == entries
+        keys = list(played._task.get_observation(played._physics))
+        assert in_suite_order(name, keys) == keys
 
 
 @pytest.fixture
@@ -171,6 +171,20 @@ def test_other_containers_hold_the_same_weights(folder, run, name):
     found = read_weights(run)
     assert found.config == expected.config
     jax.tree.map(np.testing.assert_array_equal, found.params, expected.params)
+
+
+def test_a_parallel_run_has_only_the_agents_saves(run):
+    """`--script parallel` saves the agent, the replay and the logger in a folder each."""
+    newest = locate(run)
+    weights, time = newest.read_bytes(), newest.parent.name
+    shutil.rmtree(run / "ckpt")
+    for owner, name in [("agent", "agent"), ("replay", "limiter"), ("logger", "counter")]:
+        save = run / "ckpt" / owner / time
+        save.mkdir(parents=True)
+        (save / f"{name}.pkl").write_bytes(weights if owner == "agent" else pickle.dumps({}))
+        (save / "done").touch()
+        save.with_name("latest").write_text(time)
+    assert list(discover([run]).values()) == [run / "ckpt/agent" / time / "agent.pkl"]
 
 
 def test_older_layouts_are_refused_by_name(folder, tmp_path):
@@ -237,7 +251,7 @@ def test_episodes_that_do_not_fit_are_refused(folder):
             frames._replace(obs=None, pixels=small),
         ),
         "RGB frames": ("pinpad", folder / "cartpole_episodes.npz"),
-        "entries position, velocity": ("cartpole", folder / "options"),
+        "fields position, velocity": ("cartpole", folder / "options"),
     }
     for message, (name, episodes) in cases.items():
         with pytest.raises(opf.InputError, match=message):
@@ -246,14 +260,14 @@ def test_episodes_that_do_not_fit_are_refused(folder):
 
 def test_the_optimiser_is_neither_read_nor_hashed(run, monkeypatch):
     read, array = [], PickleFile.array
-    monkeypatch.setattr(PickleFile, "array", lambda *own: read.append(own[1]) or array(*own))
-    entry = ref_at(locate(run), BuiltInLoader())
-    entry.load(None)
+    monkeypatch.setattr(PickleFile, "array", lambda *args: read.append(args[1]) or array(*args))
+    checkpoint = ref_at(locate(run), BuiltInLoader())
+    checkpoint.load(None)
     assert not [name for name in read if name.startswith(("opt/", "slowval/", "dec/conv"))]
-    before = entry.digest()
+    before = checkpoint.digest()
     assert not [name for name in read if name.startswith("opt/")]
     change(run, "agent.dyn.rssm.unimix", 0.1)
-    assert entry.digest() != before
+    assert checkpoint.digest() != before
 
 
 def test_a_pickles_code_is_never_run(run, tmp_path):
@@ -281,9 +295,9 @@ def test_fuzzed_saves_are_read_or_refused(folder, run, name):
     for _ in range(rounds):
         target.write_bytes(mutate(content, rng, places))
         try:
-            entry = ref_at(locate(run), BuiltInLoader())
-            entry.digest()
-            json.dumps(entry.load(None).settings)
+            checkpoint = ref_at(locate(run), BuiltInLoader())
+            checkpoint.digest()
+            json.dumps(checkpoint.load(None).settings)
         except opf.InputError as error:
             assert str(run) in str(error)
             refused += 1

@@ -9,10 +9,8 @@ import pytest
 import opf_jax as opf
 from examples.train_lewm import sigreg
 from opf_jax.architectures.lewm.vit import preprocess
-from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.chunks import take
-from opf_jax.kernel.rollout import rollout
-from opf_jax.models.jax_calls import Calls
+from tests.architectures.stepping import rollout
 from tests.helpers import read_weights, save_torch
 
 FORMS = ["a_hub", "a_run_tf5", "a_object.ckpt", "a_tf5_object.ckpt", "a_lightning", "b_nested_tf5"]
@@ -39,7 +37,7 @@ def outputs(config, variables, g):
 
     def predictions(start, actions):
         return jax.vmap(partial(model.features, variables))(
-            rollout(Calls(model, variables), start, actions, FrameIndex(0, 0))
+            rollout(model, variables, start, actions)
         )
 
     return found | {

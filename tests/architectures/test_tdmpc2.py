@@ -10,9 +10,7 @@ import opf_jax as opf
 from opf_jax.architectures.tdmpc2 import model as tdmpc2
 from opf_jax.architectures.tdmpc2.networks import mish
 from opf_jax.data import tasks
-from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.rollout import rollout
-from opf_jax.models.jax_calls import Calls
+from tests.architectures.stepping import rollout
 from tests.helpers import read_weights, save_torch, state_dict
 
 MODELS = [
@@ -32,7 +30,7 @@ MODELS = [
 def outputs(config, params, obs, actions):
     model, call = tdmpc2.world_model(config), partial(tdmpc2.apply, config)
     start = model.encode(params, obs)
-    z = jax.numpy.vstack([start, rollout(Calls(model, params), start, actions, FrameIndex(0, 0))])
+    z = jax.numpy.vstack([start, rollout(model, params, start, actions)])
     mean = model.policy(params, z)
     found = {
         "z0": start,

@@ -98,7 +98,7 @@ def test_other_branches_are_refused_by_name(hopper):
     agent = hopper / "checkpoint/600/agent"
     original = restore_tree(agent)["model"]
     networks = {
-        name: {"params": own["params"]} for name, own in original.items() if "_model" in name
+        name: {"params": tree["params"]} for name, tree in original.items() if "_model" in name
     }
     networks["encoder"] = {"params": original["encoder"]["params"]}
     of_state_alone = jax.tree.map(

@@ -20,7 +20,7 @@ class DreamerV3Architecture(Architecture):
     name = "dreamerv3"
     title = "DreamerV3"
     takes_unit_actions = True
-    logs_frames = True
+    logs_simulator_steps = True
 
     def save_at(self, path: Path) -> Save | None:
         from opf_jax.architectures.dreamerv3.saves import save_at
@@ -48,7 +48,7 @@ class DreamerV3Architecture(Architecture):
         return bind(weights, request)
 
     def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
-        from opf_jax.architectures.dreamerv3.agent import make_agent
+        from opf_jax.architectures.dreamerv3.binding import make_agent
 
         return make_agent(weights, request, acting)
 

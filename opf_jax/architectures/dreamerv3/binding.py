@@ -1,4 +1,4 @@
-"""Hold DreamerV3's weights against some episodes, and name every way in which they differ."""
+"""Hold DreamerV3's weights against some episodes or a simulator, and name every difference."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,21 @@ from typing import Any
 import jax
 import numpy as np
 
+from opf_jax.agents.agent import Acting, Agent, Spec
+from opf_jax.agents.player import model_agent
 from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights, count_parameters
 from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField, stored
 from opf_jax.architectures.dreamerv3.inputs import flat_order, images_in, pick
-from opf_jax.architectures.dreamerv3.model import world_model
-from opf_jax.architectures.fit import action_range_flags, check_frames, training_env_flags
+from opf_jax.architectures.dreamerv3.model import acting_model, world_model
+from opf_jax.architectures.fit import (
+    action_range_flags,
+    check_can_act,
+    check_frames,
+    training_env_flags,
+)
 from opf_jax.data.recording import Recording, is_frames, named_leaves
 from opf_jax.errors import Flag, InputError
+from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.chunks import PyTree
 from opf_jax.models.frames import inputs_of
 from opf_jax.models.model import WorldModel
@@ -24,22 +32,22 @@ _RULE = Flag(
 )
 
 
-def _item(field: PyTree) -> PyTree:
+def _item(tree: PyTree) -> PyTree:
     """Make zeros in the shape of one observation or action."""
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape[2:], leaf.dtype), field)
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape[2:], leaf.dtype), tree)
 
 
-def _check_classes(entries: Sequence[ObsField], field: PyTree, name: str) -> None:
+def _check_classes(fields: Sequence[ObsField], tree: PyTree, name: str) -> None:
     """Refuse integers for which the model has no class, as they would encode as nothing."""
-    if not any(entry.is_integer for entry in entries):
+    if not any(field.is_integer for field in fields):
         return
-    arrays = {key: leaf for key, leaf in named_leaves(field, "").items() if not is_frames(leaf)}
-    for entry in (entry for entry in entries if entry.is_integer):
-        values = arrays.get(entry.name, next(iter(arrays.values())))
-        classes = entry.width // values[0, 0].size
+    arrays = {key: leaf for key, leaf in named_leaves(tree, "").items() if not is_frames(leaf)}
+    for field in (field for field in fields if field.is_integer):
+        values = arrays.get(field.name, next(iter(arrays.values())))
+        classes = field.width // values[0, 0].size
         if not np.isin(values, np.arange(-1, max(classes, 2))).all():
             raise InputError(
-                f"The model's {entry.name} has {classes} classes, but the episodes' {name} has "
+                f"The model's {field.name} has {classes} classes, but the episodes' {name} has "
                 "other values. Check that they are of the model's task."
             )
 
@@ -53,13 +61,13 @@ def _check_fit(config: DreamerConfig, model: WorldModel, params: Any, recording:
 
 
 def _action_flags(config: DreamerConfig, recording: Recording) -> list[Flag]:
-    if any(entry.is_integer for entry in config.actions):
+    if any(field.is_integer for field in config.actions):
         return []
     outside = np.mean(np.abs(recording.action_rows) > 1)
     if not outside > 0.001:
         return action_range_flags(recording, -1, 1)
     message = (
-        f"{outside:.0%} of the actions' entries lie outside -1 to 1 and are clipped, as DreamerV3 "
+        f"{outside:.0%} of the actions' values lie outside -1 to 1 and are clipped, as DreamerV3 "
         "clips its own samples. If they are on another scale, rescale them."
     )
     return [Flag("clipped_actions", message)]
@@ -113,4 +121,41 @@ def bind(weights: Weights, request: BindRequest) -> Checkpoint:
         frame_size=config.training_env.frame_size,
         settings={"config": stored(config), "latent": "probabilities"},
         flags=tuple(flags),
+    )
+
+
+def _check_actions(config: DreamerConfig, spec: Spec) -> None:
+    if config.cannot_act:
+        raise InputError(f"Its {config.cannot_act}.")
+    if len(config.actions) > 1:
+        raise InputError("Its action has several fields.")
+    (action,) = config.actions
+    if action.is_integer:
+        fits = spec.is_discrete and not spec.action_shape and spec.action_low == 0
+        if not (fits and spec.action_high == action.width - 1):
+            raise InputError(f"It chooses one of {action.width} discrete actions.")
+    elif spec.is_discrete or spec.action_shape != (action.width,):
+        raise InputError(f"Its actions are continuous and {action.width} wide.")
+
+
+def make_agent(weights: Weights, request: BindRequest, acting: Acting) -> Agent:
+    """Return an agent that samples DreamerV3's policy, and never plans."""
+    config: DreamerConfig = weights.config
+    model, side = acting_model(config), config.training_env.frame_size
+    pixels = np.zeros((side, side, 3), np.uint8) if side else None
+    try:
+        _check_actions(config, acting.spec)
+        inputs = inputs_of(model, Episodes(acting.spec.obs, None, pixels=pixels))
+        jax.eval_shape(model.encode, weights.params, inputs)
+    except InputError as error:
+        raise InputError(f"{request.path} cannot act in {acting.spec.task}. {error}") from None
+    check_can_act(request.path, weights.params)
+    by_policy = acting._replace(planner=False)
+    return model_agent(
+        request.path.name,
+        model,
+        weights.params,
+        by_policy,
+        discount=config.discount,
+        frame_size=side,
     )

@@ -16,7 +16,7 @@ class Style(NamedTuple):
 
 
 class ObsField(NamedTuple):
-    """An entry of the observation or the action. Its `width` is that of its encoding."""
+    """One named array of the observation or the action. Its `width` is that of its encoding."""
 
     name: str
     width: int
@@ -34,17 +34,17 @@ class DreamerConfig:
         unimix: The share of a uniform distribution in their probabilities.
         absolute: Whether the posterior reads the observation alone.
         symlog: Whether vector observations pass through symlog.
-        strided: Whether the image encoder strides instead of pooling.
-        outer: Whether its first stage keeps the frame's size.
+        strided: Whether the image encoder strides instead of taking maxima.
+        outer: Whether its first layer keeps the frame's size.
         styles: The style of each network, in the order of `NETWORKS`.
-        vectors: The observation's entries other than images, sorted by name.
-        actions: The action's entries, sorted by name.
+        vectors: The observation's fields other than images, sorted by name.
+        actions: The action's fields, sorted by name.
         channels: The channels of all the images together, or 0.
         discount: The γ of the value.
         continue_target: What the continue head is trained to give if an episode goes on.
         min_std: The least SD of the policy's continuous actions.
         max_std: Their largest SD.
-        habitat: The task, which has a `frame_size` if opf-jax can draw its frames.
+        training_env: The task, which has a `frame_size` if opf-jax can draw its frames.
         is_dm_control: Whether that task is of dm_control's suite.
         cannot_act: The setting that keeps it from acting in opf-jax's simulators, if any does.
     """
@@ -95,8 +95,8 @@ _PLAIN_KEYS = (
 
 
 def stored(config: DreamerConfig) -> dict[str, Any]:
-    def entries(own: tuple[ObsField, ...]) -> list[dict[str, Any]]:
-        return [{"name": x.name, "width": x.width, "is_integer": x.is_integer} for x in own]
+    def as_json(fields: tuple[ObsField, ...]) -> list[dict[str, Any]]:
+        return [{"name": x.name, "width": x.width, "is_integer": x.is_integer} for x in fields]
 
     styles = {
         network: {"activation": style.activation, "norm": style.norm, "epsilon": style.epsilon}
@@ -104,8 +104,8 @@ def stored(config: DreamerConfig) -> dict[str, Any]:
     }
     return {key: getattr(config, key) for key in _PLAIN_KEYS} | {
         "styles": styles,
-        "vectors": entries(config.vectors),
-        "actions": entries(config.actions),
+        "vectors": as_json(config.vectors),
+        "actions": as_json(config.actions),
         "task": config.training_env.task,
         "action_repeat": config.training_env.action_repeat,
         "frame_size": config.training_env.frame_size,
@@ -113,14 +113,17 @@ def stored(config: DreamerConfig) -> dict[str, Any]:
 
 
 def restored(keys: Mapping[str, Any]) -> DreamerConfig:
-    def entries(name: str) -> tuple[ObsField, ...]:
+    def fields(name: str) -> tuple[ObsField, ...]:
         return tuple(ObsField(x["name"], x["width"], x["is_integer"]) for x in keys[name])
 
-    styles = [keys["styles"][network] for network in NETWORKS]
+    def style(network: str) -> Style:
+        stored = keys["styles"][network]
+        return Style(stored["activation"], stored["norm"], stored["epsilon"])
+
     return DreamerConfig(
         **{key: keys[key] for key in _PLAIN_KEYS},
-        styles=tuple(Style(own["activation"], own["norm"], own["epsilon"]) for own in styles),
-        vectors=entries("vectors"),
-        actions=entries("actions"),
+        styles=tuple(map(style, NETWORKS)),
+        vectors=fields("vectors"),
+        actions=fields("actions"),
         training_env=TrainingEnv(keys["task"], keys["action_repeat"], keys["frame_size"]),
     )

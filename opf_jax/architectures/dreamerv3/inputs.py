@@ -1,4 +1,4 @@
-"""Find DreamerV3's entries in one observation or action, and encode them as upstream does."""
+"""Find DreamerV3's fields in one observation or action, and encode them as upstream does."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,14 +21,14 @@ def is_image(item: Any) -> bool:
 
 
 def flat_order(config: DreamerConfig) -> list[str] | None:
-    """Give the order of the entries in a flat observation, if the task has a usual one."""
+    """Return the order of the fields in a flat observation, if the task has a usual one."""
     if not config.is_dm_control:
         return None
-    return in_suite_order(str(config.training_env.task), (entry.name for entry in config.vectors))
+    return in_suite_order(str(config.training_env.task), (field.name for field in config.vectors))
 
 
-def _split(flat: Any, entries: Sequence[ObsField], order: Sequence[str]) -> dict[str, Any]:
-    width_of = {entry.name: entry.width for entry in entries}
+def _split(flat: Any, fields: Sequence[ObsField], order: Sequence[str]) -> dict[str, Any]:
+    width_of = {field.name: field.width for field in fields}
     stops = np.cumsum([width_of[name] for name in order]).tolist()
     if flat.size != stops[-1]:
         raise InputError(f"The model reads {stops[-1]} numbers, but the obs has {flat.size}.")
@@ -37,38 +37,38 @@ def _split(flat: Any, entries: Sequence[ObsField], order: Sequence[str]) -> dict
 
 
 def pick(
-    entries: Sequence[ObsField], given: PyTree, field: str, order: Sequence[str] | None = None
+    fields: Sequence[ObsField], given: PyTree, kind: str, order: Sequence[str] | None = None
 ) -> list[Any]:
-    """Find the entries in one "obs" or "action". A flat one is split if its `order` is known."""
+    """Find the fields in one "obs" or "action". A flat one is split if its `order` is known."""
     found = {name: x for name, x in named_leaves(given, "").items() if not is_image(x)}
-    names = [entry.name for entry in entries]
+    names = [field.name for field in fields]
     if len(names) == len(found) == 1:
         found = dict(zip(names, found.values(), strict=True))
     elif list(found) == [""] and order:
-        found = _split(found[""], entries, order)
+        found = _split(found[""], fields, order)
     if not found.keys() >= set(names):
         held = "one flat array" if list(found) == [""] else listed(list(found), 10) or "none"
         raise InputError(
-            f"The model's {field} has the entries {listed(names, 10)}, but the episodes have "
-            f"{held}. Store each as an array `{field}/NAME`."
+            f"The model's {kind} has the fields {listed(names, 10)}, but the episodes have "
+            f"{held}. Store each as an array `{kind}/NAME`."
         )
-    for entry in entries:
-        size = found[entry.name].size
-        if size != entry.width and not (entry.is_integer and size and entry.width % size == 0):
+    for field in fields:
+        size = found[field.name].size
+        if size != field.width and not (field.is_integer and size and field.width % size == 0):
             raise InputError(
-                f"The model's {entry.name} is {entry.width} wide, but that of the episodes' "
-                f"{field} is {size}. Check that they are of the model's task."
+                f"The model's {field.name} is {field.width} wide, but that of the episodes' "
+                f"{kind} is {size}. Check that they are of the model's task."
             )
     return [found[name] for name in names]
 
 
-def _encoded(entry: ObsField, value: jax.Array) -> jax.Array:
-    """Flatten floats, and turn integers into one-hot rows. A missing entry becomes zeros."""
+def _encoded(field: ObsField, value: jax.Array) -> jax.Array:
+    """Flatten floats, and turn integers into one-hot rows. A missing field becomes zeros."""
     value = jnp.ravel(value)
-    if value.size == entry.width:  # These are floats, or rows that are one-hot already.
+    if value.size == field.width:  # Floats, or rows that are one-hot already.
         return jnp.where(jnp.isneginf(value).any(), 0, value.astype(jnp.float32))
     classes = value.astype(jnp.int32)
-    rows = jax.nn.one_hot(classes, entry.width // value.size).ravel()
+    rows = jax.nn.one_hot(classes, field.width // value.size).ravel()
     return jnp.where((classes == _MISSING_INTEGER).any(), 0, rows)
 
 
@@ -80,19 +80,19 @@ def joined_action(config: DreamerConfig, action: PyTree) -> jax.Array:
 def joined_vector(config: DreamerConfig, obs: PyTree) -> jax.Array | None:
     if not config.vectors:
         return None
-    parts = []
+    vectors = []
     values = pick(config.vectors, obs, "obs", flat_order(config))
-    for entry, value in zip(config.vectors, values, strict=True):
-        x = _encoded(entry, value)
-        squashes = config.symlog and not entry.is_integer
-        parts.append(jnp.sign(x) * jnp.log1p(jnp.abs(x)) if squashes else x)
-    return jnp.concatenate(parts)
+    for field, value in zip(config.vectors, values, strict=True):
+        x = _encoded(field, value)
+        squashes = config.symlog and not field.is_integer
+        vectors.append(jnp.sign(x) * jnp.log1p(jnp.abs(x)) if squashes else x)
+    return jnp.concatenate(vectors)
 
 
 def images_in(obs: PyTree) -> list[Any]:
     """List the images of an observation, sorted by name."""
-    entries = named_leaves(obs, "")
-    return [entries[name] for name in sorted(entries) if is_image(entries[name])]
+    arrays = named_leaves(obs, "")
+    return [arrays[name] for name in sorted(arrays) if is_image(arrays[name])]
 
 
 def joined_image(config: DreamerConfig, images: Sequence[jax.Array]) -> jax.Array | None:

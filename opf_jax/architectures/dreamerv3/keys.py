@@ -42,8 +42,8 @@ def is_dreamer(file: CheckpointFile) -> bool:
     return (file.pickled is not None and _MARKER in names) or bool(_older_layout(names))
 
 
-def _entries(state: StateDict, pattern: re.Pattern[str]) -> tuple[ObsField, ...]:
-    """Read a space from the heads that give its entries. Upstream joins them sorted by name."""
+def _fields(state: StateDict, pattern: re.Pattern[str]) -> tuple[ObsField, ...]:
+    """Read a space from the heads that predict its fields. Upstream joins them sorted by name."""
     heads = filter(None, map(pattern.fullmatch, state.tensors))
     found = (ObsField(x["name"], state.shape(x[0], 1)[0], x["kind"] == "logits") for x in heads)
     return tuple(sorted(found))
@@ -74,9 +74,9 @@ class _Network:
     ) -> Tree:
         """Take a linear map with the norm that follows it."""
         layer = self.linear(name, *shape, outputs=outputs)
-        parts = {"none": (), "rms": ("scale",), "layer": ("scale", "shift")}[self._norm]
-        home = f"{self._name}/{norm or name + 'norm'}"
-        return layer | {x: self._state.take(f"{home}/{x}", len(layer["bias"])) for x in parts}
+        kinds = {"none": (), "rms": ("scale",), "layer": ("scale", "shift")}[self._norm]
+        prefix = f"{self._name}/{norm or name + 'norm'}"
+        return layer | {x: self._state.take(f"{prefix}/{x}", len(layer["bias"])) for x in kinds}
 
     def stack(self, name: str, inputs: int, units: int, count: int, norm: str = "") -> Tree:
         """Take the layers `name`0, `name`1 and so on. Their norms may be named by `norm`."""
@@ -91,7 +91,7 @@ class _Network:
 def _encoder(network: _Network, settings: SettingsFile, config: DreamerConfig) -> Tree:
     tree = {}
     if config.vectors:
-        width = sum(entry.width for entry in config.vectors)
+        width = sum(field.width for field in config.vectors)
         tree["mlp"] = network.stack(
             "mlp", width, network.setting("units"), network.setting("layers")
         )
@@ -147,9 +147,9 @@ def _head(network: _Network, config: DreamerConfig, outputs: dict[str, tuple[str
 
 def _policy_outputs(config: DreamerConfig) -> dict[str, tuple[str, int]]:
     return {
-        f"{kind}_{index}": (f"{entry.name}/{kind}", entry.width)
-        for index, entry in enumerate(config.actions)
-        for kind in (["logits"] if entry.is_integer else ["mean", "stddev"])
+        f"{kind}_{index}": (f"{field.name}/{kind}", field.width)
+        for index, field in enumerate(config.actions)
+        for kind in (["logits"] if field.is_integer else ["mean", "stddev"])
     }
 
 
@@ -186,7 +186,7 @@ def to_flax(file: CheckpointFile) -> Weights:
     }
     state = StateDict(file.path, used, f"{settings.path} and the other weights")
     channels = state.shape("enc/cnn0/kernel", 4)[2] if "enc/cnn0/kernel" in state else 0
-    config = read_config(settings, _entries(state, _OBSERVED), _entries(state, _CHOSEN), channels)
+    config = read_config(settings, _fields(state, _OBSERVED), _fields(state, _CHOSEN), channels)
     if not (config.vectors or config.channels):
         raise InputError(f"{file.path}: it has no weights that say what it observes.")
     message = "It was saved before its first update, so its weights are the initial ones."

@@ -62,7 +62,7 @@ class _Dreamer:
         """Run the core once on zeros. No action's encoding is all zeros if it is discrete."""
         config = self.config
         latent = jnp.zeros(config.deter + config.stoch * config.classes)
-        action = jnp.zeros(sum(entry.width for entry in config.actions))
+        action = jnp.zeros(sum(field.width for field in config.actions))
         return self._observe(params, networks.advance(config, params, latent, action), token, key)
 
     def update(
@@ -94,7 +94,7 @@ class _Dreamer:
         return 1 - jnp.minimum(going_on, 1)
 
     def policy(self, params: Params, latent: jax.Array, key: jax.Array) -> jax.Array:
-        """Sample an action that has a single entry."""
+        """Sample an action that has a single field."""
         (distribution,) = networks.policy(self.config, params, latent)
         if isinstance(distribution, Normal):
             noise = jax.random.normal(key, distribution.mean.shape)

@@ -57,9 +57,9 @@ def _stack(style: Style, layers: Params, x: jax.Array) -> jax.Array:
     return x
 
 
-def _by_blocks(layer: Params, parts: jax.Array) -> jax.Array:
-    """Multiply each of the parts [G, I] by its own matrix [O, I], and join the results."""
-    return jnp.einsum("goi,gi->go", layer["blocks"], parts).ravel() + layer["bias"]
+def _by_blocks(layer: Params, groups: jax.Array) -> jax.Array:
+    """Multiply each of the groups [G, I] by its own matrix [O, I], and join the results."""
+    return jnp.einsum("goi,gi->go", layer["blocks"], groups).ravel() + layer["bias"]
 
 
 def _encode_image(config: DreamerConfig, layers: Params, image: jax.Array) -> jax.Array:
@@ -85,29 +85,29 @@ def _encode_image(config: DreamerConfig, layers: Params, image: jax.Array) -> ja
 def token(
     config: DreamerConfig, params: Params, vector: jax.Array | None, image: jax.Array | None
 ) -> jax.Array:
-    """Encode an observation's joined vector entries, and its joined images from 0 to 255."""
-    parts = []
+    """Encode an observation's joined vector fields, and its joined images from 0 to 255."""
+    tokens = []
     if vector is not None:
-        parts.append(_stack(config.style("enc"), params["enc"]["mlp"], vector))
+        tokens.append(_stack(config.style("enc"), params["enc"]["mlp"], vector))
     if image is not None:
-        parts.append(_encode_image(config, params["enc"]["cnn"], image))
-    return jnp.concatenate(parts)
+        tokens.append(_encode_image(config, params["enc"]["cnn"], image))
+    return jnp.concatenate(tokens)
 
 
 def advance(
     config: DreamerConfig, params: Params, latent: jax.Array, action: jax.Array
 ) -> jax.Array:
-    """Give the next deterministic state, under an encoded action."""
+    """Return the next deterministic state, under an encoded action."""
     core, style = params["dyn"], config.style("dyn")
     deter, stoch = jnp.split(latent, [config.deter])
     inputs = {"from_deter": deter, "from_stoch": stoch, "from_action": action}
     shared = jnp.concatenate([_layer(style, core[name], x) for name, x in inputs.items()])
     blocks = len(core["gates"]["blocks"])
-    parts = jnp.hstack([deter.reshape(blocks, -1), jnp.tile(shared, (blocks, 1))])
+    groups = jnp.hstack([deter.reshape(blocks, -1), jnp.tile(shared, (blocks, 1))])
     for layer in _in_order(core["mixers"]):
-        parts = _finish(style, layer, _by_blocks(layer, parts)).reshape(blocks, -1)
+        groups = _finish(style, layer, _by_blocks(layer, groups)).reshape(blocks, -1)
     # Each block has its own three gates, so plain thirds of the result would be wrong.
-    gates = _by_blocks(core["gates"], parts).reshape(blocks, 3, -1)
+    gates = _by_blocks(core["gates"], groups).reshape(blocks, 3, -1)
     reset, candidate, update = (gates[:, index].ravel() for index in range(3))
     share = jax.nn.sigmoid(update - 1)
     return share * jnp.tanh(jax.nn.sigmoid(reset) * candidate) + (1 - share) * deter
@@ -138,7 +138,7 @@ def _hidden(config: DreamerConfig, params: Params, head: str, latent: jax.Array)
 
 
 def two_hot(config: DreamerConfig, params: Params, head: str, latent: jax.Array) -> jax.Array:
-    """Give the expectation of the head "rew" or "val" over its bins' real values.
+    """Return the expectation of the head "rew" or "val" over its bins' real values.
 
     The outer bins are ±5e8 and cancel only because their weights are equal, which float32 loses in
     the plain sum. So each bin is paired with its mirror, and their weights are subtracted first.
@@ -175,7 +175,7 @@ class Normal(NamedTuple):
 def policy(
     config: DreamerConfig, params: Params, latent: jax.Array
 ) -> Sequence[Normal | jax.Array]:
-    """Give the distribution of each entry of the action. That of a discrete one is its logits."""
+    """Return the distribution of each field of the action. That of a discrete one is its logits."""
     head, hidden = params["pol"], _hidden(config, params, "pol", latent)
 
     def normal(index: int) -> Normal:
@@ -186,6 +186,6 @@ def policy(
         )
 
     return [
-        _linear(head[f"logits_{index}"], hidden) if entry.is_integer else normal(index)
-        for index, entry in enumerate(config.actions)
+        _linear(head[f"logits_{index}"], hidden) if field.is_integer else normal(index)
+        for index, field in enumerate(config.actions)
     ]

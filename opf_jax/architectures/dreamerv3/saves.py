@@ -17,7 +17,7 @@ from opf_jax.files.paths import existing_file, first_bytes
 from opf_jax.files.pickle_file import PickleFile
 
 _FOLDER = re.compile(rf"{TIME}(-(?P<step>\d{{12}}))?")
-_NOT_WEIGHTS = ("step", "replay", "logger")  # The other pickles of a save begin with these.
+_NOT_WEIGHTS = ("step", "replay", "logger", "limiter")  # How a run's other pickles begin.
 
 
 def _inside(tree: Any, key: str) -> Any:
@@ -25,12 +25,12 @@ def _inside(tree: Any, key: str) -> Any:
 
 
 def agent_in(file: PickleFile) -> Any:
-    """Give the agent's part of a pickle. Until January 2025, one pickle held all the parts."""
+    """Return the agent in a pickle. Until January 2025, one pickle held the whole save."""
     return _inside(file.root, "agent") or file.root
 
 
 def named_weights(file: PickleFile) -> dict[str, Any]:
-    """Give the unread arrays by name, in any of upstream's layouts."""
+    """Return the unread arrays by name, in any of upstream's layouts."""
     agent = agent_in(file)
     weights = _inside(agent, "params") or agent
     names = weights if isinstance(weights, dict) else ()
@@ -54,7 +54,7 @@ def _step_of(weights: Path) -> int | None:
 
 
 def _weights_at(path: Path) -> Path | None:
-    """Give the pickle of weights that a path stands for, which may still be unwritten."""
+    """Return the pickle of weights that a path stands for, which may still be unwritten."""
     if path.name == "latest" and path.is_file():
         newest = first_bytes(path, 64).decode("ascii", "replace").strip()
         return _weights_at(path.with_name(newest)) if _FOLDER.fullmatch(newest) else None
@@ -63,8 +63,9 @@ def _weights_at(path: Path) -> Path | None:
         return _weights_at(path / WEIGHTS) if is_begun or (path / WEIGHTS).is_file() else None
     if path.suffix != ".pkl" or path.name.startswith(_NOT_WEIGHTS):
         return None
-    is_upstreams = path.name == WEIGHTS and _FOLDER.fullmatch(path.parent.name)
-    return path if is_upstreams or run_settings(path) else None
+    if _FOLDER.fullmatch(path.parent.name):  # Such a folder has a pickle for each thing it saves.
+        return path if path.name == WEIGHTS else None
+    return path if run_settings(path) else None
 
 
 def save_at(path: Path) -> Save | None:
@@ -89,8 +90,10 @@ def digest(save: Save) -> str:
     """Hash the settings and the weights, without reading the optimiser's two thirds of the file."""
     weights, *settings = save.files
     file = PickleFile(existing_file(weights))
-    nodes = {name: own for name, own in named_weights(file).items() if not name.startswith("opt/")}
-    texts = [str(list(nodes)).encode(), *(own.read_bytes() for own in settings)]
+    nodes = {
+        name: node for name, node in named_weights(file).items() if not name.startswith("opt/")
+    }
+    texts = [str(list(nodes)).encode(), *(path.read_bytes() for path in settings)]
 
     def arrays() -> Iterator[np.ndarray]:
         yield from (np.frombuffer(text, np.uint8) for text in texts)

@@ -17,7 +17,7 @@ SECTIONS = {
     "val": "agent.value",
     "pol": "agent.policy",
 }
-_OWN_KEYS = {
+_NETWORK_KEYS = {
     "enc": "depth mults layers units symlog outer kernel strided",
     "dyn": "deter hidden stoch classes unimix imglayers obslayers dynlayers absolute blocks",
     "rew": "layers units output bins",
@@ -53,7 +53,7 @@ def settings_for(weights: Path) -> SettingsFile:
     for network, section in SECTIONS.items():
         if not isinstance(settings.get(section), dict):
             raise settings.refusal(section, "upstream's settings there")
-        known = f"{_OWN_KEYS[network]} {_SHARED_KEYS} {_FOR_TRAINING_ONLY}".split()
+        known = f"{_NETWORK_KEYS[network]} {_SHARED_KEYS} {_FOR_TRAINING_ONLY}".split()
         for key in settings.get(section):
             if key not in known:
                 raise InputError(
@@ -75,15 +75,15 @@ def _style(settings: SettingsFile, section: str) -> Style:
 
 
 def _cannot_act(settings: SettingsFile, actions: tuple[ObsField, ...], draws: bool) -> str | None:
-    wanted: dict[str, object] = {}
-    if any(entry.is_integer for entry in actions):
-        wanted["agent.policy_dist_disc"] = "categorical"
-    if not all(entry.is_integer for entry in actions):
-        wanted["agent.policy_dist_cont"] = "bounded_normal"
+    required: dict[str, object] = {}
+    if any(field.is_integer for field in actions):
+        required["agent.policy_dist_disc"] = "categorical"
+    if not all(field.is_integer for field in actions):
+        required["agent.policy_dist_cont"] = "bounded_normal"
     if draws:
-        wanted["env.dmc.camera"] = _USUAL_CAMERA
-    others = [name for name, value in wanted.items() if settings.get(name) != value]
-    return f"{others[0]} is not {wanted[others[0]]}" if others else None
+        required["env.dmc.camera"] = _USUAL_CAMERA
+    others = [name for name, value in required.items() if settings.get(name) != value]
+    return f"{others[0]} is not {required[others[0]]}" if others else None
 
 
 def _frame_size(settings: SettingsFile) -> int:

@@ -42,12 +42,12 @@ class LeWMArchitecture(Architecture):
     )
 
     def recognises(self, file: CheckpointFile) -> bool:
-        return bool(file.homes_of(MARKER))
+        return bool(file.prefixes_of(MARKER))
 
     def read_options(self, options: OptionValues) -> OptionValues:
         if not options["action_stats"]:
             return options
-        from opf_jax.architectures.lewm.action_stats import read_action_stats
+        from opf_jax.architectures.lewm.settings import read_action_stats
 
         stats = read_action_stats(options["action_stats"])
         return {**options, "action_stats": {name: stats[name].tolist() for name in stats}}

@@ -11,12 +11,11 @@ from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.fit import action_spread_flags, check_frames, check_width
 from opf_jax.architectures.interface import OptionValues
 from opf_jax.architectures.lewm import ARCHITECTURE, MARKER
-from opf_jax.architectures.lewm.action_stats import stats_of
 from opf_jax.architectures.lewm.config import LeWMConfig
 from opf_jax.architectures.lewm.keys import to_flax
 from opf_jax.architectures.lewm.model import lewm_world_model
 from opf_jax.architectures.lewm.networks import Variables
-from opf_jax.architectures.lewm.settings import Settings, read_settings
+from opf_jax.architectures.lewm.settings import Settings, read_settings, stats_of
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath
 

@@ -35,7 +35,7 @@ class LeWMConfig:
     prediction_norm: str = "batch"
 
 
-# These are the keys of "config" in converted folders and results.
+# The keys of "config" in converted folders and results.
 STORED_KEYS = (
     "block_dim",
     "frameskip",

@@ -13,7 +13,7 @@ from opf_jax.models.model import WorldModel
 
 
 class Window(NamedTuple):
-    """What the predictor has seen, oldest first. Entries past `newest` hold filler."""
+    """What the predictor has seen, oldest first. Rows past `newest` hold filler."""
 
     latents: jax.Array  # [history, D]
     blocks: jax.Array  # [history, block_dim]; block i leaves latent i
@@ -62,7 +62,7 @@ def lewm_world_model(config: LeWMConfig, context: int = 1) -> WorldModel:
     def step(variables: Variables, state: Window, actions: jax.Array) -> Window:
         block = action_blocks(variables, actions.reshape(skip, -1), config.block_dim)[0]
         blocks = state.blocks.at[state.newest].set(block)
-        # Attention is causal, so the filler never reaches the entry that is read.
+        # Attention is causal, so the filler never reaches the row that is read.
         predicted = jnp.asarray(module.apply(variables, state.latents, blocks, method="predict"))
         dropped = jnp.where(state.newest == history - 1, jnp.int32(1), jnp.int32(0))
         latents = jnp.roll(state.latents, -dropped, axis=0)

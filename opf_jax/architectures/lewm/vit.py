@@ -1,4 +1,4 @@
-"""LeWM's image encoder: the preprocessing, and a ViT that gives its class token."""
+"""LeWM's image encoder: the preprocessing, and a ViT that returns its class token."""
 
 import flax.linen as nn
 import jax
@@ -40,7 +40,7 @@ def preprocess(frames: jax.Array, size: int) -> jax.Array:
 
 
 def _bicubic(source: int, target: int) -> np.ndarray:
-    """Give Torch's bicubic resampling [target, source], whose a is -0.75 where JAX's is -0.5."""
+    """Return Torch's bicubic resampling [target, source], whose a is -0.75 where JAX's is -0.5."""
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
     d = np.abs(centres[:, None] - taps)
@@ -70,7 +70,7 @@ class EncoderLayer(nn.Module):
 
 
 class ViT(nn.Module):
-    """It encodes images [..., H, W, 3] to the class token. It has `grid` squared positions."""
+    """An encoder of images [..., H, W, 3] to the class token, with `grid` squared positions."""
 
     width: int
     layers: int

@@ -23,7 +23,7 @@ class TDMPC2Architecture(Architecture):
     takes_unit_actions = True
 
     def recognises(self, file: CheckpointFile) -> bool:
-        return bool(file.homes_of(MARKER))
+        return bool(file.prefixes_of(MARKER))
 
     def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
         from opf_jax.architectures.tdmpc2.keys import to_flax

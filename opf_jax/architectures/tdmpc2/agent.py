@@ -82,11 +82,11 @@ def _check_fit(name: str, config: TDMPC2Config, spec: Spec) -> None:
             f"{name}: its observations and continuous actions are vectors, and those of "
             f"{spec.task} are not; check --task."
         )
-    own = (config.obs_dim, config.action_dim)
+    trained = (config.obs_dim, config.action_dim)
     simulated = (0 if config.channels else len(spec.obs), *spec.action_shape)
-    if not config.num_tasks and own != simulated:
+    if not config.num_tasks and trained != simulated:
         raise InputError(
-            f"{name}: it takes observations and actions of widths {own}, but {spec.task} has "
+            f"{name}: it takes observations and actions of widths {trained}, but {spec.task} has "
             f"{simulated}; check --task."
         )
 

@@ -47,7 +47,7 @@ def _width_flags(
 
 
 def count_learned(params: Params) -> int:
-    return count_parameters({name: own for name, own in params.items() if name != "action_mask"})
+    return count_parameters({name: tree for name, tree in params.items() if name != "action_mask"})
 
 
 def bind(weights: Weights, request: BindRequest, stored_config: Mapping[str, Any]) -> Checkpoint:

@@ -74,7 +74,7 @@ class MPPI:
         )
 
 
-# These are the keys of "config" in converted folders and results.
+# The keys of "config" in converted folders and results.
 STORED_KEYS = (
     "obs_dim",
     "action_dim",

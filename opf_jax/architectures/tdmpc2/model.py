@@ -49,7 +49,8 @@ def select_task(config: TDMPC2Config, tree: Params, task: int, action_dim: int) 
         start = config.obs_dim if name == "encoder" else config.latent_dim
         first = network["dense_0"]
         # Kernels are transposed views of Torch's weights, so this copies whole rows.
-        before, own, after = np.split(first["kernel"].T, [start, start + config.task_dim], axis=1)
-        folded = {"kernel": np.hstack([before, after]).T, "bias": first["bias"] + own @ vector}
+        cuts = [start, start + config.task_dim]
+        before, on_task, after = np.split(first["kernel"].T, cuts, axis=1)
+        folded = {"kernel": np.hstack([before, after]).T, "bias": first["bias"] + on_task @ vector}
         params[name] = network | {"dense_0": folded}
     return params

@@ -62,7 +62,7 @@ class MLP(nn.Module):
 
 
 class PixelEncoder(nn.Module):
-    """It encodes frames [3, H, W, 3] or their stack [H, W, 9]. There is no random shift."""
+    """The encoder of frames [3, H, W, 3] or their stack [H, W, 9]. There is no random shift."""
 
     config: TDMPC2Config
 
@@ -135,12 +135,12 @@ class TDMPC2(nn.Module):
         return decode(self.config, self.q_head[head](self._joined(latent, action)))
 
     def gaussian(self, latent: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Give the policy's mean and log standard deviation, before squashing."""
+        """Return the policy's mean and log standard deviation, before squashing."""
         mean, spread = jnp.split(self.policy_head(latent), 2, axis=-1)
         return self._masked(mean), self._masked(-10 + 6 * (jnp.tanh(spread) + 1))
 
     def policy(self, latent: jax.Array, noise: jax.Array | float = 0.0) -> jax.Array:
-        """Give the mean action, or with standard normal `noise` a sample."""
+        """Return the mean action, or with standard normal `noise` a sample."""
         mean, log_std = self.gaussian(latent)
         return jnp.tanh(self._masked(mean + noise * jnp.exp(log_std)))
 
@@ -148,7 +148,7 @@ class TDMPC2(nn.Module):
         return nn.sigmoid(self.termination_head(latent)[..., 0])
 
     def heads(self, latent: jax.Array) -> dict[str, jax.Array]:
-        """Give r and V at the policy's mean action. V is the mean of all the decoded Q heads."""
+        """Return r and V at the policy's mean action. V is the mean of all the decoded Q heads."""
         action = self.policy(latent)
         values = [self.q(latent, action, head) for head in range(self.config.num_q)]
         return {"reward": self.reward(latent, action), "value": jnp.stack(values).mean(0)}

@@ -15,7 +15,7 @@ WIDE_ACTIONS = 20  # From this width on, upstream runs two more iterations.
 def _policy_sequences(
     config: TDMPC2Config, params: Params, latent: jax.Array, noise: jax.Array
 ) -> jax.Array:
-    """Roll the sampled policy out through the dynamics, and give its actions [H, Q, A]."""
+    """Roll the sampled policy out through the dynamics, and return its actions [H, Q, A]."""
 
     def advance(latents: jax.Array, draw: jax.Array) -> tuple[jax.Array, jax.Array]:
         action = apply(config, "policy", params, latents, draw)
@@ -27,7 +27,7 @@ def _policy_sequences(
 
 class _Imagined(NamedTuple):
     latents: jax.Array
-    weight: jax.Array  # This is the discount so far, and 0 once an episode has ended.
+    weight: jax.Array  # The discount so far, and 0 once an episode has ended.
 
 
 def sequence_values(
@@ -92,7 +92,7 @@ def search(
     previous_mean: jax.Array,
     key: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    """Choose an action [A], and give the mean sequence [H, A] that the next search starts from."""
+    """Return an action [A], and the mean sequence [H, A] that the next search starts from."""
     iterations = mppi.iterations + (2 if config.action_dim >= WIDE_ACTIONS else 0)
     policy_key, noise_key, choice_key = jax.random.split(key, 3)
     mask = params["action_mask"][None]

@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from opf_jax.architectures.checkpoint_file import CheckpointFile
     from opf_jax.data.tasks import TrainingEnv
 
+_IN_PROGRESS = ".orbax-checkpoint-tmp"
+
+
+def _is_agent(folder: Path) -> bool:
+    metadata = folder / "_METADATA"
+    return metadata.is_file() and b"'model', 'dynamics_model', 'params'" in metadata.read_bytes()
+
 
 class TDMPC2JaxArchitecture(Architecture):
     name = "tdmpc2_jax"
@@ -22,15 +29,30 @@ class TDMPC2JaxArchitecture(Architecture):
     takes_unit_actions = True
 
     def save_at(self, path: Path) -> Save | None:
-        from opf_jax.architectures.tdmpc2_jax.saves import save_at
+        from opf_jax.data.logs.tdmpc2_jax import AGENT, STEPS, run_of, settings_path
 
-        return save_at(path)
+        step = path.parent if path.name == AGENT else path
+        is_finished = _IN_PROGRESS not in step.name
+        is_begun = not is_finished and step.parent.name == STEPS and run_of(step) is not None
+        if not (is_begun or _is_agent(step / AGENT)):
+            return None
+        settings = settings_path(step)
+        weights = sorted(file for file in (step / AGENT).rglob("*") if file.is_file())
+        return Save(
+            architecture=self.name,
+            source=step,
+            files=(*weights, settings) if settings else tuple(weights),
+            run=run_of(step) or step.parent,
+            place=step,
+            step=int(step.name) if step.name.isdecimal() else None,
+            is_finished=is_finished,
+        )
 
     def recognises(self, file: CheckpointFile) -> bool:
         return self.save_at(file.path) is not None
 
     def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
-        from opf_jax.architectures.tdmpc2_jax.keys import to_flax
+        from opf_jax.architectures.tdmpc2_jax.binding import to_flax
 
         return to_flax(file.path)
 
