@@ -100,7 +100,6 @@ def restore_step(path: Path) -> Any:
     """Read a tree, or all the trees in a manager's step by the names of their items."""
     if (path / _TREE_MARKER).is_file():
         return restore_tree(path)
-    items = {
-        marker.parent.name: restore_tree(marker.parent) for marker in path.glob(f"*/{_TREE_MARKER}")
-    }
+    folders = [marker.parent for marker in path.glob(f"*/{_TREE_MARKER}")]
+    items = {folder.name: restore_tree(folder) for folder in folders}
     return items["default"] if list(items) == ["default"] else items

@@ -78,9 +78,7 @@ def children(node: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(node, list | tuple):
         yield from ((str(index), child) for index, child in enumerate(node))
     elif isinstance(node, Record) and as_array(node) is None:
-        wraps_a_dict = isinstance(node.args, tuple) and [
-            type(argument) for argument in node.args
-        ] == [dict]
+        wraps_a_dict = isinstance(node.args, tuple) and list(map(type, node.args)) == [dict]
         yield from children(node.args[0] if wraps_a_dict else node.args)
         yield from children(node.state)
         yield from children(node.items)

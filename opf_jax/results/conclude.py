@@ -64,13 +64,10 @@ def check_ranking_metric(
     metric: str, checkpoints: Sequence[CheckpointResult] | None = None
 ) -> None:
     """Refuse a name that no sweep can be ranked by, or that none of these checkpoints has."""
-    allowed = [name for name, candidate in METRICS.items() if candidate.ranks]
+    allowed = [name for name in METRICS if METRICS[name].ranks]
     if checkpoints is not None:
-        allowed = [
-            name
-            for name in allowed
-            if any(name in checkpoint.metrics for checkpoint in checkpoints)
-        ]
+        measured = {name for checkpoint in checkpoints for name in checkpoint.metrics}
+        allowed = [name for name in allowed if name in measured]
     if metric not in allowed:
         raise InputError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}.")
 
@@ -80,11 +77,8 @@ def _run_flags(checkpoints: Sequence[CheckpointResult], run: Run) -> list[Flag]:
     if run.restricted_to is not None and not run.restricted_to:
         message = f"No probe reaches R² ≥ {GOOD_R2} in every model, so there is no restricted_f."
         flags.append(Flag("no_restricted_f", message))
-    architectures = {
-        checkpoint.scored.settings.get("architecture")
-        for checkpoint in checkpoints
-        if checkpoint.scored
-    }
+    settings = [checkpoint.scored.settings for checkpoint in checkpoints if checkpoint.scored]
+    architectures = {of_model.get("architecture") for of_model in settings}
     metric = METRICS[run.metric]
     if len(architectures) > 1 and not (metric.compares_architectures or "bank" in metric.needs):
         message = (
@@ -133,6 +127,10 @@ def _leaders_only_flags(ranking: Ranking, returns: np.ndarray) -> list[Flag]:
     return [Flag("leaders_only", message)]
 
 
+def _returns_and_errors(checkpoints: Sequence[CheckpointResult]) -> np.ndarray:
+    return np.array([checkpoint.return_and_error() for checkpoint in checkpoints]).T
+
+
 def _run_order(checkpoints: Sequence[CheckpointResult]) -> RunOrder:
     return RunOrder.of(
         [checkpoint.name for checkpoint in checkpoints],
@@ -148,7 +146,7 @@ def conclude_regret(
 ) -> RegretResult:
     """Find where MSE and regret disagree, and hold each metric against any known returns."""
     too_few = resample_flags(settings["resamples"])
-    returns, return_errors = np.array([model.return_and_error() for model in models]).T
+    returns, return_errors = _returns_and_errors(models)
     judged = judged_metrics(stack_samples(models))
     return RegretResult(
         models=models,
@@ -171,16 +169,14 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     ranking = rank(checkpoints, samples, all_episodes, run.metric, _units(run))
     if not can_conclude:
         ranking = replace(ranking, shortlist=None)
-    returns, return_errors = np.array(
-        [checkpoint.return_and_error() for checkpoint in checkpoints]
-    ).T
+    returns, return_errors = _returns_and_errors(checkpoints)
     judged = _judged(checkpoints, trusted)
     leaders_only = _leaders_only_flags(ranking, returns)
     flags += leaders_only
     can_judge = can_conclude and not leaders_only
-    screened = {
-        run.metric: np.array([checkpoint.screened is not None for checkpoint in checkpoints])
-    }
+    is_screened = np.array([checkpoint.screened is not None for checkpoint in checkpoints])
+    screened = {run.metric: is_screened}
+    tracking = track_returns(judged, returns, _run_order(checkpoints), screened, can_find=can_judge)
     comparison = None
     if run.groups is not None:
         on_all = all_episodes if can_conclude else {}
@@ -188,9 +184,7 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     evidence = Evidence(
         checkpoints=checkpoints,
         ranking=ranking,
-        tracking=track_returns(
-            judged, returns, _run_order(checkpoints), screened, can_find=can_judge
-        ),
+        tracking=tracking,
         comparison=comparison,
         units=_units(run),
         rho_ceiling=rho_ceiling(returns, return_errors),

@@ -53,9 +53,9 @@ class Resampling(NamedTuple):
         by_unit = np.zeros((self.num_units, 2 * values.shape[1]))
         np.add.at(by_unit, self.unit, np.c_[np.where(known, values, 0), known])
         blocks = np.array_split(self.counts, 1 + self.counts.size // _BLOCK)
-        sums = np.vstack([by_unit.sum(0), *(block @ by_unit for block in blocks)])
-        totals, counts = np.split(sums.T, 2)
         with np.errstate(invalid="ignore"):
+            sums = np.vstack([by_unit.sum(0), *(block @ by_unit for block in blocks)])
+            totals, counts = np.split(sums.T, 2)
             return (totals / counts).astype(values.dtype)
 
 

@@ -21,7 +21,7 @@ def known(tmp_path, text, names=NAMES, folder="/x", **choices):
 
 def returns_of(*arguments, **choices):
     found = known(*arguments, **choices)
-    return {name: known.mean for name, known in found.by_name.items()}, found.flags
+    return {name: summary.mean for name, summary in found.by_name.items()}, found.flags
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,8 @@ def match_steps(table: Table, checkpoints: Sequence[ReturnsQuery], seed: str | N
         gap = abs(nearest / factor - checkpoint.step)
         if gap == 0 or gap < _reach(checkpoint.step, steps):
             lines[checkpoint.name] = list(of_run.index[of_run == nearest])
-            inexact += (
-                [f"{nearest:.0f} for {checkpoint.name}"] if nearest != checkpoint.step else []
-            )
+            if nearest != checkpoint.step:
+                inexact.append(f"{nearest:.0f} for {checkpoint.name}")
     if not lines:
         raise InputError(
             f"{table.path}: its steps, {logged.min():.0f} to {logged.max():.0f}, match none of the "

@@ -29,11 +29,8 @@ def return_column(table: Table, chosen: str | None) -> str:
     if chosen is not None:
         key = column_key(chosen)
         # W&B puts the run's name before each column's name.
-        found = (
-            [key]
-            if key in columns
-            else [column for column in columns if column.endswith(f"_-_{key}")]
-        )
+        of_runs = [column for column in columns if column.endswith(f"_-_{key}")]
+        found = [key] if key in columns else of_runs
     elif "return" in columns:
         return "return"
     else:

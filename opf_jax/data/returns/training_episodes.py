@@ -50,11 +50,7 @@ def _of_the_logs_run(log: Path, checkpoints: Sequence[ReturnsQuery]) -> list[Ret
         return list(checkpoints)
     if not runs:  # The checkpoints were converted or moved.
         return list(checkpoints)
-    saves = [
-        checkpoint
-        for checkpoint in checkpoints
-        if runs.get(checkpoint.name) == log.parent.resolve()
-    ]
+    saves = [save for save in checkpoints if runs.get(save.name) == log.parent.resolve()]
     if not saves:
         raise InputError(f"{log}: it is the log of another run than the checkpoints are from.")
     return saves
@@ -73,9 +69,7 @@ def _action_repeat(log: Path, checkpoints: Sequence[ReturnsQuery]) -> int | None
     candidates = (run_settings(log), *map(_settings_of, checkpoints))
     if settings := next(filter(None, candidates), None):
         return training_env_of(settings).action_repeat or 1
-    repeats = {
-        checkpoint.frames_per_step for checkpoint in checkpoints if checkpoint.frames_per_step
-    }
+    repeats = {save.frames_per_step for save in checkpoints if save.frames_per_step}
     if len(repeats) > 1:
         raise InputError(
             f"{log}: it is of one run, and the checkpoints have several action repeats. Give a "

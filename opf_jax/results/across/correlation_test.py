@@ -84,7 +84,8 @@ class RunOrder(NamedTuple):
         return steps_differ and not self.group.any()
 
 
-def _within_groups(ranks: np.ndarray, group: np.ndarray) -> np.ndarray:
+def within_groups(ranks: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Subtract each group's mean from ranks [C]. The groups are numbered without gaps."""
     return ranks - (np.bincount(group, ranks) / np.bincount(group))[group]
 
 
@@ -130,7 +131,7 @@ def _with_interval(rho: float, independent: float) -> Estimate:
 
 
 def _test(values: np.ndarray, against: np.ndarray, run_order: RunOrder) -> CorrelationTest:
-    x, y = (_within_groups(ranks, run_order.group) for ranks in centred_ranks(np, values, against))
+    x, y = (within_groups(ranks, run_order.group) for ranks in centred_ranks(np, values, against))
     if not (x.any() and y.any()):
         return CorrelationTest(
             rho=MISSING,
@@ -186,8 +187,7 @@ def rho_ceiling(means: np.ndarray, standard_errors: np.ndarray) -> float:
     if reliability <= 0:
         return 0.0
     true_returns = means * math.sqrt(reliability)
-    remeasured = np.random.default_rng(0).normal(
-        true_returns, errors, (_REMEASUREMENTS, len(means))
-    )
+    rng = np.random.default_rng(0)
+    remeasured = rng.normal(true_returns, errors, (_REMEASUREMENTS, len(means)))
     rhos = [cosine(np, *centred_ranks(np, true_returns, noisy)) for noisy in remeasured]
     return round(float(np.mean(rhos)), 3)

@@ -9,7 +9,12 @@ import numpy as np
 
 from opf_jax.kernel.statistics.bootstrap import TAIL
 from opf_jax.kernel.statistics.ranks import centred_ranks, cosine
-from opf_jax.results.across.correlation_test import CorrelationTest, RunOrder, correlation_test
+from opf_jax.results.across.correlation_test import (
+    CorrelationTest,
+    RunOrder,
+    correlation_test,
+    within_groups,
+)
 from opf_jax.results.records.checkpoint import as_estimate, as_float, as_floats
 from opf_jax.results.records.conclusions import Correlation, Finding, Matrix, Samples, Tracking
 from opf_jax.results.records.metrics import METRICS
@@ -80,14 +85,17 @@ def _partial_rho(
     known = ~np.isnan(columns).any(0)
     if not known.any():
         return math.nan
-    ranks = _row_ranks(columns[:, known]).T
-    groups = np.zeros(len(ranks)) if group is None else group[known]
-    compared, regressors = ranks[:, :2], np.c_[groups[:, None] == np.unique(groups), ranks[:, 2:]]
-    residuals = compared - regressors @ np.linalg.lstsq(regressors, compared, rcond=None)[0]
+    ranks = residuals = _row_ranks(columns[:, known])
+    if group is not None:
+        _, numbers = np.unique(group[known], return_inverse=True)
+        residuals = np.stack([within_groups(row, numbers) for row in ranks])
+    if given is not None:
+        slopes = residuals @ residuals[2] / max(residuals[2] @ residuals[2], 1e-6)
+        residuals = residuals - np.outer(slopes, residuals[2])
     # Where the ranks are explained completely, only rounding is left, which has no correlation.
-    if ((residuals**2).sum(0) <= 1e-9 * (compared**2).sum(0)).any():
+    if ((residuals[:2] ** 2).sum(1) <= 1e-9 * (ranks[:2] ** 2).sum(1)).any():
         return math.nan
-    return as_float(np.float32(cosine(np, *residuals.T)))
+    return as_float(np.float32(cosine(np, *residuals[:2])))
 
 
 def partial_correlations(

@@ -30,12 +30,11 @@ def stack_all_episodes(checkpoints: Sequence[CheckpointResult]) -> dict[str, np.
         checkpoint.scored.all_episodes if checkpoint.scored else {} for checkpoint in checkpoints
     ]
     examples = {name: row for by_metric in samples for name, row in by_metric.items()}
-    return {
-        name: np.stack(
-            [by_metric.get(name, np.full_like(example, np.nan)) for by_metric in samples]
-        )
-        for name, example in examples.items()
-    }
+    stacked = {}
+    for name, example in examples.items():
+        missing = np.full_like(example, np.nan)
+        stacked[name] = np.stack([by_metric.get(name, missing) for by_metric in samples])
+    return stacked
 
 
 def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | None) -> set[int]:
@@ -45,9 +44,8 @@ def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | 
 
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
     """Order the checkpoints from best to worst, with those that were only screened behind."""
-    errors = METRICS[metric].as_error(
-        np.array([checkpoint.value(metric) for checkpoint in checkpoints])
-    )
+    values = np.array([checkpoint.value(metric) for checkpoint in checkpoints])
+    errors = METRICS[metric].as_error(values)
     is_screened = [checkpoint.screened is not None for checkpoint in checkpoints]
     return np.lexsort((errors, is_screened, np.isnan(errors))).tolist()
 

@@ -39,7 +39,7 @@ class Metric:
 
     @property
     def compares_architectures(self) -> bool:
-        """Return whether it is measured on observables that all architectures share."""
+        """Return whether the metric is measured on observables that all architectures share."""
         return "probe" in self.needs
 
 

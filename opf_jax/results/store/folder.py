@@ -44,11 +44,8 @@ def _inert(text: str) -> str:
 def _as_csv(checkpoints: Sequence[Json]) -> str:
     """Return one line for each checkpoint, with `_low` and `_high` beside each metric."""
     metrics = in_order({name for checkpoint in checkpoints for name in checkpoint["metrics"]})
-    plain = [
-        column
-        for column in _PLAIN_COLUMNS
-        if any(column in checkpoint for checkpoint in checkpoints)
-    ]
+    keys = {key for checkpoint in checkpoints for key in checkpoint}
+    plain = [column for column in _PLAIN_COLUMNS if column in keys]
     numeric = [name + suffix for name in metrics for suffix in ("", "_low", "_high")]
     stream = io.StringIO()
     writer = csv.DictWriter(stream, ["name", *plain, *numeric, "flags", "error"])
@@ -85,11 +82,9 @@ def read_sweep(path: Path) -> StoredSweep:
     stored = Npz(file.with_name(RESAMPLES))
     samples = {name: stored[name] for name in stored if name != "format" and "/" not in name}
     for name, table in samples.items():
-        values = np.array(
-            [value_of(checkpoint, name) for checkpoint in results["checkpoints"]], np.float32
-        )
+        values = [value_of(checkpoint, name) for checkpoint in results["checkpoints"]]
         finite = np.where(np.isfinite(table[:, 0]), table[:, 0], np.nan)
-        if not np.array_equal(finite, values, equal_nan=True):
+        if not np.array_equal(finite, np.array(values, np.float32), equal_nan=True):
             raise InputError(
                 f"{stored.path}: it is not from the run that wrote {file.name}; sweep again."
             )

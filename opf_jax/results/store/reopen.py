@@ -37,12 +37,9 @@ def _measured(sweep: StoredSweep, index: int) -> CheckpointResult:
     samples = {name: sweep.samples[name][index] for name in stored["metrics"]}
     all_episodes = {name: table[index] for name, table in sweep.all_episodes.items()}
     flags = [flag for flag in stored["flags"] if flag["code"] != "failed"]
-    of_bank = {
-        name: estimate for name, estimate in stored["metrics"].items() if name in REGRET_METRICS
-    }
-    of_episodes = {
-        name: estimate for name, estimate in stored["metrics"].items() if name not in of_bank
-    }
+    metrics = stored["metrics"]
+    of_bank = {name: estimate for name, estimate in metrics.items() if name in REGRET_METRICS}
+    of_episodes = {name: estimate for name, estimate in metrics.items() if name not in of_bank}
     scored = regret = None
     if of_episodes:
         scored = read_scored(

@@ -53,9 +53,8 @@ def _doubts(race: Race) -> tuple[list[str], list[str]]:
             certainty.append(f"{ahead}{doubt}.")
         if lead.mean != 0 and not _is_clear(lead, shared):
             next_steps.append(f"A larger --race may separate {race.pick} from {second}.")
-    admitted = max(
-        (one_round.players for one_round in schedule(race.candidates, race.budget)), default=1
-    )
+    rounds = schedule(race.candidates, race.budget)
+    admitted = rounds[0].players if rounds else 1
     if admitted < race.candidates:
         next_steps.append(
             f"Only {admitted} of the {race.candidates} checkpoints played, and another may do "

@@ -16,7 +16,7 @@ from opf_jax.results.words.flags import skill_flags
 from opf_jax.results.words.numbers import shown, shown_return
 
 ENOUGH_EPISODES = 32
-_MOST_GROWTH = 16  # Nobody is advised to record more than so many times their episodes.
+_MOST_GROWTH = 16  # Nobody is advised to record more than this many times their episodes.
 _REASONS = {
     "collapsed": "collapsed encoder",
     "non_finite": "NaN or inf",
@@ -105,9 +105,7 @@ def _why_inconclusive(evidence: Evidence) -> str | None:
             "that nothing changes, so the order means nothing"
         )
     if evidence.ranking.shortlist is None:
-        return (
-            f"{best} has the {evidence.best_score}, but without an interval its lead may be chance"
-        )
+        return f"{best} has the {evidence.best_score}, but with no interval its lead may be chance"
     if len(evidence.kept) == count:
         everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
         if evidence.was_raced:
