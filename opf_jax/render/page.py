@@ -11,8 +11,7 @@ from opf_jax.files.writing import write_text
 from opf_jax.render import figures
 from opf_jax.render.figure_files import Drawings, save_figures
 from opf_jax.render.tables import correlations, regret, scores
-from opf_jax.render.tables.table import ranked
-from opf_jax.render.text import VERDICT_HEADINGS, caveats, printable
+from opf_jax.render.text import VERDICT_HEADINGS, caveats, printable, ranked
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.folder import PAGE
 from opf_jax.results.store.to_json import Json

@@ -7,8 +7,7 @@ from tabulate import tabulate
 
 from opf_jax.errors import counted
 from opf_jax.render.tables import correlations, regret, scores
-from opf_jax.render.tables.table import MEANING, TextTable
-from opf_jax.render.text import VERDICT_HEADINGS, caveats, printable
+from opf_jax.render.text import MEANING, VERDICT_HEADINGS, TextTable, caveats, printable
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import with_interval, with_standard_error

@@ -1,9 +1,11 @@
-"""What the terminal and the page share: headings, users' names made safe, and the caveats."""
+"""What the terminal and the page share: users' names made safe, the caveats, and tables of text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opf_jax.errors import listed
+from opf_jax.results.records.metrics import METRICS
+from opf_jax.results.words.numbers import NOTHING, shown
 
 VERDICT_HEADINGS = {
     "keep": "What to keep",
@@ -13,6 +15,8 @@ VERDICT_HEADINGS = {
 _MOST_NAMES = 3
 _MOST_WORDINGS = 3
 Wordings = dict[str, list[str]]  # the checkpoints that each message is about
+Line = dict[str, str]  # one line of a table, by the columns' headings
+MEANING = "what it measures"
 
 
 def printable(text: Any) -> str:
@@ -46,3 +50,35 @@ def caveats(
             sentences.append(f"{code}{about}: {message}")
     sentences += [f"{flag['code']}: {flag['message']}" for flag in shared]
     return [printable(sentence) for sentence in sentences]
+
+
+class TextTable(NamedTuple):
+    """Some lines, and a note on each column whose heading does not speak for itself."""
+
+    header: list[str]
+    lines: list[list[str]]
+    notes: dict[str, str]
+
+
+def meaning_of(metric: str) -> str:
+    return METRICS[metric].meaning if metric in METRICS else ""
+
+
+def table_of(lines: Sequence[Line], notes: Mapping[str, str] | None = None) -> TextTable:
+    """Make a table without its empty columns. A column that is a metric explains itself."""
+    headings = lines[0] if lines else {}
+    header = [name for name in headings if any(line[name] not in ("", NOTHING) for line in lines)]
+    explained = {name: (notes or {}).get(name) or meaning_of(name) for name in header}
+    return TextTable(
+        header=list(map(printable, header)),
+        lines=[[printable(line[name]) for name in header] for line in lines],
+        notes={printable(name): printable(note) for name, note in explained.items() if note},
+    )
+
+
+def shown_value(checkpoint: Mapping[str, Any], metric: str) -> str:
+    return shown(checkpoint["metrics"].get(metric, {}).get("value"))
+
+
+def ranked(results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return sorted(results["checkpoints"], key=lambda checkpoint: checkpoint["rank"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from opf_jax.render.tables.table import MEANING, Line, TextTable, meaning_of, table_of
+from opf_jax.render.text import MEANING, Line, TextTable, meaning_of, table_of
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import shown, shown_return, shown_rho, with_interval

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from opf_jax.errors import counted
-from opf_jax.render.tables.table import Line, TextTable, meaning_of, shown_value, table_of
-from opf_jax.render.text import printable
+from opf_jax.render.text import Line, TextTable, meaning_of, printable, shown_value, table_of
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import shown, with_interval
 

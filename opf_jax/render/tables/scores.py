@@ -2,7 +2,7 @@
 
 import statistics
 
-from opf_jax.render.tables.table import MEANING, Line, TextTable, ranked, shown_value, table_of
+from opf_jax.render.text import MEANING, Line, TextTable, ranked, shown_value, table_of
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import (
