@@ -11,7 +11,9 @@ import opf_jax as opf
 from tests import released, released_scores
 from tests.helpers import messages, values
 
-RELEASES = sorted((released.DATA / "released").glob("*.json"))
+SURFACES = {
+    path.stem: json.loads(path.read_text()) for path in released.DATA.glob("released/*.json")
+}
 SCORES = {
     path.stem: json.loads(path.read_text()) for path in released.DATA.glob("released/scores/*")
 }
@@ -29,9 +31,9 @@ SWEEP = {"returns": None, "plan_episodes": None, "bank": None, "array": None, "c
 SWEEP |= {"slurm": None, "metric": "shared_f"}
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+@pytest.fixture(params=sorted(SURFACES))
 def surface(request):
-    return json.loads(request.param.read_text())
+    return SURFACES[request.param]
 
 
 def test_names_and_signatures(surface):
@@ -61,19 +63,21 @@ def test_the_command_line(surface):
             assert set(choices) <= set(now[command][spelling])
 
 
-def test_the_keys_of_results_and_files(surface, tmp_path, simulator):
+def test_the_keys_of_results_and_files(tmp_path, simulator):
     now = released.outputs(tmp_path)
-    for name, keys in surface["outputs"].items():
-        assert sorted(set(keys) - set(now[name])) == [], name
+    for release, surface in SURFACES.items():
+        for name, keys in surface["outputs"].items():
+            assert sorted(set(keys) - set(now[name])) == [], (release, name)
 
 
-def test_records_unpack_as_before(surface):
+def test_records_unpack_as_before():
     now = released.records()
-    for name, fields in surface["records"].items():
-        if name.startswith("scores."):
-            assert set(fields) <= set(now[name])
-        else:
-            assert now[name] == fields
+    for release, surface in SURFACES.items():
+        for name, fields in surface["records"].items():
+            if name.startswith("scores."):
+                assert set(fields) <= set(now[name]), release
+            else:
+                assert now[name] == fields, release
 
 
 @pytest.mark.parametrize(

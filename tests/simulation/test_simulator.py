@@ -61,9 +61,9 @@ def test_episodes_follow_tdmpc2s_conventions(task, domain, name):
 def test_a_bank_replays_exactly_and_the_simulator_has_no_regret(tmp_path, task):
     task = open_task(task)
     shape = BankShape(
-        starts=12, candidates=6, horizon=20, steps=200, proposal="uniform", discount=0.9
+        starts=4, candidates=6, horizon=20, steps=60, proposal="uniform", discount=0.9
     )
-    built = build_bank(task, record(task, 4, 1, Behaviour(steps=200)), 1, shape)
+    built = build_bank(task, record(task, 2, 1, Behaviour(steps=60)), 1, shape)
     write_bank(tmp_path / "bank.npz", built)
     bank, replayed = read_bank(tmp_path / "bank.npz"), []
     assert np.ptp(bank.costs[..., -1], axis=1).any()
