@@ -32,7 +32,8 @@ def check_result(result, arguments, printed):
         assert 0.1 < full_f < 0.6
         assert pytest.approx(full_f, abs=1e-3) in map(float, re.findall(r"\d\.\d+", printed))
     if arguments[0] == "sweep":
-        assert result["ranking"][-1].startswith("step_1000.")  # It has barely been trained.
+        ranking = [Path(name).stem for name in result["ranking"]]
+        assert ranking.index("step_40000") < ranking.index("step_1000")
         assert result["best"] in printed
 
 

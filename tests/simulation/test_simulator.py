@@ -57,13 +57,16 @@ def test_episodes_follow_tdmpc2s_conventions(task, domain, name):
         )
 
 
-@pytest.mark.parametrize("task", ["cheetah-run", "walker-walk", "reacher-easy"])
-def test_a_bank_replays_exactly_and_the_simulator_has_no_regret(tmp_path, task):
+@pytest.mark.parametrize(
+    ("task", "starts"), [("cheetah-run", 4), ("walker-walk", 4), ("reacher-easy", 12)]
+)
+def test_a_bank_replays_exactly_and_the_simulator_has_no_regret(tmp_path, task, starts):
+    """Reacher's reward is sparse, so it needs more starts for one near its target."""
     task = open_task(task)
     shape = BankShape(
-        starts=4, candidates=6, horizon=20, steps=60, proposal="uniform", discount=0.9
+        starts=starts, candidates=6, horizon=20, steps=200, proposal="uniform", discount=0.9
     )
-    built = build_bank(task, record(task, 2, 1, Behaviour(steps=60)), 1, shape)
+    built = build_bank(task, record(task, 4, 1, Behaviour(steps=200)), 1, shape)
     write_bank(tmp_path / "bank.npz", built)
     bank, replayed = read_bank(tmp_path / "bank.npz"), []
     assert np.ptp(bank.costs[..., -1], axis=1).any()
@@ -186,6 +189,11 @@ print(os.environ["MUJOCO_GL"])
     command += ["--num-episodes", "1", "--out", tmp_path / "x.npz"]
     printed = subprocess.check_output(command, env=os.environ | {"MUJOCO_GL": "egl"}, text=True)
     assert printed.splitlines()[-1] == "egl"
+
+
+def test_a_model_that_cannot_play_is_told_what_to_drop(data, tmp_path):
+    with pytest.raises(opf.InputError, match=r"cannot play.*not with --race, --plan-episodes or"):
+        opf.collect("cheetah-run", tmp_path / "x.npz", policy=data / "lewm/a_hub")
 
 
 def test_unknown_tasks_and_misfit_policies_are_refused(best, tmp_path):
