@@ -169,7 +169,7 @@ def joined(episodes: Sequence[Played]) -> Episodes:
     return Episodes(
         obs=jax.tree.map(lambda *leaves: padded(leaves), *(episode.obs for episode in episodes)),
         action=padded([episode.action for episode in episodes]),
-        reward=padded([own.reward for own in episodes]),
+        reward=padded([episode.reward for episode in episodes]),
         length=np.array([len(episode.reward) for episode in episodes]),
     )
 
