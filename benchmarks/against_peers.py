@@ -19,15 +19,15 @@ from opf_jax.jobs.models import Models
 from opf_jax.jobs.options import Options
 from opf_jax.jobs.runner import run_here
 from opf_jax.jobs.scoring import Scoring
-from opf_jax.kernel.estimates import UnitSums, sample_metrics
-from opf_jax.kernel.functionals import Layout
-from opf_jax.kernel.metrics import Metrics, SquaredErrors
-from opf_jax.kernel.numerics.chunks import matmul
+from opf_jax.kernel.errors import SquaredErrors, metrics
+from opf_jax.kernel.functionals import Groups, sets_of
+from opf_jax.kernel.intervals import UnitSums, resample_metrics
+from opf_jax.kernel.numerics.arrays import matmul
 from opf_jax.kernel.numerics.probes import GRIDS, Examples
 from opf_jax.kernel.numerics.ridge import fit_ridge
-from opf_jax.kernel.passes.score import TruthSums, UnitErrors
 from opf_jax.kernel.plan import Plan, make_plan
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
+from opf_jax.kernel.targets import TargetSums, UnitErrors
 from opf_jax.results.records.checkpoint import Failed
 from opf_jax.results.store.to_json import Json
 
@@ -79,34 +79,25 @@ def many_resamples(bench: Bench) -> Measurements:
 @jax.jit
 def _bootstrap_models(predicted: Any, true: Any, distances: Any, plan: Plan) -> dict[str, Any]:
     """Run the product's bootstrap on each model's r, V and directions [C, N, 18]."""
-    layout = Layout({"reward": 1, "value": 1, "geometry": peers.DIRECTIONS})
-    metrics = Metrics(layout, layout.sets(None, {}))
-    columns = np.empty(layout.size, int)
-    columns[layout.columns["reward"]] = 0
-    columns[layout.columns["value"]] = 1
-    columns[layout.columns["geometry"]] = np.arange(2, layout.size)
+    groups = Groups((("reward", 1), ("value", 1), ("geometry", peers.DIRECTIONS)))
+    formulas = partial(metrics, groups=groups, sets=sets_of(groups, None, {}))
 
     def one(model: tuple[Any, Any, Any]) -> Any:
-        own_predicted, own_true, own_distances = model
-        gap = own_predicted - own_true
+        predicted, true, distances = model
+        gap, centred = predicted - true, true - true.mean(0, keepdims=True)
         ones = jnp.ones(plan.num_units)
-        centred = own_true[:, columns] - own_true[:, columns].mean(0, keepdims=True)
-        errors = SquaredErrors(
-            functionals=gap[:, columns] ** 2,
-            bellman=(gap[:, 0] + peers.DISCOUNT * gap[:, 1]) ** 2,
-            latent=own_distances[:, 0],
-            kernel=own_distances[:, 1],
-        )
+        bellman = (gap[:, 0] + peers.DISCOUNT * gap[:, 1]) ** 2
+        errors = SquaredErrors(gap**2, bellman, *distances.T)
         sums = UnitSums(
-            truth=TruthSums(ones, centred, centred**2, ones[:, None]),
+            targets=TargetSums(ones, centred, centred**2, ones[:, None]),
             predictions=jax.tree.map(lambda field: field[:, None], UnitErrors(ones, errors)),
-            logged=None,
+            logged_reward=None,
         )
-        samples = sample_metrics(metrics, jnp.ones(layout.size, bool), sums, plan.counts)
-        return jnp.stack(interval(samples.metrics.T, plan.protocol, plan.num_units), 1)
+        samples = resample_metrics(formulas, jnp.ones(groups.size, bool), sums, plan.counts)
+        table = jnp.stack(interval(samples.metrics.T, plan.protocol, plan.num_units), 1)
+        return dict(zip(formulas(errors, centred), table, strict=True))
 
-    table = jax.lax.map(one, (predicted, true, distances))
-    return {name: table[:, index] for index, name in enumerate(metrics.names)}
+    return jax.lax.map(one, (predicted, true, distances))
 
 
 def bootstrap(bench: Bench) -> Measurements:
@@ -143,7 +134,7 @@ def _ridge(rows: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
     probe = fit_ridge(
         Examples(lambda i: rows[i], jnp.arange(len(rows)), len(rows) * 4 // 5, width, 512)
     )
-    return probe.strength, jax.vmap(probe.predict)(rows[:, :width])
+    return probe.strength, probe.predict(rows[:, :width])
 
 
 def _ridge_case(bench: Bench, count: int, width: int) -> Measurements:

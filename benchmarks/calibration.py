@@ -5,6 +5,7 @@ Datasets are drawn from the pool with replacement, and scored as a user's would 
 """
 
 import argparse
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -15,14 +16,14 @@ from tqdm import tqdm
 
 import opf_jax as opf
 from opf_jax.commands.demo import SAMPLE
+from opf_jax.data.latents import read_latents
 from opf_jax.files.names import natural
 from opf_jax.files.writing import write_text
-from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
-from opf_jax.kernel.anchors import anchor_starts
-from opf_jax.kernel.choices import Protocol
-from opf_jax.kernel.latents import REPLAY, as_episodes
-from opf_jax.kernel.running import ask
-from opf_jax.kernel.subject import Work
+from opf_jax.kernel.choices import USUAL_CHUNK, Protocol
+from opf_jax.kernel.numerics.arrays import merge_leading_axes
+from opf_jax.kernel.scoring import score
+from opf_jax.models.latents_runner import LatentsRunner, as_episodes
+from opf_jax.models.running import host_loop
 from opf_jax.results.store.to_json import as_text
 
 HORIZON = 5
@@ -33,27 +34,29 @@ Arrays = dict[str, np.ndarray]
 
 def pool_latents(path: Path, pool: opf.Episodes, stride: int) -> Arrays:
     """A model's arrays [E, anchors, ...], so that no network runs again."""
-    model, params = opf.load_model(path)
-    anchors = place_anchors(pool, anchor_starts(pool, HORIZON, stride), horizon=HORIZON)
-    arrays = ask(LATENTS, model, params, pool, anchors, Work(512, "float32"))
-    return {
-        k: np.reshape(x, (pool.shape[0], -1, *x.shape[1:]))
-        for k, x in jax.device_get(arrays).items()
-        if "start" not in k
-    }
-
-
-def _posed(arrays: Arrays, rows: np.ndarray) -> opf.Episodes:
-    return as_episodes({name: x[rows].reshape(-1, *x.shape[2:]) for name, x in arrays.items()})
+    with tempfile.TemporaryDirectory() as folder:
+        opf.export(path, pool, f"{folder}/latents.npz", horizon=HORIZON, stride=stride)
+        arrays = read_latents(f"{folder}/latents.npz").arrays
+        return {
+            name: np.array(rows).reshape(pool.shape[0], -1, *rows.shape[1:])
+            for name, rows in arrays.items()
+            if "start" not in name
+        }
 
 
 def _plan(arrays: Arrays, rows: np.ndarray, **options: Any) -> opf.Plan:
     groups = np.arange(len(rows)).repeat(arrays["target"].shape[1])
-    return opf.make_plan(_posed(arrays, rows), horizon=1, controls=False, groups=groups, **options)
+    episodes = as_episodes(len(groups))
+    return jax.device_get(
+        opf.make_plan(episodes, horizon=1, controls=False, groups=groups, **options)
+    )
 
 
 def _scores(arrays: Arrays, rows: np.ndarray, plan: opf.Plan) -> opf.Scores:
-    return jax.device_get(opf.evaluate(REPLAY, None, _posed(arrays, rows), plan))
+    drawn = {name: merge_leading_axes(x[rows]) for name, x in arrays.items()}
+    runner = LatentsRunner(drawn, plan.frames, USUAL_CHUNK)
+    with host_loop():
+        return score(runner, as_episodes(len(drawn["target"])), plan, discount=0.99)
 
 
 def _twins(arrays: Arrays, rng: np.random.Generator) -> list[Arrays]:
@@ -127,7 +130,7 @@ def _widening(arrays: Arrays, trials: _Trials, datasets: np.ndarray, plan: opf.P
         return float(np.median(np.log(high / low)))
 
     plain = [
-        _scores(arrays, rows, replace(plan, pooling=None)) for rows in datasets[:_WIDTH_TRIALS]
+        _scores(arrays, rows, replace(plan, all_episodes=None)) for rows in datasets[:_WIDTH_TRIALS]
     ]
     return round(width(trials.scores[:_WIDTH_TRIALS]) / width(plain), 2)
 

@@ -16,25 +16,29 @@ from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.files.digests import file_digest
 from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.numerics.chunks import map_chunks, matmul, take
-from opf_jax.kernel.rollout import rollout
-from opf_jax.kernel.streaming import encode_batch, frames_per_batch
-from opf_jax.models.jax_calls import Calls
-from opf_jax.models.model import WorldModel
+from opf_jax.kernel.numerics.arrays import matmul
+from opf_jax.kernel.numerics.chunks import chunks_of, map_each
+from opf_jax.models.frames import encoder_batch
+from opf_jax.models.jax_calls import JaxNetworks
 from opf_jax.models.params import Params
 
-ANCHORS, HORIZON, CHUNK = 1488, 5, USUAL_CHUNK
+ANCHORS, HORIZON, CHUNK = 1536, 5, USUAL_CHUNK
 
 
-@jax.jit
-def _rollouts(model: WorldModel, params: Any, starts: jax.Array, actions: jax.Array) -> jax.Array:
-    with jax.default_matmul_precision("highest"):
+def _networks(model: Any, params: Any) -> JaxNetworks:
+    return jax.device_put(JaxNetworks(model, Params.split(params), np.uint32(0), (), "float32"))
 
-        def last_state(anchor: tuple[jax.Array, jax.Array]) -> Any:
-            start, own_actions = anchor
-            return take(rollout(Calls(model, params), start, own_actions, FrameIndex(0, 0)), -1)
 
-        return map_chunks(jax.vmap(last_state), (starts, actions), CHUNK)
+def _rollouts(networks: JaxNetworks, starts: np.ndarray, actions: np.ndarray) -> jax.Array:
+    frames = FrameIndex(*np.zeros((2, len(starts)), np.int32))
+
+    def last_states(chunk: tuple[Any, ...]) -> Any:
+        states, actions, frames = chunk
+        for number in np.arange(HORIZON, dtype=np.int32):
+            states = networks.step(states, actions[:, number], frames, number)
+        return states
+
+    return map_each(last_states, chunks_of((starts, actions, frames), CHUNK).items)
 
 
 def _flops(*networks: Any) -> int:
@@ -42,11 +46,10 @@ def _flops(*networks: Any) -> int:
     return sum(2 * x.size for x in jax.tree.leaves(networks) if x.ndim == 2)
 
 
-def _inputs(bench: Bench, width: int) -> tuple[jax.Array, jax.Array]:
+def _inputs(bench: Bench, width: int) -> tuple[np.ndarray, np.ndarray]:
     rng, count = np.random.default_rng(0), bench.pick(ANCHORS, 8)
-    return jnp.array(rng.random((count, width)) / 4), jnp.array(
-        rng.uniform(-1, 1, (count, HORIZON, 6))
-    )
+    starts, actions = rng.random((count, width)) / 4, rng.uniform(-1, 1, (count, HORIZON, 6))
+    return starts.astype(np.float32), actions.astype(np.float32)
 
 
 def sizes(bench: Bench) -> Measurements:
@@ -67,11 +70,12 @@ def sizes(bench: Bench) -> Measurements:
         path = bench.checkpoint(size, multitask=True)
         whole = bench.time({"sweep": partial(sweep, [path])}, 1 if size == "317M" else 3)["sweep"]
         loaded = BuiltInLoader(workloads.TASK).load(path)
-        params = jax.device_put({k: loaded.params[k] for k in ("dynamics", "action_mask")})
+        params = {name: loaded.params[name] for name in ("dynamics", "action_mask")}
         starts, actions = _inputs(bench, loaded.settings["config"]["latent_dim"])
         contenders = {str(len(x)): partial(product, x, x) for x in squares}
         seconds = bench.time(
-            contenders | {"rollout": partial(_rollouts, loaded.model, params, starts, actions)}
+            contenders
+            | {"rollout": partial(_rollouts, _networks(loaded.model, params), starts, actions)}
         )
         best = max(2 * len(x) ** 3 / seconds[str(len(x))] for x in squares)
         share = 100 * len(starts) * HORIZON * _flops(params["dynamics"]) / seconds["rollout"] / best
@@ -142,13 +146,11 @@ def lewm_encoder(bench: Bench) -> Measurements:
         block_dim=30, frameskip=5, **bench.pick({}, {"image_size": 28, "encoder_layers": 1})
     )
     side = config.image_size
-    frames = np.random.default_rng(0).integers(
-        256, size=(frames_per_batch(side, CHUNK), side, side, 3), dtype=np.uint8
-    )
+    batch = encoder_batch(np.empty((0, 0, side, side, 3)), CHUNK)
+    frames = np.random.default_rng(0).integers(256, size=(batch, side, side, 3), dtype=np.uint8)
     variables = jax.jit(partial(LeWM(config).init, method="encode"))(jax.random.key(0), frames[0])
     places = FrameIndex(*np.zeros((2, len(frames)), int))
-    arguments = (Params.split(variables), frames, places, 0, "float32")
-    run = partial(encode_batch, lewm_world_model(config), *arguments)
+    run = partial(_networks(lewm_world_model(config), variables).encode, frames, places)
     return {
         "lewm_encoder.frames": measured(
             len(frames) / bench.time({"": run}, 3)[""], "frames/s", "higher"

@@ -11,13 +11,13 @@ from opf_jax.errors import Flag as Flag
 from opf_jax.errors import InputError as InputError
 from opf_jax.files.weights import load_weights as load_weights
 from opf_jax.kernel.episodes import Episodes as Episodes
-from opf_jax.kernel.operator_error import operator_error as operator_error
+from opf_jax.kernel.errors import operator_error as operator_error
 from opf_jax.kernel.plan import Plan as Plan
 from opf_jax.kernel.plan import make_plan as make_plan
-from opf_jax.kernel.scalars import scalars as scalars
 from opf_jax.kernel.scores import ProbeScores as ProbeScores
 from opf_jax.kernel.scores import Scores as Scores
 from opf_jax.kernel.scores import Status as Status
+from opf_jax.kernel.scores import scalars as scalars
 from opf_jax.kernel.statistics.bootstrap import Estimate as Estimate
 from opf_jax.kernel.statistics.ranks import RankInterval as RankInterval
 from opf_jax.kernel.statistics.ranks import leave_one_out as leave_one_out

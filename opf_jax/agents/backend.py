@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 import jax
 
 from opf_jax.agents.proposals import Proposal
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 
-class Search(NamedTuple):
+class SearchSizes(NamedTuple):
     """The sizes of the general planner. `horizon` counts the environment's steps."""
 
     horizon: int

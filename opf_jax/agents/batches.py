@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from opf_jax.kernel.numerics.chunks import PyTree, take, zeros_like_shapes
+from opf_jax.kernel.numerics.arrays import PyTree, take, zeros_like_shapes
 
 
 def plan_in_each(plan: Callable[..., PyTree], episodes: tuple, is_running: Any) -> PyTree:

@@ -7,17 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from opf_jax.agents.backend import Belief, Search
+from opf_jax.agents.backend import Belief, SearchSizes
 from opf_jax.agents.batches import plan_in_each
 from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence_value
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.numerics.chunks import PyTree, take
-from opf_jax.kernel.rollout import in_blocks
+from opf_jax.kernel.numerics.arrays import PyTree, take
 from opf_jax.models.jax_calls import Calls
 from opf_jax.models.model import WorldModel
 from opf_jax.models.params import Params
 from opf_jax.models.precision import in_precision
+from opf_jax.models.runner import by_step
 
 _FRAME = FrameIndex(0, 0)  # The seed of each call already differs by episode and step.
 
@@ -32,7 +32,7 @@ def _value(calls: Calls, start: PyTree, discount: float, actions: jax.Array) -> 
         terminal = None if model.terminal is None else calls.terminal(reached)
         return reached, (calls.reward(state, action, reached), terminal)
 
-    blocks = in_blocks(model, actions)
+    blocks = by_step(model.action_rows, actions[None])[:, 0]
     last, (rewards, terminal) = jax.lax.scan(advance, start, (blocks, jnp.arange(len(blocks))))
     value = calls.outputs(last, ()).get("value")
     last_value = None if value is None else value.reshape(())
@@ -41,14 +41,15 @@ def _value(calls: Calls, start: PyTree, discount: float, actions: jax.Array) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class JaxBackend:
-    """Its programs serve every checkpoint of a model. An episode has at most `steps` steps."""
+    """It compiles once for all checkpoints with one `program`. Episodes last at most `steps`."""
 
     model: WorldModel
     precision: Precision
-    search: Search
+    search: SearchSizes
     discount: float
     steps: int
     example_action: jax.ShapeDtypeStruct
+    program: str | None
 
     def _calls(self, params: Params, key: jax.Array) -> Calls:
         return Calls(self.model, params.join(), seed=jax.random.bits(key))

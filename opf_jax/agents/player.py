@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from opf_jax.agents.agent import Acting, Agent, Seen, Spec
-from opf_jax.agents.backend import Backend, Belief, Search
+from opf_jax.agents.backend import Backend, Belief, SearchSizes
 from opf_jax.agents.in_jax import JaxBackend
 from opf_jax.agents.proposals import Proposal, first_proposal
 from opf_jax.errors import InputError
 from opf_jax.kernel.choices import GENERAL_PLANNER
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.models.checks import wrong_result
 from opf_jax.models.frames import inputs_of
 from opf_jax.models.model import AnyModel, TorchWorldModel
@@ -62,16 +62,18 @@ class _Player:
         return actions, _Memory(recent, belief, proposals)
 
 
-def _search(model: AnyModel, acting: Acting) -> Search:
+def _search(model: AnyModel, acting: Acting) -> SearchSizes:
     """Fill in the sizes that the user left out. The horizon spans whole calls of `step`."""
     sizes = acting.sizes.over(GENERAL_PLANNER)
-    search = Search(**sizes._asdict())
+    search = SearchSizes(**sizes._asdict())
     return search._replace(
         horizon=math.ceil(search.horizon / model.action_rows) * model.action_rows
     )
 
 
-def _backend(model: AnyModel, params: Any, acting: Acting, discount: float) -> Backend:
+def _backend(
+    model: AnyModel, params: Any, acting: Acting, discount: float, program: str | None
+) -> Backend:
     spec = acting.spec
     shared: dict[str, Any] = {
         "precision": acting.precision,
@@ -81,9 +83,10 @@ def _backend(model: AnyModel, params: Any, acting: Acting, discount: float) -> B
     }
     if isinstance(model, TorchWorldModel):
         from opf_jax.agents.in_torch import TorchBackend
+        from opf_jax.models.torch_calls import TorchCalls
 
-        return TorchBackend(model=model, net=params, **shared)
-    return JaxBackend(model=model, steps=acting.steps, **shared)
+        return TorchBackend(calls=TorchCalls(model, params), **shared)
+    return JaxBackend(model=model, steps=acting.steps, program=program, **shared)
 
 
 def model_agent(
@@ -94,8 +97,12 @@ def model_agent(
     *,
     discount: float,
     frame_size: int | None,
+    program: str | None = None,
 ) -> Agent:
-    """Let a model plan if it has a reward and is asked to. Otherwise it acts by its policy."""
+    """Let a model plan if it has a reward and is asked to. Otherwise it acts by its policy.
+
+    `program` is the `Preflight.program` of a user's model.
+    """
     plans = acting.planner and model.reward is not None
     if not plans and model.policy is None:
         lacks = (
@@ -103,7 +110,9 @@ def model_agent(
         )
         raise InputError(f"The model cannot play episodes, since it has {lacks}.")
     proposal = first_proposal(acting.spec, _search(model, acting).horizon) if plans else None
-    player = _Player(model, _backend(model, params, acting, discount), acting.spec, proposal)
+    player = _Player(
+        model, _backend(model, params, acting, discount, program), acting.spec, proposal
+    )
     return Agent(
         name=name,
         params=None if isinstance(model, TorchWorldModel) else params,

@@ -1,9 +1,9 @@
-# mypy: ignore-errors
 """Run a loaded checkpoint through the kernel, on JAX's default device."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,51 +14,95 @@ from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.data.bank import Bank
 from opf_jax.data.latents import Latents
 from opf_jax.data.recording import Recording, is_frames, named_leaves
-from opf_jax.kernel.anchor_latents import LATENTS, place_anchors
+from opf_jax.kernel import costs
 from opf_jax.kernel.choices import USUAL_CHUNK, Precision
-from opf_jax.kernel.costs import COSTS, place_candidates
+from opf_jax.kernel.controls import SHIFTS
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.frames import FrameSet
-from opf_jax.kernel.latents import REPLAY, as_episodes
-from opf_jax.kernel.measure import design_of as design_of
-from opf_jax.kernel.plan import Plan, make_plan
-from opf_jax.kernel.rollout import check_horizon
-from opf_jax.kernel.running import ask
-from opf_jax.kernel.scores import Scores
-from opf_jax.kernel.streaming import encode_ahead
-from opf_jax.kernel.subject import Work
-from opf_jax.models.evaluate import evaluate
+from opf_jax.kernel.frames import FrameIds, FrameSet
+from opf_jax.kernel.numerics.arrays import take
+from opf_jax.kernel.plan import Plan, host_plan
+from opf_jax.kernel.scores import Design, Scores
+from opf_jax.kernel.scoring import score
 from opf_jax.models.frames import inputs_of
-from opf_jax.models.model import TorchWorldModel
-from opf_jax.models.sizing import chunk_for
+from opf_jax.models.latents_runner import LatentsRunner, as_episodes, latents_arrays
+from opf_jax.models.model import TorchWorldModel, weights_of
+from opf_jax.models.runner import ModelRunner, check_horizon
+from opf_jax.models.running import has_finite_weights, host_loop, on_host, open_runner
 
-host_plan: Callable[..., Plan] = make_plan
+_BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
-def _inputs(checkpoint: Checkpoint, recording: Recording, frames: FrameSet, work: Work) -> Any:
-    model, params, episodes = checkpoint.model, checkpoint.params, checkpoint.episodes_of(recording)
-    if not isinstance(model, TorchWorldModel):
-        progress = partial(tqdm, desc="encoding", disable=None, leave=False)
-        size = checkpoint.frame_size
-        model, episodes = encode_ahead(
-            model, params, episodes, frames, work, frame_size=size, progress=progress
-        )
-    return model, params, episodes
+def design_of(plan: Plan) -> Design:
+    return plan.design
+
+
+@contextmanager
+def _runner_of(
+    checkpoint: Checkpoint, episodes: Episodes, frames: FrameSet, **settings: Any
+) -> Iterator[ModelRunner]:
+    """Open a checkpoint's runner, with a progress bar if it takes long to encode its images."""
+    with tqdm(desc="encoding", bar_format=_BAR, disable=None, leave=False, delay=1) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        with open_runner(
+            checkpoint.model,
+            checkpoint.params,
+            episodes,
+            frames,
+            frame_size=checkpoint.frame_size,
+            program=checkpoint.program,
+            on_encoded=show,
+            **settings,
+        ) as runner:
+            bar.close()
+            yield runner
+
+
+def count_calls(plan: Plan, runner: ModelRunner) -> int:
+    """Return how many chunks a score sends through a model's heads and predictor."""
+    steps = plan.horizon // runner.action_rows
+    calls = math.ceil(plan.num_scored / runner.chunk)
+    if not plan.controls_cover_the_score:
+        calls += steps * math.ceil(len(plan.rolled_out.start) / runner.chunk)
+    if plan.control_anchors is not None:
+        chunks = math.ceil(len(plan.control_anchors.start) / runner.chunk)
+        calls += (2 * steps + len(SHIFTS)) * chunks
+    return calls
 
 
 def scores_of(
     checkpoint: Checkpoint, recording: Recording, plan: Plan, *, show_progress: bool = False
 ) -> Scores:
     """Score a checkpoint with a plan from `host_plan`."""
-    inputs = _inputs(checkpoint, recording, plan.frames, Work(plan.chunk, plan.precision))
-    scores = evaluate(
-        *inputs,
-        plan,
-        functionals=checkpoint.functionals,
-        discount=np.float32(checkpoint.discount),
-        observables=recording.observables if plan.probe else None,
-    )
-    return jax.device_get(scores)
+    check_horizon(checkpoint.model.action_rows, plan.horizon)
+    episodes = on_host(checkpoint.episodes_of(recording))
+    functionals = on_host(checkpoint.functionals)
+    settings = {"chunk": plan.chunk, "precision": plan.precision, "functionals": functionals}
+    with (
+        _runner_of(checkpoint, episodes, plan.frames, **settings) as runner,
+        tqdm(
+            desc=f"scoring {plan.num_evaluated:,} anchors",
+            total=count_calls(plan, runner),
+            bar_format=_BAR,
+            disable=None if show_progress else True,
+            leave=False,
+        ) as bar,
+    ):
+        scores = score(
+            replace(runner, on_call=bar.update),
+            episodes,
+            plan,
+            discount=checkpoint.discount,
+            observables=recording.observables if plan.probe else None,
+            user_weights=weights_of(functionals),
+        )
+    if scores.status.ok:  # The weights are looked at only to explain a missing score.
+        return scores
+    finite_weights = has_finite_weights(checkpoint.model, checkpoint.params)
+    return scores._replace(status=scores.status._replace(finite_weights=finite_weights))
 
 
 def predicted_costs(
@@ -71,20 +115,19 @@ def predicted_costs(
     precision: Precision,
 ) -> np.ndarray:
     """Return the costs [B, Q, S] that a checkpoint predicts for a bank's candidates."""
-    recording = bank.recording
-    sequences = checkpoint.actions_of(recording, bank.sequences[:, :, :horizon])
-    candidates = place_candidates(
-        checkpoint.model,
-        checkpoint.episodes_of(recording),
-        bank.starts,
-        sequences,
-        discount=bank.discount,
-        chunk=chunk,
-        seed=seed,
-    )
-    work = Work(chunk or USUAL_CHUNK, precision)
-    inputs = _inputs(checkpoint, recording, candidates.frames, work)
-    return np.asarray(ask(COSTS, *inputs, candidates, Work(chunk or chunk_for(*inputs), precision)))
+    model, episodes = checkpoint.model, checkpoint.episodes_of(bank.recording)
+    check_horizon(model.action_rows, horizon)
+    sequences = checkpoint.actions_of(bank.recording, bank.sequences[:, :, :horizon])
+    ids, probed, probe = FrameIds(episodes), None, None
+    start = ids.add(bank.starts)
+    if model.reward is None:  # A probe is fitted to the logged rewards, which takes every frame.
+        real = episodes.real_frames()
+        probed = ids.add(take(real, real.time >= model.action_rows))
+    frames = ids.frame_set(seed)
+    with _runner_of(checkpoint, episodes, frames, chunk=chunk, precision=precision) as runner:
+        if probed is not None:
+            probe = costs.fit_reward_probe(runner, episodes, frames, probed, bank.discount)
+        return costs.predicted_costs(runner, start, sequences, bank.discount, probe)
 
 
 def anchor_latents(
@@ -99,27 +142,33 @@ def anchor_latents(
 ) -> dict[str, np.ndarray]:
     """Return the arrays of a latents file for the anchors with these `starts`."""
     check_horizon(checkpoint.model.action_rows, horizon)
-    anchors = place_anchors(recording.episodes, starts, horizon=horizon, chunk=chunk, seed=seed)
-    work = Work(chunk or USUAL_CHUNK, precision)
-    inputs = _inputs(checkpoint, recording, anchors.frames, work)
-    return jax.device_get(ask(LATENTS, *inputs, anchors, work))
+    episodes = on_host(checkpoint.episodes_of(recording))
+    ids = FrameIds(episodes)
+    start, end = ids.add(starts), ids.add(starts.later(horizon))
+    frames = ids.frame_set(seed)
+    actions = take(episodes.action, frames.rows_after(start, horizon))
+    with _runner_of(checkpoint, episodes, frames, chunk=chunk, precision=precision) as runner:
+        return latents_arrays(runner, start, end, actions)
 
 
 def latents_plan(latents: Latents, labels: np.ndarray, **keywords: Any) -> Plan:
     """Make the plan for latents files whose anchors have these episode `labels` [N]."""
-    plan = make_plan(as_episodes(latents.arrays), **keywords | {"horizon": 1}, groups=labels)
-    return replace(plan, controlled=None)
+    keywords["horizon"] = 1
+    plan = host_plan(as_episodes(latents.num_anchors), **keywords, groups=labels)
+    # Stored predictions cannot be rerun, which leaves persistence as the only control.
+    return replace(plan, control_anchors=None)
 
 
 def latents_scores(latents: Latents, plan: Plan, discount: float) -> Scores:
-    """Score stored predictions. Persistence is their only control, if they have starts."""
+    """Score stored predictions. Persistence needs their starts."""
     plan = replace(plan, controls=plan.controls and "start" in latents.arrays)
+    runner = LatentsRunner(latents.arrays, plan.frames, plan.chunk or USUAL_CHUNK)
     observables = None
     if plan.probe and latents.observables is not None:
         observables = np.stack([latents.observables] * 2, axis=1)
-    episodes: Episodes = as_episodes(latents.arrays)
-    scores = evaluate(REPLAY, None, episodes, plan, discount=discount, observables=observables)
-    return jax.device_get(scores)
+    with host_loop():
+        episodes = as_episodes(latents.num_anchors)
+        return score(runner, episodes, plan, discount=discount, observables=observables)
 
 
 def device_name(checkpoint: Checkpoint | None = None) -> str:
@@ -128,7 +177,7 @@ def device_name(checkpoint: Checkpoint | None = None) -> str:
         from opf_jax.models import torch_calls
 
         return torch_calls.device_name(checkpoint.params)
-    return (jax.config.jax_default_device or jax.local_devices()[0]).device_kind
+    return (jax.config.values["jax_default_device"] or jax.local_devices()[0]).device_kind
 
 
 def frames_setting(checkpoint: Checkpoint, recording: Recording) -> dict[str, str]:

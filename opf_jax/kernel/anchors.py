@@ -120,7 +120,7 @@ def control_subset(
     return joined(evaluated, Weighted(num_evaluated + fit, fit_weight[fit] * scale))
 
 
-def donors(rng: np.random.Generator, count: int) -> np.ndarray:
-    """Pair each anchor with another one, by following one random cycle through them all."""
+def one_cycle(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Pair each anchor with another, by following one random cycle through them all."""
     cycle = rng.permutation(count)
     return np.roll(cycle, 1)[np.argsort(cycle)]

@@ -11,6 +11,7 @@ Precision = Literal["float32", "tf32", "bfloat16"]
 AnchorCount = int | Literal["all"]
 
 HEADS = ("reward", "value")
+BUILT_IN = (*HEADS, "geometry", "probes")  # the groups of functionals that are not the user's
 CONTROL_ANCHORS = 400
 USUAL_CHUNK = 512  # This suits a CPU's cache.
 

@@ -1,107 +1,50 @@
 """The costs that a model predicts for candidate sequences of actions."""
 
-from typing import Any, NamedTuple
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.frames import FrameSet, Slots
-from opf_jax.kernel.numerics.chunks import map_chunks, take
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.frames import FrameSet
+from opf_jax.kernel.numerics.arrays import Array, concatenate, fetch, merge_leading_axes
+from opf_jax.kernel.numerics.chunks import map_chunks, map_each
 from opf_jax.kernel.numerics.probes import Examples, Probe
 from opf_jax.kernel.numerics.ridge import fit_ridge
-from opf_jax.kernel.rollout import check_horizon
-from opf_jax.kernel.running import Question, Setting
-from opf_jax.kernel.subject import Trials
-from opf_jax.models.model import AnyModel
+from opf_jax.kernel.readings import Runner, while_alive
 
 
-class Candidates(NamedTuple):
-    """Candidate sequences, with the frames that a model needs in order to cost them."""
+def fit_reward_probe(
+    runner: Runner, episodes: Episodes, frames: FrameSet, frame_ids: np.ndarray, discount: float
+) -> Probe:
+    """Fit a probe from a latent to the discounted reward of the block of rows that led to it."""
+    rows = runner.action_rows
 
-    frames: FrameSet
-    start: Any  # [B], the slot at which the candidates of each start begin
-    sequences: Any  # [B, Q, H, ...]
-    probed: Any  # [N], the slots that a reward probe is fitted on, or None if there is no probe
-    discount: Any
+    def read(frame_ids: np.ndarray) -> Array:
+        earned = episodes.reward[frames.rows_after(frame_ids, rows, shift=-rows)]
+        block_reward = (earned * discount ** np.arange(rows)).sum(1, keepdims=True)
+        return concatenate([runner.latents(frame_ids), block_reward.astype(np.float32)], axis=1)
+
+    _, width = map_chunks(runner.latents, frame_ids[:1], runner.chunk).shape
+    return fit_ridge(Examples(read, frame_ids, len(frame_ids) * 4 // 5, width, runner.chunk))
 
 
-def place_candidates(
-    model: AnyModel,
-    episodes: Episodes,
-    starts: FrameIndex,
-    sequences: Any,
-    *,
-    discount: float,
-    chunk: int | None = None,
-    seed: int = 0,
-) -> Candidates:
-    """Number the frames that are needed for `sequences` [B, Q, H, ...] from `starts` [B].
+def predicted_costs(
+    runner: Runner, start: np.ndarray, sequences: np.ndarray, discount: float, probe: Probe | None
+) -> np.ndarray:
+    """Return minus the discounted reward [B, Q, S], up to each call of the model's predictor.
 
-    A model without a reward needs all of them, because a probe is fitted to the logged rewards.
+    The `sequences` [B, Q, H, ...] begin at the frame ids `start` [B]. A model without a reward
+    needs a `probe`. The model's value estimate never enters a cost.
     """
-    check_horizon(model.action_rows, sequences.shape[2])
-    slots = Slots(episodes)
-    start = slots.add(starts)
-    probed = None
-    if model.reward is None:
-        frames = episodes.real_frames()
-        probed = slots.add(take(frames, frames.time >= model.action_rows))
-    return Candidates(slots.frame_set(chunk, seed), start, sequences, probed, discount)
+    num_starts, num_candidates = sequences.shape[:2]
 
+    def rewards_of(chunk: tuple[np.ndarray, np.ndarray]) -> Array:
+        rollout = runner.rollout(*chunk, every_step=probe is not None, outputs=False, rewards=True)
+        rewards = rollout.rewards
+        if probe is not None and rollout.every_step is not None:
+            rewards = map_each(probe.predict, rollout.every_step.latent)[..., 0]
+        return while_alive(*fetch((rewards, rollout.terminal))).T
 
-def _candidate_trials(candidates: Candidates) -> Trials:
-    """Describe one rollout for each candidate of each start."""
-    num_starts, num_candidates, *rest = candidates.sequences.shape
-    sequences = candidates.sequences.reshape(num_starts * num_candidates, *rest)
-    return Trials(
-        name="candidates",
-        start=candidates.start.repeat(num_candidates),
-        actions=lambda number: sequences[number],
-        every_step=candidates.probed is not None,
-        outputs=False,
-        rewards=True,
-    )
-
-
-def _reward_probe(setting: Setting, candidates: Candidates) -> Probe:
-    """Fit a probe from a latent to the discounted reward of the block that led to it."""
-    subject = setting.subject
-    rows = subject.action_rows
-
-    def read(slot: jax.Array) -> jax.Array:
-        earned = setting.episodes.reward[candidates.frames.at(slot).spans(np.arange(-rows, 0))]
-        block_reward = (earned * candidates.discount ** jnp.arange(rows)).sum(keepdims=True)
-        return jnp.concatenate([subject.latent(slot), block_reward])
-
-    slots = candidates.probed
-    (width,) = jax.eval_shape(subject.latent, slots[0]).shape
-    return fit_ridge(Examples(read, slots, len(slots) * 4 // 5, width, setting.chunk))
-
-
-def _costs(setting: Setting, candidates: Candidates) -> jax.Array:
-    """Give minus the discounted reward [B, Q, S], up to each call of the model's predictor."""
-    subject = setting.subject
-    trials = _candidate_trials(candidates)
-    probe = None if candidates.probed is None else _reward_probe(setting, candidates)
-
-    def cost(number: jax.Array) -> jax.Array:
-        prediction = subject.predict(trials, number)
-        rewards = prediction.rewards
-        if probe is not None and prediction.every_step is not None:
-            rewards = jax.vmap(probe.predict)(prediction.every_step.latent)[:, 0]
-        assert rewards is not None
-        rows_before = subject.action_rows * jnp.arange(len(rewards))
-        return -jnp.cumsum(prediction.while_alive(rewards) * candidates.discount**rows_before)
-
-    costs = map_chunks(jax.vmap(cost), jnp.arange(len(trials.start)), setting.chunk)
-    return costs.reshape(*candidates.sequences.shape[:2], -1)
-
-
-# The model's value estimate never enters a cost.
-COSTS = Question(
-    answer=_costs,
-    trials=lambda _episodes, candidates, _action_rows: [_candidate_trials(candidates)],
-    num_read=lambda _candidates: 0,
-)
+    candidates = start.repeat(num_candidates), merge_leading_axes(sequences)
+    rewards = map_chunks(rewards_of, candidates, runner.chunk)
+    rows_before = runner.action_rows * np.arange(rewards.shape[1])
+    costs = -np.cumsum(rewards * np.float32(discount**rows_before), axis=1)
+    return costs.reshape(num_starts, num_candidates, -1)

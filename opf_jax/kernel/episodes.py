@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.kernel.numerics.chunks import PyTree, take
+from opf_jax.kernel.numerics.arrays import PyTree, take
 
 
 class FrameIndex(NamedTuple):
@@ -23,6 +23,14 @@ class FrameIndex(NamedTuple):
         """Give the frames at several offsets from each frame, along a new last axis."""
         offsets = offsets.reshape((1,) * self.time.ndim + (-1,))
         return FrameIndex(self.episode[..., None], self.time[..., None] + offsets)
+
+    def rows_after(self, count: int, lengths: Any) -> "FrameIndex":
+        """Index the `count` actions or rewards that follow each frame, along a new last axis.
+
+        A row that would leave its episode, of `lengths` [E] steps, repeats the nearest one.
+        """
+        rows = self.spans(np.arange(count))
+        return FrameIndex(rows.episode, rows.time.clip(0, lengths[rows.episode] - 1))
 
 
 def check_leading_axes(name: str, field: PyTree, expected: tuple[int, ...]) -> None:

@@ -1,119 +1,156 @@
 """The functionals φ of one model as a single vector [K], and the sets F that are made of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.choices import HEADS
+from opf_jax.kernel.episodes import Episodes
+from opf_jax.kernel.numerics.arrays import (
+    Array,
+    PyTree,
+    as_matrix,
+    compiled,
+    concatenate,
+    constant,
+    matmul,
+    namespace,
+    take,
+)
+from opf_jax.kernel.numerics.chunks import Batched
+from opf_jax.kernel.numerics.mlp import fit_mlp
 from opf_jax.kernel.numerics.moments import CONSTANT_BELOW, Moments
-from opf_jax.kernel.numerics.pca import Basis
-from opf_jax.kernel.numerics.probes import Probe
-from opf_jax.kernel.passes.refits import Refits
-from opf_jax.kernel.subject import Reading
-from opf_jax.models.model import Functional
+from opf_jax.kernel.numerics.probes import Examples, Probe
+from opf_jax.kernel.numerics.ridge import fit_ridge
+from opf_jax.kernel.plan import Plan
+from opf_jax.kernel.readings import Reading, Runner
 
 GOOD_R2 = 0.7
-POOLED_GEOMETRY = "geometry of all episodes"  # This group serves only the intervals.
-BUILT_IN = (*HEADS, "geometry", "probes")
+GEOMETRY_OF_ALL = "geometry of all episodes"  # This group serves only the intervals.
 
 
-def check_names(functionals: Sequence[Functional]) -> None:
-    """Refuse functionals whose names would collide with each other or with the built-in groups."""
-    names = [functional.name for functional in functionals]
-    if len({*names, *BUILT_IN}) < len(names) + len(BUILT_IN):
-        raise InputError(f"Functionals need distinct names other than {BUILT_IN}: {names}.")
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Groups:
+    """Where each group of functionals, such as "geometry" or "reward", lies in the vector [K]."""
 
+    sizes: tuple[tuple[str, int], ...]
 
-class Layout:
-    """Where each group of functionals, such as "geometry" or "reward", lies in the vector."""
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        ends = np.cumsum([size for _, size in self.sizes]).tolist()
+        pairs = zip(self.sizes, ends, strict=True)
+        return {name: slice(end - size, end) for (name, size), end in pairs}
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.columns: dict[str, slice] = {}
-        self.size = 0
-        for name in sorted(sizes):
-            self.columns[name] = slice(self.size, self.size + sizes[name])
-            self.size += sizes[name]
+    @property
+    def size(self) -> int:
+        return sum(size for _, size in self.sizes)
 
     def head(self, name: str) -> int | None:
-        """Give the column of r or V, if the model has that head."""
+        """Return the column of r or V, if the model has that head."""
         return self.columns[name].start if name in self.columns else None
 
-    def mask(self, *groups: str) -> np.ndarray:
-        """Give weights [K] that are 1 in whichever of these groups exist, and 0 elsewhere."""
+    def mask(self, *names: str) -> np.ndarray:
+        """Return weights [K] that are 1 in whichever of these groups exist, and 0 elsewhere."""
         mask = np.zeros(self.size, np.float32)
-        for group in self.columns.keys() & set(groups):
-            mask[self.columns[group]] = 1
+        for name in self.columns.keys() & set(names):
+            mask[self.columns[name]] = 1
         return mask
 
-    def with_pooled_geometry(self) -> np.ndarray:
-        """Give the columns [K] that put the directions of all episodes in the usual ones' place."""
-        columns = np.arange(self.size)
-        columns[self.columns["geometry"]] = columns[self.columns[POOLED_GEOMETRY]]
-        return columns
+    def with_geometry_of_all(self) -> np.ndarray:
+        """Return column indices [K] that replace the fit half's directions with all episodes'."""
+        indices = np.arange(self.size)
+        indices[self.columns["geometry"]] = indices[self.columns[GEOMETRY_OF_ALL]]
+        return indices
 
-    def usable(self, truth: Moments) -> jax.Array:
-        """Say which functionals [K] vary on the true latents. r and V also need σ > 1e-4."""
-        return truth.varies & (truth.variance > CONSTANT_BELOW**2 * self.mask(*HEADS))
-
-    def sets(self, r2: jax.Array | None, own_weights: Mapping[str, Any]) -> dict[str, Any]:
-        """Give the weights [K] of every F that the model has, by the name of its metric.
-
-        `r2` [O] is that of the probes, and `own_weights` are those of the user's functionals.
-        """
-        sets: dict[str, Any] = {
-            "full_f": self.mask("geometry", *HEADS),
-            "geometry": self.mask("geometry"),
-        }
-        if "reward" in self.columns:
-            sets["reward_slice"] = self.mask("reward")
-        if "value" in self.columns:
-            sets["value_slice"] = self.mask(*HEADS)
-        if r2 is not None:
-            good = jnp.where(r2 >= GOOD_R2, 1.0, 0.0)
-            nothing = jnp.zeros(self.size, jnp.float32)
-            sets["shared_f"] = self.mask("probes")
-            sets["restricted_f"] = nothing.at[self.columns["probes"]].set(good)
-        if own_weights:
-            weighted = [
-                jnp.float32(weight) * self.mask(name) for name, weight in own_weights.items()
-            ]
-            sets["custom_f"] = jnp.stack(weighted).sum(0)
-            sets["extended_f"] = sets["custom_f"] + sets["full_f"]
-        return sets
+    def usable(self, true: Moments) -> Array:
+        """Return which functionals [..., K] vary on true latents. r and V also need σ > 1e-4."""
+        least = np.broadcast_to(CONSTANT_BELOW**2 * self.mask(*HEADS), true.variance.shape)
+        return true.varies & (true.variance > least)
 
 
-class Point(NamedTuple):
-    """One state, as all the errors see it."""
+def sets_of(groups: Groups, r2: Array | None, user_weights: Mapping[str, Any]) -> dict[str, Array]:
+    """Return the weights [K] of every F that a model has, by the name of its metric.
 
-    latent: jax.Array  # [D]
-    functionals: jax.Array  # [K]
+    `r2` [O] is that of the probes, and `user_weights` are those of the user's functionals.
+    """
+    sets = {"full_f": groups.mask("geometry", *HEADS), "geometry": groups.mask("geometry")}
+    if "reward" in groups.columns:
+        sets["reward_slice"] = groups.mask("reward")
+    if "value" in groups.columns:
+        sets["value_slice"] = groups.mask("reward", "value")
+    if r2 is not None:
+        probes = groups.columns["probes"]
+        is_good = (r2 >= GOOD_R2).astype(np.float32)
+        sets["shared_f"] = groups.mask("probes")
+        sets["restricted_f"] = namespace(r2).pad(is_good, (probes.start, groups.size - probes.stop))
+    if user_weights:
+        xp = namespace(user_weights)
+        weighted = [xp.float32(weight) * groups.mask(name) for name, weight in user_weights.items()]
+        sets["custom_f"] = xp.stack(weighted).sum(0)
+        sets["extended_f"] = sets["custom_f"] + sets["full_f"]
+    return sets
 
 
-class Readout:
-    """The fitted directions and probe, which complete a model's reading of a state to a point."""
+class Points(NamedTuple):
+    """Some states, as all the errors see them."""
 
-    def __init__(
-        self, basis: Basis, refits: Refits | None, probe: Probe | None, example: Reading
-    ) -> None:
-        self.basis = basis
-        self.refits = refits
-        self.probe = probe
-        shapes = jax.eval_shape(self._groups, example)
-        self.layout = Layout({name: group.size for name, group in shapes.items()})
+    latent: Array  # [..., D]
+    functionals: Array  # [..., K]
+    groups: Groups
 
-    def _groups(self, reading: Reading) -> dict[str, jax.Array]:
-        groups = reading.outputs | {"geometry": self.basis(reading.latent)}
-        if self.refits is not None:
-            groups[POOLED_GEOMETRY] = self.refits.of_all_episodes(reading.latent)
+
+class Functionals(NamedTuple):
+    """The fitted functionals. With a model's own outputs, they make up φ.
+
+    Attributes:
+        centre: The mean latent [D] of the fit half. Predictions share it, so that an offset counts.
+        directions: The whitened principal directions [D, P], by the name of their group.
+        probe: The probe of the observables, if there is one.
+    """
+
+    centre: Array
+    directions: dict[str, Array]
+    probe: Probe | None
+
+    @compiled
+    def __call__(self, reading: Reading) -> Points:
+        centred = reading.latent - self.centre[None]
+        values = reading.outputs | {name: matmul(centred, x) for name, x in self.directions.items()}
         if self.probe is not None:
-            groups["probes"] = self.probe(reading.latent)
-        return groups
+            values["probes"] = self.probe(reading.latent)
+        names = sorted(values)
+        groups = Groups(tuple((name, values[name].shape[1]) for name in names))
+        return Points(reading.latent, concatenate([values[name] for name in names], axis=1), groups)
 
-    def __call__(self, reading: Reading) -> Point:
-        groups = self._groups(reading)
-        functionals = jnp.concatenate([groups[name] for name in self.layout.columns])
-        return Point(reading.latent, functionals)
+
+def observables_at(episodes: Episodes, plan: Plan, given: PyTree) -> Batched:
+    """Return a map from frame ids to observables [N, O].
+
+    Unless some are `given`, they are the observation and the reward for arriving at it.
+    """
+    obs = episodes.obs if given is None else given
+    reward = episodes.reward if given is None else None
+    if not jax.tree.leaves((obs, reward)):
+        raise InputError("Probes need observables, and the episodes have no obs and no reward.")
+
+    def read(frame_ids: Array) -> Array:
+        frames = plan.frames.at(frame_ids)
+        return as_matrix((take(obs, frames), take(reward, frames.later(-1))))
+
+    return read
+
+
+def fit_probe(runner: Runner, plan: Plan, observables: Batched, width: int) -> Probe:
+    """Fit the plan's kind of probe from the fit half's true latents, which are `width` wide."""
+
+    def read(frame_ids: Array) -> Array:
+        return constant(concatenate([runner.latents(frame_ids), observables(frame_ids)], axis=1))
+
+    examples = Examples(read, plan.fit, plan.num_training, width, runner.chunk)
+    return fit_ridge(examples) if plan.probe == "ridge" else fit_mlp(examples, plan.key)

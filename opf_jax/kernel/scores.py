@@ -10,9 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.choices import Protocol
-from opf_jax.kernel.numerics.chunks import PyTree
-from opf_jax.kernel.plan import Filled
+from opf_jax.kernel.numerics.arrays import (
+    Array,
+    PyTree,
+    as_matrix,
+    constant,
+    fetch,
+    is_traced,
+    namespace,
+    stack,
+)
 from opf_jax.kernel.statistics.bootstrap import Estimate
+
+_WITH_CONTEXT = ("full_f", "shared_f", "custom_f")
 
 
 @partial(jax.jit, static_argnames="index")
@@ -31,7 +41,11 @@ class Named(Mapping[str, Any]):
 
     def __init__(self, names: tuple[str, ...], stacked: PyTree) -> None:
         self._names = names
-        self._stacked = stacked
+        self.stacked = stacked
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array]) -> "Named":
+        return cls(tuple(arrays), stack(list(arrays.values()), axis=-1))
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
@@ -41,11 +55,11 @@ class Named(Mapping[str, Any]):
         def column(array: Any) -> Any:
             if isinstance(array, jax.Array):
                 return _column(array, index)
-            own = array[..., index]
-            return np.where(own == -np.inf, np.float32(np.nan), own)
+            values = array[..., index]
+            return np.where(values == -np.inf, np.float32(np.nan), values)
 
         with jax.debug_nans(False):
-            return jax.tree.map(column, self._stacked)
+            return jax.tree.map(column, self.stacked)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -57,10 +71,10 @@ class Named(Mapping[str, Any]):
         return len(self._names)
 
     def __repr__(self) -> str:
-        return f"Named({self._names}, {self._stacked!r})"
+        return f"Named({self._names}, {self.stacked!r})"
 
     def tree_flatten(self) -> tuple[tuple[PyTree], tuple[str, ...]]:
-        return (self._stacked,), self._names
+        return (self.stacked,), self._names
 
     @classmethod
     def tree_unflatten(cls, names: tuple[str, ...], children: tuple[PyTree]) -> "Named":
@@ -124,7 +138,7 @@ class Status(_Unpackable):
 
     @property
     def ok(self) -> jax.Array:
-        """Say whether there is a score."""
+        """Whether there is a score."""
         finite = self.finite_latents & self.finite_rollout & self.finite_functionals
         return finite & ~self.collapsed & self.matches_plan & self.enough_episodes
 
@@ -163,18 +177,34 @@ class Design:
         return self.num_units if self.protocol == "episode" else None
 
 
+class ValidCounts(NamedTuple):
+    """How many of a plan's first anchors and units are real, if that is known only as it runs."""
+
+    fit: Array
+    evaluated: Array
+    units: Array
+    episodes: Array  # all those that have an anchor
+
+
+def fingerprint(batch: PyTree) -> Array:
+    """Return a hash of some arrays [N, ...] that NumPy and JAX agree on."""
+    bits = constant(as_matrix(batch)).ravel().view(np.uint32)
+    odd_numbers = 2 * namespace(bits).arange(len(bits), dtype=np.uint32) + 1
+    return ((bits ^ (bits >> 16)) * odd_numbers).sum(dtype=np.uint32)
+
+
 class Sample(NamedTuple):
     """What some scores were measured on, as far as that is known only when the program runs.
 
     Attributes:
-        fingerprint: A hash of the evaluated anchors' first actions, by which data are told apart.
+        fingerprint: A hash of the evaluated anchors' data, by which samples are told apart.
         reward_spread: The SD of their logged rewards, or 0.
-        filled: The real anchors and units, if those of the design are only the most.
+        num_valid: The real anchors and units, if those of the design are only the most.
     """
 
     fingerprint: jax.Array
     reward_spread: jax.Array
-    filled: Filled | None
+    num_valid: ValidCounts | None
 
 
 @dataclass(frozen=True)
@@ -229,7 +259,7 @@ class Scores(_Unpackable):
 
     @property
     def units(self) -> int | None:
-        """Give the `units` of `shortlist` and `paired_difference` for these scores' protocol.
+        """The `units` of `shortlist` and `paired_difference` for these scores' protocol.
 
         Those of `evaluate_rollouts` depend on the data, and so can be read only outside `jit`.
         """
@@ -237,18 +267,18 @@ class Scores(_Unpackable):
 
 
 def actual_design(scores: Scores) -> Design:
-    """Give the design with the real numbers of anchors. Of stacked scores, take the least."""
+    """Return the design with the real numbers of anchors. Of stacked scores, take the least."""
     assert scores.design is not None
-    if scores.sample is None or scores.sample.filled is None:
+    if scores.sample is None or scores.sample.num_valid is None:
         return scores.design
-    filled = Filled(*(int(np.min(own)) for own in jax.device_get(scores.sample.filled)))
+    num_valid = ValidCounts(*(int(np.min(x)) for x in jax.device_get(scores.sample.num_valid)))
     return replace(
         scores.design,
-        fit_anchors=filled.fit,
-        evaluated_anchors=filled.evaluated,
-        control_anchors=min(scores.design.control_anchors, filled.evaluated),
-        usable_episodes=filled.episodes,
-        num_units=filled.units,
+        fit_anchors=num_valid.fit,
+        evaluated_anchors=num_valid.evaluated,
+        control_anchors=min(scores.design.control_anchors, num_valid.evaluated),
+        usable_episodes=num_valid.episodes,
+        num_units=num_valid.units,
     )
 
 
@@ -260,3 +290,29 @@ jax.tree_util.register_dataclass(
     data_fields=[*Scores._fields, "all_episodes", "sample", "pooled_probe_errors"],
     meta_fields=["design"],
 )
+
+
+def scalars(scores: Scores, prefix: str = "opf/") -> dict[str, Any]:
+    """Flatten scores for W&B or TensorBoard, under keys such as "opf/full_f".
+
+    Every metric of the model gets a key. `full_f` also gets "_low" and "_high" for its interval,
+    and "_persistence" and "_shuffled_actions" for its controls, as do `shared_f` and `custom_f`.
+    "ok" is 1 if there is a score. Outside `jit` the values are Python floats, or NumPy arrays if
+    the scores are stacked.
+    """
+    scores = fetch(scores)
+    flat = {"ok": scores.status.ok.astype("float32")}
+    for name, estimate in scores.metrics.items():
+        control, _, metric = name.rpartition(".")
+        if not control:
+            flat[name] = estimate.value
+        if metric not in _WITH_CONTEXT:
+            continue
+        if control:
+            flat[f"{metric}_{control}"] = estimate.value
+        elif scores.resampled[name].shape[-1] > 1:
+            flat |= {f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    return {
+        prefix + name: value if is_traced(value) or value.ndim else float(value)
+        for name, value in flat.items()
+    }

@@ -14,7 +14,7 @@ import jax
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.choices import HEADS
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 Shape = tuple[int, ...]
 

@@ -1,23 +1,113 @@
-"""`evaluate`: a model, its parameters, episodes and a plan give scores."""
+"""`evaluate`: a model, its parameters, episodes and a plan give scores, as one program."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes, check_leading_axes
-from opf_jax.kernel.functionals import check_names
-from opf_jax.kernel.measure import SCORES, Evaluation
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree, all_finite, is_traced, take
 from opf_jax.kernel.plan import Plan
-from opf_jax.kernel.rollout import check_horizon
-from opf_jax.kernel.running import ask
-from opf_jax.kernel.scores import Scores
-from opf_jax.kernel.subject import Work
-from opf_jax.models.model import AnyModel, Functional, TorchWorldModel
-from opf_jax.models.sizing import chunk_for
+from opf_jax.kernel.scores import Scores, fingerprint
+from opf_jax.kernel.scoring import score
+from opf_jax.models.frames import inputs_of, is_on_disk
+from opf_jax.models.jax_calls import JaxNetworks
+from opf_jax.models.jax_runner import chunk_for, jax_states
+from opf_jax.models.model import AnyModel, Functional, WorldModel, check_names, weights_of
+from opf_jax.models.params import Params
+from opf_jax.models.runner import ModelRunner, check_horizon
+from opf_jax.models.running import has_finite_weights, on_host, open_runner
+
+_HASHED_OBSERVATIONS = 64
+
+
+def _explicit_mesh(arrays: PyTree) -> Any:
+    """Find a mesh with explicit axes that is set, or that any of the arrays lies on."""
+    if not hasattr(jax.sharding, "auto_axes"):  # Such axes are newer than the oldest JAX we allow.
+        return None
+    on_device = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in on_device]
+    meshes.append(jax.sharding.get_abstract_mesh())
+    explicit = jax.sharding.AxisType.Explicit
+    return next((mesh for mesh in meshes if explicit in mesh.axis_types), None)
+
+
+def on_any_mesh(function: Callable[..., PyTree], *arrays: PyTree) -> PyTree:
+    """Call a function under `jit`, and leave the sharding of all within it to the compiler.
+
+    Explicit axes would ask for the sharding of every gather. The result is replicated.
+    """
+    mesh = _explicit_mesh(arrays)
+    if mesh is None:
+        return function(*arrays)
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(function, out_sharding=jax.sharding.PartitionSpec())(*arrays)
+
+
+def placed(arrays: PyTree) -> PyTree:
+    """Transfer what is on the host explicitly, which a strict `jax_transfer_guard` allows."""
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), arrays)
+
+
+def with_observations(scores: Scores, plan: Plan, read: Callable[[Any], PyTree]) -> Scores:
+    """Add some of the observations `read(frame_ids)` to the fingerprint of the scores' data."""
+    assert scores.sample is not None
+    starts = plan.evaluated.start
+    seen = read(starts[:: max(1, len(starts) // _HASHED_OBSERVATIONS)])
+    return scores._replace(
+        sample=scores.sample._replace(fingerprint=scores.sample.fingerprint ^ fingerprint(seen))
+    )
+
+
+def _observations(episodes: Episodes, plan: Plan, frame_ids: Any) -> PyTree:
+    field = episodes.obs if jax.tree.leaves(episodes.obs) else episodes.pixels
+    return take(field, plan.frames.at(frame_ids))
+
+
+def _score(
+    runner: ModelRunner,
+    episodes: Episodes,
+    plan: Plan,
+    functionals: tuple[Functional, ...],
+    **keywords: Any,
+) -> Scores:
+    scores = score(runner, episodes, plan, user_weights=weights_of(functionals), **keywords)
+    return with_observations(scores, plan, partial(_observations, episodes, plan))
+
+
+@partial(jax.jit, static_argnames="chunk")
+def _as_one_program(model: WorldModel, *arrays: Any, chunk: int) -> Scores:
+    def run(
+        params: Params,
+        episodes: Episodes,
+        plan: Plan,
+        functionals: tuple[Functional, ...],
+        keywords: dict[str, Any],
+    ) -> Scores:
+        networks = JaxNetworks(model, params, plan.frames.seed, functionals, plan.precision)
+        states = jax_states(networks, episodes, plan.frames, chunk)
+        runner = ModelRunner(networks, states, plan.frames, chunk)
+        finite = all_finite(params)
+        return _score(runner, episodes, plan, functionals, finite_weights=finite, **keywords)
+
+    return on_any_mesh(run, *arrays)
+
+
+def _from_the_host(model: AnyModel, params: Any, *arrays: Any) -> Scores:
+    """Score a Torch model, or a JAX model whose images are on the disk, a chunk at a time."""
+    if is_traced((params, arrays)):
+        raise InputError(
+            "A Torch model cannot run under jit or vmap, and frames that are on the disk cannot be "
+            "read there. Read those first, with jax.tree.map(numpy.asarray, episodes)."
+        )
+    episodes, plan, functionals, keywords = on_host(arrays)
+    settings = {"chunk": plan.chunk, "precision": plan.precision, "functionals": functionals}
+    with open_runner(model, params, episodes, plan.frames, **settings) as runner:
+        finite = has_finite_weights(model, params)
+        scores = _score(runner, episodes, plan, functionals, finite_weights=finite, **keywords)
+    return jax.device_put(scores)
 
 
 def evaluate(
@@ -52,19 +142,21 @@ def evaluate(
         observables: An array [E, T+1, O] for the probes, in place of observation and reward.
     """
     episodes.check()
-    expected = (len(plan.length), plan.steps)
-    if episodes.shape != expected:
+    count = len(plan.frames.lengths)
+    if episodes.shape != (count, plan.steps):
         raise InputError(
-            f"The plan is for (episodes, steps) = {expected}, not {episodes.shape}; make a new one."
+            f"The plan is for (episodes, steps) = {(count, plan.steps)}, not {episodes.shape}; "
+            "make a new one."
         )
-    check_leading_axes("observables", observables, (len(plan.length), plan.steps + 1))
+    check_leading_axes("observables", observables, (count, plan.steps + 1))
     check_horizon(model.action_rows, plan.horizon)
     check_names(functionals)
-    if not plan.chunk_is_given:
-        plan = replace(plan, chunk=chunk_for(model, params, episodes))
-    weights = {functional.name: functional.weight for functional in functionals}
-    work = Work(plan.chunk, plan.precision, tuple(functionals), plan.progress)
-    if isinstance(model, TorchWorldModel):  # It does its work before the compiled program does.
-        plan = replace(plan, progress=None)
-    evaluation = Evaluation(plan, discount, observables, weights)
-    return ask(SCORES, model, params, episodes, evaluation, work)
+    rest = plan, tuple(functionals), {"discount": discount, "observables": observables}
+    streams = any(map(is_on_disk, jax.tree.leaves(inputs_of(model, episodes))))
+    if streams or not isinstance(model, WorldModel):
+        return _from_the_host(model, params, episodes, *rest)
+    obs = jax.tree.map(lambda leaf: None if is_on_disk(leaf) else leaf, episodes.obs)
+    episodes = episodes._replace(obs=obs, pixels=episodes.pixels if model.reads_pixels else None)
+    arrays = placed((Params.split(params), episodes, *rest))
+    with jax.debug_nans(False):  # A NaN here is a number that does not exist.
+        return _as_one_program(model, *arrays, chunk=plan.chunk or chunk_for(params, episodes))

@@ -1,127 +1,185 @@
-"""The states of a JAX model with memory, which has seen each episode from its start."""
+"""The states of a JAX model with memory, which has seen each episode from its start.
 
+Ragged episodes would be mostly padding if they ran side by side. So they are packed end to end into
+lanes for `update`, or sorted into buckets of similar length for `observe`. Either way they run in
+pieces, and only the states at the wanted frames are kept.
+"""
+
+import heapq
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.frames import Bucket, FrameSet
-from opf_jax.kernel.numerics.chunks import PyTree, map_chunks, take
-from opf_jax.models.jax_calls import Calls
+from opf_jax.kernel.frames import FrameSet
+from opf_jax.kernel.numerics.arrays import (
+    Array,
+    PyTree,
+    is_traced,
+    merge_leading_axes,
+    namespace,
+    take,
+    zeros_like_shapes,
+)
+from opf_jax.kernel.numerics.chunks import (
+    Batched,
+    bucket,
+    chunks_of,
+    empty_table,
+    keep,
+    read_rows,
+    scan,
+    write_rows,
+)
+from opf_jax.models.jax_calls import JaxNetworks, Rows
 
-Encoder = Callable[[FrameIndex], PyTree]  # It maps one frame to its embedding.
-StateReader = Callable[[jax.Array], PyTree]  # It maps a slot to the model's state there.
+Encoder = Callable[[FrameIndex], PyTree]  # from frames [N] to their embeddings
 FRAMES_PER_EPISODE = 16  # A whole episode counts as so many items of a chunk.
+MAX_BUCKETS = 4  # Each bucket is compiled on its own.
 
 
-def _merge_leading_axes(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+class Lanes(NamedTuple):
+    """Episodes end to end in a `number` of lanes of `length` frames.
+
+    A position is lane · length + row, and `offset` [E] is that of each episode's first frame.
+    """
+
+    offset: np.ndarray
+    number: int
+    length: int
+
+    @classmethod
+    def pack(cls, num_frames: np.ndarray, most_lanes: int) -> "Lanes":
+        """Put the longest episode that is left into the emptiest lane, until none is left."""
+        count = min(most_lanes, math.ceil(num_frames.sum() / num_frames.max()))
+        loads = [(0, lane) for lane in range(count)]
+        lane_of = np.empty(len(num_frames), np.int32)
+        row_of = np.empty(len(num_frames), np.int32)
+        for episode in np.argsort(-num_frames, kind="stable"):
+            load, lane = loads[0]
+            lane_of[episode], row_of[episode] = lane, load
+            heapq.heapreplace(loads, (load + int(num_frames[episode]), lane))
+        length = max(load for load, _ in loads)
+        return cls(lane_of * length + row_of, count, length)
+
+    def frames(self, position: Array) -> FrameIndex:
+        """Return the frames at some positions. In a gap, the time runs past the episode's end."""
+        xp, order = namespace(position), np.argsort(self.offset).astype(np.int32)
+        starts = xp.asarray(self.offset[order])
+        place = xp.searchsorted(starts, position, side="right") - 1
+        return FrameIndex(xp.asarray(order)[place], position - starts[place])
 
 
-def encode_grid(encode: Encoder, frames: FrameIndex, chunk: int) -> PyTree:
+def length_buckets(lengths: np.ndarray) -> list[tuple[np.ndarray, int]]:
+    """Sort the episodes by how often the longest must be halved to reach their length.
+
+    Each bucket has its episodes' numbers, and the steps of its longest.
+    """
+    halvings = np.log2((lengths.max() + 1) / (lengths + 1)).astype(int).clip(max=MAX_BUCKETS - 1)
+    members = [np.flatnonzero(halvings == level).astype(np.int32) for level in np.unique(halvings)]
+    return [(numbers, max(1, int(lengths[numbers].max()))) for numbers in members]
+
+
+def encode_grid(encode: Encoder, frames: FrameIndex) -> PyTree:
     """Encode frames that are laid out along two axes."""
-    embeddings = map_chunks(jax.vmap(encode), _merge_leading_axes(frames), chunk)
+    embeddings = keep(encode(merge_leading_axes(frames)))
     return jax.tree.map(lambda leaf: leaf.reshape(frames.time.shape + leaf.shape[1:]), embeddings)
 
 
-def where_leading(condition: jax.Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
-    """Choose between two batches, item by item."""
-
-    def choose(first: jax.Array, second: jax.Array) -> jax.Array:
-        return jnp.where(condition.reshape(-1, *[1] * (first.ndim - 1)), first, second)
-
-    return jax.tree.map(choose, chosen, otherwise)
+def zero_states(networks: JaxNetworks, rows: Rows) -> PyTree:
+    """Return states for the lanes of some rows, which the first frames replace."""
+    first = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
+    shapes = jax.eval_shape(JaxNetworks.initial, networks, first.embedding, first.frame)
+    return zeros_like_shapes(shapes)
 
 
-class Row(NamedTuple):
-    """One frame of every lane."""
+def _frame_ids(episodes: Episodes, frames: FrameSet) -> Callable[[FrameIndex, Array], Array]:
+    """Return a look-up of the ids of some frames. One that is not wanted or real gets the id L."""
+    xp, (count, steps), size = namespace(frames), episodes.shape, len(frames.places.time)
+    ids = xp.full(count * (steps + 1), size, np.int32)
+    wanted = frames.places.episode * (steps + 1) + frames.places.time
+    ids = write_rows(ids, wanted, xp.arange(size, dtype=np.int32)).reshape(count, steps + 1)
+    return lambda index, is_real: xp.where(is_real, ids[index], size).ravel()
 
-    frame: FrameIndex
-    embedding: PyTree
-    action: PyTree  # This is the action that led to the frame.
-    is_first: jax.Array
+
+def _kept(table: PyTree, frames: FrameSet, ids: Array, states: PyTree) -> PyTree:
+    """Write states that lie along two axes into the table, which is made on first use."""
+    states = merge_leading_axes(keep(states))
+    if table is None:
+        table = empty_table(states, len(frames.places.time) + 1)
+    return write_rows(table, ids, states)
 
 
-def filter_rows(calls: Calls, rows: Row) -> PyTree:
-    """Run `initial` and `update` along all the lanes at once, and give the states [row, lane]."""
-
-    def begin(row: Row) -> PyTree:
-        return jax.vmap(calls.initial)(row.embedding, row.frame)
-
-    def advance(states: PyTree, row: Row) -> tuple[PyTree, PyTree]:
-        updated = jax.vmap(calls.update)(states, row.action, row.embedding, row.frame)
-        states = jax.lax.cond(
-            row.is_first.any(),
-            lambda: where_leading(row.is_first, begin(row), updated),
-            lambda: updated,
+def _in_pieces(run: Callable[[Any, Any], Any], carry: Any, pieces: PyTree) -> Any:
+    """Thread a carry through some pieces. A None in it stands for zeros of the right shape."""
+    if is_traced(pieces):
+        shapes = jax.eval_shape(run, carry, take(pieces, 0))
+        carry = tuple(
+            zeros_like_shapes(x) if old is None else old
+            for old, x in zip(carry, shapes, strict=True)
         )
-        return states, states
-
-    _, states = jax.lax.scan(advance, begin(take(rows, 0)), rows)
-    return states
+    return scan(lambda carry, piece: (run(carry, piece), None), carry, pieces)[0]
 
 
-def stepwise_states(
-    calls: Calls, encode: Encoder, episodes: Episodes, frames: FrameSet, chunk: int
-) -> StateReader:
-    """Filter the episodes, which lie end to end in lanes."""
-    lanes = frames.lanes
-    assert lanes is not None
-    grid = lanes.frames(frames.steps)
-    rows = Row(
-        frame=grid,
-        embedding=encode_grid(encode, grid, chunk),
-        action=take(episodes.action, FrameIndex(grid.episode, (grid.time - 1).clip(0))),
-        is_first=grid.time == 0,
-    )
-    states = filter_rows(calls, rows)
+def followed_states(
+    networks: JaxNetworks, encode: Encoder, episodes: Episodes, frames: FrameSet, chunk: int
+) -> Batched:
+    """Run `initial` and `update` over the episodes, which lie end to end in lanes."""
+    xp, lengths = namespace(frames), frames.lengths
+    lanes = Lanes.pack(lengths + 1, most_lanes=chunk)
+    lane = xp.arange(lanes.number if is_traced(frames) else bucket(lanes.number), dtype=np.int32)
+    ids_of = _frame_ids(episodes, frames)
 
-    def read(slot: jax.Array) -> PyTree:
-        frame = frames.at(slot)
-        lane, row = divmod(lanes.offset[frame.episode] + frame.time, lanes.length)
-        return take(states, (row, lane))
+    def follow(carry: tuple[PyTree, PyTree], piece: Any) -> tuple[PyTree, PyTree]:
+        states, table = carry
+        row, is_real = piece.items[:, None], piece.is_real[:, None] & (lane[None] < lanes.number)
+        episode, time = lanes.frames(xp.minimum(lane, lanes.number - 1)[None] * lanes.length + row)
+        length = xp.asarray(lengths)[episode]
+        grid = FrameIndex(episode, xp.minimum(time, length))
+        rows = Rows(
+            frame=grid,
+            embedding=encode_grid(encode, grid),
+            action=take(episodes.action, FrameIndex(episode, (grid.time - 1).clip(0))),
+            is_first=time == 0,
+        )
+        last, along = networks.follow(
+            zero_states(networks, rows) if states is None else states, rows
+        )
+        return last, _kept(table, frames, ids_of(grid, is_real & (time <= length)), along)
 
-    return read
-
-
-def _observe_bucket(
-    calls: Calls, encode: Encoder, episodes: Episodes, bucket: Bucket, chunk: int
-) -> PyTree:
-    """Give the states of a bucket's episodes, one episode after the other."""
-
-    def observe_batch(numbers: jax.Array) -> PyTree:
-        grid = FrameIndex(*jnp.meshgrid(numbers, jnp.arange(bucket.steps + 1), indexing="ij"))
-        actions = take(episodes.action, (numbers, slice(bucket.steps)))
-        return jax.vmap(calls.observe)(encode_grid(encode, grid, chunk), actions, numbers)
-
-    limit = max(1, chunk // FRAMES_PER_EPISODE)
-    return _merge_leading_axes(map_chunks(observe_batch, bucket.episodes, limit))
+    pieces = chunks_of(xp.arange(lanes.length, dtype=np.int32), max(1, chunk // len(lane)))
+    _, table = _in_pieces(follow, (None, None), pieces)
+    return partial(read_rows, table)
 
 
 def observed_states(
-    calls: Calls, encode: Encoder, episodes: Episodes, frames: FrameSet, chunk: int
-) -> StateReader:
+    networks: JaxNetworks, encode: Encoder, episodes: Episodes, frames: FrameSet, chunk: int
+) -> Batched:
     """Run `observe` on each bucket of episodes, without the padding that they share."""
-    count, steps = episodes.shape
-    buckets = frames.buckets
+    xp, (count, steps) = namespace(frames), episodes.shape
+    ids_of = _frame_ids(episodes, frames)
+
+    def observe(steps: int, carry: tuple[PyTree], piece: Any) -> tuple[PyTree]:
+        times = xp.arange(steps + 1, dtype=np.int32)
+        grid = FrameIndex(*xp.meshgrid(piece.items, times, indexing="ij"))
+        actions = take(episodes.action, (piece.items, slice(steps)))
+        states = networks.observe(encode_grid(encode, grid), actions, piece.items)
+        return (_kept(*carry, frames, ids_of(grid, piece.is_real[:, None]), states),)
+
+    def of_buckets(buckets: list[tuple[np.ndarray, int]]) -> Batched:
+        carry = (None,)
+        for numbers, steps in buckets:
+            limit = min(max(1, chunk // FRAMES_PER_EPISODE), bucket(len(numbers)))
+            pieces = chunks_of(xp.asarray(numbers)[xp.arange(len(numbers))], limit)
+            carry = _in_pieces(partial(observe, steps), carry, pieces)
+        return partial(read_rows, *carry)
+
     try:
-        parts = [_observe_bucket(calls, encode, episodes, own, chunk) for own in buckets]
+        return of_buckets(length_buckets(frames.lengths))
     except (TypeError, ValueError):
         # A model may be built for episodes of exactly T steps. Any other fault is raised again.
-        buckets = [Bucket(jnp.arange(count), steps)]
-        parts = [_observe_bucket(calls, encode, episodes, buckets[0], chunk)]
-    states = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-    offset = jnp.zeros(count, jnp.int32)
-    filled = 0
-    for bucket in buckets:
-        starts = filled + (bucket.steps + 1) * jnp.arange(len(bucket.episodes), dtype=jnp.int32)
-        offset = offset.at[bucket.episodes].set(starts)
-        filled += (bucket.steps + 1) * len(bucket.episodes)
-
-    def read(slot: jax.Array) -> PyTree:
-        frame = frames.at(slot)
-        return take(states, offset[frame.episode] + frame.time)
-
-    return read
+        return of_buckets([(np.arange(count, dtype=np.int32), steps)])

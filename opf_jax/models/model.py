@@ -1,14 +1,14 @@
 """The interface between a world model and the kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from opf_jax.errors import InputError
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.choices import BUILT_IN
+from opf_jax.kernel.numerics.arrays import PyTree
 
 Function = Callable[..., Any]
 
@@ -31,11 +31,11 @@ class _ModelFields:
     with_obs: bool = False
 
     def __post_init__(self) -> None:
-        for entry in fields(self):
-            value = getattr(self, entry.name)
-            is_optional_function = entry.default is None and value is not None
-            if (is_optional_function or entry.name in ("encode", "step")) and not callable(value):
-                raise InputError(f"{entry.name} must be a function, not a {type(value).__name__}.")
+        for field in fields(self):
+            value = getattr(self, field.name)
+            is_optional_function = field.default is None and value is not None
+            if (is_optional_function or field.name in ("encode", "step")) and not callable(value):
+                raise InputError(f"{field.name} must be a function, not a {type(value).__name__}.")
         if (self.initial is None) != (self.update is None):
             raise InputError("A model with memory needs both initial and update.")
         if self.update is not None and self.observe is not None:
@@ -96,8 +96,9 @@ class TorchWorldModel(_ModelFields):
 
     The first argument of each function is the network, which is usually an `nn.Module`. The others
     are tensors on its device, or dicts or tuples of them, with the batch along the first axis. The
-    functions run eagerly, in evaluation mode and without gradients. Torch's random state is the
-    same for every checkpoint, and a parameter named `key` gets a seeded `torch.Generator`.
+    functions run eagerly, in evaluation mode, without gradients and on copies of their tensors.
+    Torch's random state is the same for every checkpoint, and a parameter named `key` gets a seeded
+    `torch.Generator`.
     """
 
 
@@ -108,7 +109,7 @@ AnyModel = WorldModel | TorchWorldModel
 class Functional:
     """An observable of your own: `fn(params, state)` gives a scalar, or a vector of them.
 
-    Each entry counts with `weight` in `sqrt(Σ w e² / Σ w)`.
+    Each field counts with `weight` in `sqrt(Σ w e² / Σ w)`.
     """
 
     name: str
@@ -119,6 +120,12 @@ class Functional:
 jax.tree_util.register_dataclass(Functional, data_fields=["weight"], meta_fields=["name", "fn"])
 
 
-def flatten(tree: PyTree) -> jax.Array:
-    """Join all the leaves of one item into a float32 vector."""
-    return jnp.concatenate([jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(tree)])
+def check_names(functionals: Sequence[Functional]) -> None:
+    """Refuse functionals whose names would collide with each other or with the built-in groups."""
+    names = [functional.name for functional in functionals]
+    if len({*names, *BUILT_IN}) < len(names) + len(BUILT_IN):
+        raise InputError(f"Functionals need distinct names other than {BUILT_IN}: {names}.")
+
+
+def weights_of(functionals: Sequence[Functional]) -> dict[str, float]:
+    return {functional.name: functional.weight for functional in functionals}

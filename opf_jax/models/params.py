@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 
 def _is_traced(path: tuple[Any, ...], leaf: Any) -> bool:
@@ -53,13 +52,3 @@ jax.tree_util.register_dataclass(
 def put_params(tree: PyTree, device: Any = None) -> PyTree:
     """Transfer the arrays among some parameters to a device, and leave the rest alone."""
     return jax.device_put(Params.split(tree), device).join()
-
-
-def all_finite(tree: PyTree) -> jax.Array:
-    """Say whether no floating-point leaf holds NaN or inf."""
-    # Leaves of one shape share a reduction, since each reduction costs compile time.
-    by_shape: dict[tuple[int, ...], Any] = {}
-    for leaf in jax.tree.leaves(tree):
-        if jnp.issubdtype(leaf.dtype, jnp.inexact):
-            by_shape[leaf.shape] = by_shape.get(leaf.shape, True) & jnp.isfinite(leaf)
-    return jnp.array([True, *(finite.all() for finite in by_shape.values())]).all()

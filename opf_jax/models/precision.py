@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from opf_jax.kernel.choices import Precision
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 _JAX_NAMES = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
 _NARROWED_FROM = 64  # A smaller product gains less than its conversion costs.

@@ -1,95 +1,31 @@
-"""Call all of a model's functions on a few frames, to find its faults before any long work."""
+"""Call all of a user's model on a few frames: to find its faults, and to tell what it computes."""
 
 import hashlib
-from functools import partial
+import uuid
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.errors import Flag
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.frames import FrameSet, Slots
-from opf_jax.kernel.functionals import check_names
-from opf_jax.kernel.numerics.chunks import PyTree, take
-from opf_jax.kernel.subject import JaxSubject, Trials, Work
-from opf_jax.models.frames import state_reader
+from opf_jax.kernel.frames import FrameIds
+from opf_jax.kernel.numerics.arrays import PyTree, take
+from opf_jax.models.frames import frame_inputs
 from opf_jax.models.jax_calls import Calls
-from opf_jax.models.model import AnyModel, Functional, TorchWorldModel, WorldModel
+from opf_jax.models.model import AnyModel, Functional, TorchWorldModel, WorldModel, check_names
 from opf_jax.models.params import Params
+from opf_jax.models.runner import ModelRunner, by_step
+from opf_jax.models.running import host_loop, on_host
 
 _EPISODES = 3  # No width is likely to be mistaken for a batch of this size.
-_WORK = Work(chunk=64, precision="float32")
-
-
-class Excerpt(NamedTuple):
-    """The first steps of a few episodes, in memory."""
-
-    episodes: Episodes
-    frames: FrameSet
-
-    @classmethod
-    def of(cls, model: AnyModel, episodes: Episodes) -> "Excerpt":
-        longest = np.resize(np.argsort(-episodes.lengths(), kind="stable"), (_EPISODES, 1))
-        last_step = episodes.shape[1] - 1
-        times = np.arange(model.action_rows + 1)[None].clip(max=last_step)
-        short = Episodes(
-            obs=take(episodes.obs, (longest, times)),
-            action=take(episodes.action, (longest, times[:, :-1])),
-            pixels=take(episodes.pixels, (longest, times)) if model.reads_pixels else None,
-        )
-        slots = Slots(short)
-        slots.add(FrameIndex(np.arange(_EPISODES), np.full(_EPISODES, model.action_rows)))
-        return cls(short, slots.frame_set(_WORK.chunk, seed=0))
-
-    def trials(self) -> Trials:
-        return Trials(
-            name="dry run",
-            start=self.frames.places.episode,  # Episode i has slot i.
-            actions=lambda number: take(self.episodes.action, number),
-            every_step=True,
-            rewards=True,
-        )
-
-
-@partial(jax.jit, keep_unused=True)
-def _trace(model: WorldModel, params: Params, excerpt: Excerpt, functionals: Any) -> PyTree:
-    work = _WORK._replace(functionals=functionals)
-    calls = Calls(model, params.join(), excerpt.frames.seed)
-    state = state_reader(calls, excerpt.episodes, excerpt.frames, work.chunk)
-    subject = JaxSubject(calls, state, excerpt.frames, work.functionals)
-    return jax.vmap(partial(subject.predict, excerpt.trials()))(jnp.arange(_EPISODES))
-
-
-def _run_torch(
-    model: TorchWorldModel, net: Any, excerpt: Excerpt, functionals: tuple[Functional, ...]
-) -> PyTree:
-    from opf_jax.kernel.torch_subject import record_subject
-
-    work = _WORK._replace(functionals=functionals)
-    return record_subject(model, net, *excerpt, work, [excerpt.trials()], _EPISODES)
-
-
-def _torch_program(
-    model: TorchWorldModel, net: Any, excerpt: Excerpt, functionals: tuple[Functional, ...]
-) -> str:
-    import torch
-
-    calls = []
-
-    class Listener(torch.overrides.TorchFunctionMode):
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            leaves = jax.tree.leaves((args, kwargs))
-            constants = [leaf for leaf in leaves if isinstance(leaf, int | float | str)]
-            calls.append(f"{func.__name__}{constants}")
-            return func(*args, **(kwargs or {}))
-
-    with Listener():
-        results = _run_torch(model, net, excerpt, functionals)
-    return "\n".join([*calls, *(leaf.tobytes().hex() for leaf in jax.tree.leaves(results))])
+_REPEATS = 16  # Light dropout on a few values often drops none.
+_NOT_DETERMINISTIC = Flag(
+    "not_deterministic",
+    "Two calls of the model on one input differ, and that noise adds to its error. Look for "
+    "dropout that evaluation mode does not switch off, or for sampling in place of the mean.",
+)
 
 
 class Preflight(NamedTuple):
@@ -99,14 +35,113 @@ class Preflight(NamedTuple):
     flags: tuple[Flag, ...] = ()
 
 
+def _digest(text: str, arrays: PyTree) -> str:
+    digest = hashlib.sha256(text.encode())
+    for leaf in jax.tree.leaves(arrays):
+        is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+    return digest.hexdigest()
+
+
+def _excerpt(model: AnyModel, episodes: Episodes) -> Episodes:
+    """Return what the model reads of the first call of its predictor in a few long episodes."""
+    longest = np.resize(np.argsort(-episodes.lengths(), kind="stable"), (_EPISODES, 1))
+    times = np.arange(model.action_rows + 1)[None].clip(max=episodes.shape[1] - 1)
+    excerpt = Episodes(
+        obs=take(episodes.obs, (longest, times)),
+        action=take(episodes.action, (longest, times[:, :-1])),
+        pixels=take(episodes.pixels, (longest, times)) if model.reads_pixels else None,
+    )
+    return on_host(excerpt)
+
+
+def _of_jax(
+    model: WorldModel, params: Any, excerpt: Episodes, functionals: tuple[Functional, ...]
+) -> Preflight:
+    """Trace the model anew, since its functions may read anything, and hash the traced program."""
+
+    def of_one_episode(calls: Calls, inputs: PyTree, actions: PyTree, block: PyTree) -> PyTree:
+        frame = FrameIndex(0, 0)
+        embeddings = jax.vmap(calls.encode, (0, None))(inputs, frame)
+        state = take(embeddings, -1)
+        if model.update is not None:
+            state = calls.update(calls.initial(state, frame), take(actions, 0), state, frame)
+        if model.observe is not None:
+            state = take(calls.observe(embeddings, actions, 0), -1)
+        reached = calls.step(state, block, frame, 0)
+        results = [reached, calls.features(reached), calls.outputs(reached, functionals)]
+        results += [calls.reward(state, block, reached)] if model.reward else []
+        results += [calls.terminal(reached)] if model.terminal else []
+        with suppress(Exception):  # A missing or faulty policy matters only to a model that plays.
+            results.append(calls.policy(reached, frame))
+        return results
+
+    def run(params: Params, seed: jax.Array, *arrays: PyTree) -> PyTree:
+        calls = Calls(model, params.join(), seed)
+        return jax.vmap(lambda *episode: of_one_episode(calls, *episode))(*arrays)
+
+    grid = FrameIndex(*np.indices((_EPISODES, model.action_rows + 1)))
+    block = take(by_step(model.action_rows, excerpt.action), 0)
+    arrays = (frame_inputs(model, excerpt, grid), excerpt.action, block)
+    traced = jax.jit(run, keep_unused=True).trace(Params.split(params), np.uint32(0), *arrays)
+    text = traced.lower().as_text()
+    if "callback" in text:  # What a callback does is not in the program, so nothing is reused.
+        return Preflight(uuid.uuid4().hex)
+    return Preflight(_digest(text, traced.jaxpr.consts))
+
+
+def _of_torch(
+    model: TorchWorldModel, net: Any, excerpt: Episodes, functionals: tuple[Functional, ...]
+) -> Preflight:
+    """Hash every operation of one step with its results, and see whether a second try agrees."""
+    import torch
+
+    from opf_jax.models.torch_calls import TorchCalls
+    from opf_jax.models.torch_runner import torch_states
+
+    calls, ids, operations = TorchCalls(model, net, functionals), FrameIds(excerpt), []
+    start = ids.add(FrameIndex(np.arange(_EPISODES), np.full(_EPISODES, model.action_rows)))
+    frames = ids.frame_set(seed=0)
+
+    class Listener(torch.overrides.TorchFunctionMode):
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            leaves = jax.tree.leaves((args, kwargs))
+            constants = [leaf for leaf in leaves if isinstance(leaf, int | float | str)]
+            operations.append(f"{getattr(func, '__name__', '')}{constants}")
+            return func(*args, **(kwargs or {}))
+
+    def run() -> tuple[PyTree, list[np.ndarray]]:
+        calls.seed_key(0)  # A model that asks for a key samples on purpose.
+        states = torch_states(calls, excerpt, frames, chunk=64)
+        runner = ModelRunner(calls, states, frames, _EPISODES)
+        rollout = runner.rollout(start, excerpt.action, rewards=True)
+        return states(start), jax.tree.leaves((runner.read(start), rollout))
+
+    def differs_again() -> bool:
+        pairs = zip(results, run()[1], strict=True)
+        return not all(np.allclose(*pair, rtol=1e-3, atol=1e-5, equal_nan=True) for pair in pairs)
+
+    with calls.running("float32", seed=0):
+        before, actions = calls.random_state(), None
+        with Listener():
+            states, results = run()
+            repeats = 1 if calls.random_state() == before else _REPEATS
+            with suppress(Exception):  # A missing or faulty policy matters only to one that plays.
+                actions = calls.policy(states)
+        is_noisy = any(differs_again() for _ in range(repeats))
+    program = _digest("\n".join(operations), (results, actions))
+    return Preflight(program, (_NOT_DETERMINISTIC,) if is_noisy else ())
+
+
 def preflight(
     model: AnyModel, params: Any, episodes: Episodes, functionals: tuple[Functional, ...] = ()
 ) -> Preflight:
-    """Call every function of a model on a few frames, and raise whatever they raise."""
+    """Call every function of a model, and raise whatever they raise. Nothing is compiled."""
     check_names(functionals)
-    excerpt = Excerpt.of(model, episodes)
-    if isinstance(model, TorchWorldModel):
-        text = _torch_program(model, params, excerpt, functionals)
-    else:
-        text = _trace.lower(model, Params.split(params), excerpt, functionals).as_text()
-    return Preflight(hashlib.sha256(text.encode()).hexdigest())
+    with host_loop():
+        excerpt = _excerpt(model, episodes)
+        if isinstance(model, TorchWorldModel):
+            return _of_torch(model, params, excerpt, functionals)
+        return _of_jax(model, params, excerpt, functionals)

@@ -10,11 +10,10 @@ import pytest
 import opf_jax as opf
 from opf_jax.agents.agent import Acting, Seen, Spec
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.kernel.costs import COSTS, place_candidates
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.running import ask
-from opf_jax.kernel.subject import Work
 from opf_jax.models import precision
+from opf_jax.models.jax_calls import JaxNetworks
+from opf_jax.models.params import Params
 
 CHEETAH = Spec("cheetah-run", np.zeros(17), -np.ones(6), np.ones(6), action_repeat=2)
 
@@ -65,7 +64,7 @@ def test_bfloat16_rounds_the_inputs_of_large_products_alone(monkeypatch):
     small = small[:, :8]
 
     def compute(x):
-        in_a_loop = jax.lax.map(jax.jit(lambda own: own @ large), x[None])[0]
+        in_a_loop = jax.lax.map(jax.jit(lambda rows: rows @ large), x[None])[0]
         return in_a_loop, x @ small, jax.numpy.matmul(x, large, precision="highest")
 
     narrow = jax.jit(lambda x: precision.in_precision("bfloat16", partial(compute, x)))
@@ -96,16 +95,16 @@ def test_an_agent_asks_for_its_precision_in_every_product(best, planner, precisi
     assert all(f"[{asked}, {asked}]" in line for line in products(text))
 
 
-def test_predicted_costs_lower_in_full_float32(best, short_episodes):
-    (model, params), episodes = opf.load_model(best), opf.load_episodes(short_episodes)
-    starts = FrameIndex(np.arange(2), np.arange(2))
-    candidates = place_candidates(
-        model, episodes, starts, np.ones((2, 4, 3, 6), "f"), discount=0.99
-    )
-    text = lowered(
-        partial(ask, COSTS, work=Work(512, "float32")), model, params, episodes, candidates
-    )
-    assert all("HIGHEST" in line for line in products(text))
+def test_the_programs_of_a_loop_on_the_host_lower_in_full_float32(best):
+    model, params = opf.load_model(best)
+    networks = JaxNetworks(model, Params.split(params), np.uint32(0), (), "float32")
+    states, actions = np.ones((4, 64), "f"), np.ones((4, 6), "f")
+    for method, *arguments in (
+        (JaxNetworks.step, states, actions, FrameIndex(np.arange(4), np.arange(4)), 0),
+        (JaxNetworks.reward, states, actions, states),
+        (JaxNetworks.outputs, states),
+    ):
+        assert all("HIGHEST" in line for line in products(lowered(method, networks, *arguments)))
 
 
 def test_the_statistics_lower_without_float64():

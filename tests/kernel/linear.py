@@ -53,10 +53,10 @@ class Reference:
     def true(self, steps=HORIZON):
         return self.z[self.e, self.t + steps]
 
-    def predicted(self, steps=HORIZON, donors=slice(None)):
+    def predicted(self, steps=HORIZON, actions_of=slice(None)):
         z, p = self.true(0), self.p
         for step in range(steps):
-            action = self.episodes.action[self.e[donors], self.t[donors] + step]
+            action = self.episodes.action[self.e[actions_of], self.t[actions_of] + step]
             z = (z - p["offset"]) @ p["A"] + action @ p["B"] + p["offset"]
         return z
 

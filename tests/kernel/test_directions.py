@@ -7,17 +7,14 @@ import numpy as np
 import pytest
 
 from opf_jax.kernel.numerics.pca import fit_basis
+from opf_jax.models.running import host_loop
 
 SHAPES = [(600, 40), (60, 90)]
 
 
-@jax.jit
-def fitted(latents):
-    return fit_basis(latents.__getitem__, jnp.arange(len(latents)), 128)
-
-
 def basis_of(latents):
-    return jax.device_get(fitted(jax.device_put(latents)))
+    with host_loop():
+        return fit_basis(latents.__getitem__, np.arange(len(latents)), 128)
 
 
 def latents_of(shape, rank):
@@ -36,6 +33,15 @@ def test_one_huge_dimension_hides_no_direction(shape, scale):
     assert basis.kept.all()
     agreement = np.abs((centred @ np.float64(basis.projection) * expected).mean(0))
     np.testing.assert_allclose(agreement, 1, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_finer_scale_is_found_under_jit_too(shape):
+    latents = np.float32(latents_of(shape, 30) * np.r_[1e4, np.ones(shape[1] - 1)])
+    traced = jax.jit(lambda rows: fit_basis(rows.__getitem__, jnp.arange(len(rows)), 128))
+    found, expected = jax.device_get(traced(jax.device_put(latents))), basis_of(latents)
+    assert found.kept.all()
+    np.testing.assert_allclose(found.leading.variances[:16], expected.leading.variances[:16], 1e-3)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,33 +12,31 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.models import frames as states
+from opf_jax.models import jax_runner
 from tests.helpers import compilations
 from tests.kernel.linear import DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
+from tests.kernel.on_host import plan_on_host, score_on_host
 
 EPISODES, PARAMS = world()
 
 
 def plan_for(episodes=EPISODES, **options):
-    return opf.make_plan(episodes, **{"resamples": 100, "chunk": 50} | options)
+    return plan_on_host(episodes, **{"resamples": 100, "chunk": 50} | options)
 
 
 def scores_of(params=PARAMS, episodes=EPISODES, model=MODEL, functionals=(), **options):
     plan = plan_for(episodes, **options)
-    return jax.device_get(
-        opf.evaluate(model, params, episodes, plan, discount=DISCOUNT, functionals=functionals)
-    )
+    return score_on_host(model, params, episodes, plan, functionals, DISCOUNT)
 
 
-def positions_of(plan, slots):
-    """Find the evaluation anchors that start at these slots."""
-    plan = jax.device_get(plan)
+def positions_of(plan, frame_ids):
+    """Find the evaluation anchors that start at these frames."""
     starts = plan.evaluated.start.tolist()
-    return np.array([starts.index(slot) for slot in jax.device_get(slots)[: plan.num_controlled]])
+    return np.array([starts.index(frame_id) for frame_id in frame_ids[: plan.num_controlled]])
 
 
-def donors_of(plan):
-    return positions_of(plan, plan.controlled.donor)
+def partners_of(plan):
+    return positions_of(plan, plan.control_anchors.shuffled_from)
 
 
 def assert_metrics(scores, expected, prefix="", rtol=1e-4):
@@ -48,12 +47,12 @@ def assert_metrics(scores, expected, prefix="", rtol=1e-4):
 @pytest.mark.parametrize("protocol", ["episode", "paper"])
 def test_metrics_and_controls_match_float64(protocol):
     scores, truth = scores_of(protocol=protocol), Reference(EPISODES, PARAMS, protocol)
-    other = donors_of(plan_for(protocol=protocol))
+    other = partners_of(plan_for(protocol=protocol))
     assert (other != np.arange(len(other))).all()
     assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
     assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
     assert_metrics(
-        scores, truth.metrics(truth.predicted(donors=other), truth.true()), "shuffled_actions."
+        scores, truth.metrics(truth.predicted(actions_of=other), truth.true()), "shuffled_actions."
     )
     logged = [
         truth.predicted(k + 1) @ truth.p["r"] - EPISODES.reward[truth.e, truth.t + k]
@@ -74,7 +73,7 @@ def test_metrics_and_controls_match_float64(protocol):
 
 def test_the_papers_intervals_match_a_loop_over_the_resamples():
     scores, truth = scores_of(protocol="paper"), Reference(EPISODES, PARAMS, "paper")
-    counts, predicted = jax.device_get(plan_for(protocol="paper").counts), truth.predicted()
+    counts, predicted = plan_for(protocol="paper").counts, truth.predicted()
     assert (counts.sum(1) == counts.shape[1]).all()
     draws = [truth.metrics(predicted, truth.true(), weights=row[truth.unit]) for row in counts]
     for name in draws[0]:
@@ -87,18 +86,18 @@ def test_the_papers_intervals_match_a_loop_over_the_resamples():
 
 def test_the_episode_intervals_follow_their_rule_in_float64():
     scores, truth = scores_of(), Reference(EPISODES, PARAMS, "episode")
-    plan = jax.device_get(plan_for())
+    plan = plan_for()
     predicted, true = truth.predicted(), truth.true()
 
     def directions(latents, weights=None):  # All 20 directions are among the leading 32.
         return np.linalg.eigh(np.cov(latents.T, aweights=weights))[1][:, -16:]
 
-    everything = truth.z[plan.frames.at(plan.pooling.end)]
+    everything = truth.z[plan.frames.at(plan.all_episodes.end)]
     assert len(everything) == 12 * (41 - HORIZON)
-    fit, fit_unit = everything[len(true) :], plan.pooling.unit[len(true) :] - 6
+    fit, fit_unit = everything[len(true) :], plan.all_episodes.unit[len(true) :] - 6
     refits = [
         truth.metrics(predicted, true, directions(fit, row[fit_unit]))
-        for row in plan.pooling.refit_counts
+        for row in plan.all_episodes.refit_counts
     ]
     draws = [truth.metrics(predicted, true, weights=row[truth.unit]) for row in plan.counts]
     values = truth.metrics(predicted, true)
@@ -110,7 +109,7 @@ def test_the_episode_intervals_follow_their_rule_in_float64():
     both = (truth.predicted(), truth.true(), directions(everything))
     pooled_values, *pooled_draws = (
         truth.metrics(*both, weights=row[anchors.unit] * anchors.weight)
-        for row in [np.ones(12), *plan.pooling.counts]
+        for row in [np.ones(12), *plan.all_episodes.counts]
     )
 
     def ends(name, value, resamples, units):
@@ -145,9 +144,9 @@ def test_the_controls_run_on_a_subset_beside_the_models_own_error():
     truth = Reference(EPISODES, PARAMS, "episode")
     assert_metrics(scores, truth.metrics(truth.predicted(), truth.true()))
     assert_metrics(scores, truth.metrics(truth.true(0), truth.true()), "persistence.")
-    kept = positions_of(plan, plan.controlled.start)
+    kept = positions_of(plan, plan.control_anchors.start)
     assert np.bincount(truth.unit[kept]).tolist() == [10] * 6
-    shuffled = truth.predicted(donors=donors_of(plan_for()))
+    shuffled = truth.predicted(actions_of=partners_of(plan_for()))
     for prefix, predicted in (("shuffled_actions.", shuffled), ("subset.", truth.predicted())):
         expected = truth.metrics(predicted[kept], truth.true()[kept])
         assert_metrics(scores, {"latent_mse": expected["latent_mse"]}, prefix)
@@ -172,7 +171,7 @@ def test_a_plan_for_other_lengths_gives_no_score():
     is_padding = np.arange(41) > length[:, None]
     shorter = EPISODES._replace(length=length, obs=np.where(is_padding[..., None], 0, EPISODES.obs))
     stale, fresh = (
-        jax.device_get(opf.evaluate(MODEL, PARAMS, shorter, plan_for(episodes, controls=False)))
+        score_on_host(MODEL, PARAMS, shorter, plan_for(episodes, controls=False))
         for episodes in (EPISODES, shorter)
     )
     assert not stale.status.matches_plan
@@ -242,7 +241,7 @@ def test_states_that_are_not_held_give_the_same_scores(monkeypatch):
         step=lambda p, s, a: (MODEL.step(p, s[0], a), s[1]),
         features=lambda p, s: s[0],
     )
-    monkeypatch.setattr(states, "held_state_bytes", lambda: 0)
+    monkeypatch.setattr(jax_runner, "held_state_bytes", lambda: 0)
     found = scores_of(model=wide, controls=False).metrics["full_f"]
     np.testing.assert_allclose(found, scores_of().metrics["geometry"], rtol=1e-4)
 
@@ -256,7 +255,7 @@ def test_a_model_that_steps_in_blocks():
         scores_of(model=blocked).metrics["full_f"], scores_of().metrics["full_f"], rtol=1e-4
     )
     with pytest.raises(opf.InputError, match="multiple of 5"):
-        scores_of(model=blocked, horizon=7)
+        opf.evaluate(blocked, PARAMS, EPISODES, plan_for(horizon=7))
 
 
 def test_own_functionals_are_weighted():
@@ -280,24 +279,44 @@ def test_own_functionals_are_weighted():
     assert_metrics(scores, expected | {"full_f": full})
 
 
-def test_jit_vmap_and_scan_agree_with_a_loop_and_compile_once():
-    variants = [PARAMS | {"A": PARAMS["A"] * np.float32(x)} for x in (1, 0.9, np.nan)]
-    scores_of(controls=False)
+def test_other_episodes_compile_nothing_on_the_host():
+    scores_of(control_anchors=60)
     with compilations() as seen:
-        looped = np.array(
-            [scores_of(params, controls=False).metrics["full_f"] for params in variants]
-        )
+        scores_of(PARAMS | {"A": PARAMS["A"] / 2}, world(count=17, steps=33)[0], control_anchors=60)
     assert not seen
+
+
+def test_evaluate_gives_every_number_of_the_loop_on_the_host():
+    options = {"control_anchors": 60, "probe": "ridge"}
+    ends = [opf.Functional("ends", lambda p, z: z[:2], 3.0)]
+    plan = opf.make_plan(EPISODES, resamples=100, chunk=50, **options)
+    found = opf.evaluate(MODEL, PARAMS, EPISODES, plan, discount=DISCOUNT, functionals=ends)
+    found, expected = jax.device_get(found), scores_of(functionals=ends, **options)
+    assert found.sample.reward_spread == pytest.approx(expected.sample.reward_spread)
+    without_sample = [scores._replace(sample=None) for scores in (found, expected)]
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=2e-4, atol=1e-6), *without_sample)
+
+
+def test_evaluate_works_under_jit_vmap_and_scan_and_compiles_once():
+    variants = [PARAMS | {"A": PARAMS["A"] * np.float32(x)} for x in (1, 0.9, np.nan)]
+    options = {"controls": False, "protocol": "paper"}
+    looped = np.array([scores_of(params, **options).metrics["full_f"] for params in variants])
     assert np.isnan(looped[2]).all()
-    stacked, episodes = jax.device_put((jax.tree.map(lambda *x: np.stack(x), *variants), EPISODES))
-    plan = plan_for(controls=False)
+    stacked = jax.tree.map(lambda *x: np.stack([x]), *variants)
+    stacked, episodes, plan = jax.device_put((stacked, EPISODES, plan_for(**options)))
 
-    def scan(model, stacked, episodes, plan):
-        return jax.lax.map(lambda params: opf.evaluate(model, params, episodes, plan), stacked)
+    @jax.jit
+    def of_all(stacked, episodes, plan):
+        each = jax.vmap(lambda params: opf.evaluate(MODEL, params, episodes, plan))
+        return jax.lax.map(each, stacked)
 
-    for batched in (jax.vmap(opf.evaluate, (None, 0, None, None)), scan):
-        found = jax.device_get(jax.jit(batched)(MODEL, stacked, episodes, plan).metrics["full_f"])
-        np.testing.assert_allclose(np.transpose(found), looped, rtol=1e-4)
+    found = jax.device_get(of_all(stacked, episodes, plan))
+    np.testing.assert_allclose(np.concatenate(found.metrics["full_f"]).T, looped, rtol=1e-4)
+    assert found.status.finite_weights.tolist() == [[True, True, False]]
+    another_plan = opf.make_plan(EPISODES, resamples=100, chunk=50, **options)
+    with compilations() as seen:
+        of_all(stacked, episodes, another_plan)
+    assert not seen
 
 
 class TestMisleadingCases:

@@ -1,7 +1,5 @@
-from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
@@ -9,11 +7,12 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import opf_jax as opf
 from opf_jax.kernel.numerics.mlp import fit_mlp
 from opf_jax.kernel.numerics.probes import Examples
 from opf_jax.kernel.numerics.ridge import fit_ridge
+from opf_jax.models.running import host_loop
 from tests.kernel.linear import HORIZON, MODEL, Reference, world
+from tests.kernel.on_host import plan_on_host, score_on_host
 
 
 def sklearn_probe(x, y, training):
@@ -31,10 +30,12 @@ def sklearn_probe(x, y, training):
     return strength, fit(slice(None), strength).predict
 
 
-@partial(jax.jit, static_argnums=(0, 3))
 def fitted(fit, rows, unseen, training):
-    probe = fit(Examples(lambda i: rows[i], jnp.arange(len(rows)), training, unseen.shape[1], 256))
-    return probe.strength, jax.vmap(probe.predict)(unseen), probe.converged
+    with host_loop():
+        probe = fit(
+            Examples(rows.__getitem__, np.arange(len(rows)), training, unseen.shape[1], 256)
+        )
+        return probe.strength, probe.predict(unseen), probe.converged
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_ridge_matches_sklearn(count, width, rank):
     y = np.float32(y + rng.normal(size=y.shape) * np.logspace(-2, 1.5, 6) + 100)
     training = count * 4 // 5
     strength, predict = sklearn_probe(np.float64(x[:count]), np.float64(y[:count]), training)
-    arrays = jax.device_put((np.hstack([x, y])[:count], x[count:]))
+    arrays = np.hstack([x, y])[:count], x[count:]
     found, predicted, _ = jax.device_get(fitted(fit_ridge, *arrays, training))
     assert len(set(strength)) > 2
     np.testing.assert_allclose(found, strength, rtol=1e-6)
@@ -59,9 +60,9 @@ def test_ridge_matches_sklearn(count, width, rank):
 def test_the_mlp_reads_what_ridge_cannot():
     x = np.float32(np.random.default_rng(0).uniform(-2, 2, (700, 2)))
     y = np.column_stack([np.abs(x[:, 0]), x.prod(1)])
-    arrays = jax.device_put((np.hstack([x, y])[:600], x[600:]))
+    arrays = np.hstack([x, y])[:600], x[600:]
     _, linear, _ = jax.device_get(fitted(fit_ridge, *arrays, 480))
-    mlp = lambda *a: fit_mlp(*a, jnp.zeros(2, jnp.uint32))  # noqa: E731
+    mlp = lambda *a: fit_mlp(*a, np.zeros(2, np.uint32))  # noqa: E731
     _, curved, converged = jax.device_get(fitted(mlp, *arrays, 480))
     assert converged
     assert r2_score(y[600:], linear) < 0.1
@@ -72,8 +73,8 @@ def test_shared_f_and_r2_match_sklearn():
     episodes, params = world()
     noise = np.random.default_rng(1).normal(size=episodes.obs.shape) * np.logspace(-2, 1, 20)
     observables = np.float32(np.dstack([episodes.obs + noise, np.zeros((12, 41))]))
-    plan = opf.make_plan(episodes, probe="ridge", resamples=10, controls=False)
-    scores = jax.device_get(opf.evaluate(MODEL, params, episodes, plan, observables=observables))
+    plan = plan_on_host(episodes, probe="ridge", resamples=10, controls=False)
+    scores = score_on_host(MODEL, params, episodes, plan, observables=observables)
 
     truth, fit = (
         Reference(episodes, params, "episode"),

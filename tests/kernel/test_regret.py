@@ -7,12 +7,12 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import opf_jax as opf
-from opf_jax.kernel.costs import COSTS, place_candidates
+from opf_jax.kernel.costs import fit_reward_probe, predicted_costs
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.running import ask
+from opf_jax.kernel.frames import FrameIds
 from opf_jax.kernel.statistics.bootstrap import draw_counts
 from opf_jax.kernel.statistics.regret import regret_interval, resampled_means
-from opf_jax.kernel.subject import Work
+from opf_jax.models.running import open_runner
 from tests.kernel.linear import MODEL, world
 
 SOME_COSTS = arrays(np.float32, 6, elements=st.integers(-64, 64).map(lambda x: x / 8))
@@ -93,10 +93,14 @@ def test_predicted_costs_are_discounted_rewards_along_the_rollout(head):
     model = MODEL if head else opf.WorldModel(encode=MODEL.encode, step=MODEL.step)
     params["attention_mask"] = np.float32([0, -np.inf])  # It is unused, and so does no harm.
     starts = FrameIndex(np.array([0, 1]), np.array([3, 9]))
-    candidates = place_candidates(model, episodes, starts, sequences, discount=0.5)
+    ids, real = FrameIds(episodes), episodes.real_frames()
+    start, arrivals = ids.add(starts), ids.add(real)[real.time > 0]
+    frames = ids.frame_set(seed=0)
+    with open_runner(model, params, episodes, frames, chunk=None, precision="float32") as runner:
+        probe = None if head else fit_reward_probe(runner, episodes, frames, arrivals, 0.5)
+        found = predicted_costs(runner, start, sequences, 0.5, probe)
     z, cost, expected = episodes.obs[[0, 1], [3, 9], None], 0, []
     for step in range(3):
         z = z @ params["A"] + sequences[:, :, step] @ params["B"]
         expected.append(cost := cost - 0.5**step * z @ params["r"])
-    found = jax.device_get(ask(COSTS, model, params, episodes, candidates, Work(512, "float32")))
     np.testing.assert_allclose(found, np.stack(expected, -1), atol=1e-5 if head else 2e-2)

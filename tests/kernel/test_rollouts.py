@@ -104,7 +104,7 @@ def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
 def test_a_sample_of_the_anchors_estimates_the_same():
     arrays = rollouts(0.04)
     sampled = scores_of(WRONG, arrays, anchors=300, control_anchors=80)
-    assert sampled.sample.filled.evaluated == 150
+    assert sampled.sample.num_valid.evaluated == 150
     subset = sampled.metrics["subset.full_f"].value
     assert subset == pytest.approx(sampled.metrics["full_f"].value, rel=0.1)
     assert sampled.metrics["full_f"].value == pytest.approx(full_f(WRONG, arrays), rel=0.1)

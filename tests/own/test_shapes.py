@@ -10,12 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opf_jax as opf
-from opf_jax.kernel.costs import COSTS, place_candidates
+from opf_jax.kernel.costs import predicted_costs
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.frames import Lanes
-from opf_jax.kernel.running import ask
-from opf_jax.kernel.subject import Work
+from opf_jax.kernel.frames import FrameIds
+from opf_jax.models.memory import Lanes
+from opf_jax.models.preflight import preflight
+from opf_jax.models.running import open_runner
 from tests.helpers import compilations
+from tests.kernel.on_host import plan_on_host, score_on_host
 from tests.own import twins
 from tests.own.twins import JAX_MODEL
 
@@ -23,8 +25,8 @@ EPISODES, WEIGHTS = twins.episodes(), twins.weights()
 
 
 def scores_of(model, params=WEIGHTS, episodes=EPISODES, functionals=(), **options):
-    plan = opf.make_plan(episodes, **{"resamples": 50, "controls": False} | options)
-    return jax.device_get(opf.evaluate(model, params, episodes, plan, functionals=functionals))
+    plan = plan_on_host(episodes, **{"resamples": 50, "controls": False} | options)
+    return score_on_host(model, params, episodes, plan, functionals)
 
 
 def full_f(*arguments, **options):
@@ -51,8 +53,38 @@ def test_memory_on_ragged_episodes_matches_a_loop(model, chunk, tmp_path):
     opf.export(WEIGHTS, EPISODES._replace(obs=obs), tmp_path / "z.npz", model=model, chunk=chunk)
     states = twins.numpy_states(WEIGHTS, EPISODES)
     found = np.load(tmp_path / "z.npz")
-    np.testing.assert_allclose(found["start"], np.vstack([own[:-5] for own in states]), atol=1e-5)
-    np.testing.assert_allclose(found["target"], np.vstack([own[5:] for own in states]), atol=1e-5)
+    np.testing.assert_allclose(
+        found["start"], np.vstack([episode[:-5] for episode in states]), atol=1e-5
+    )
+    np.testing.assert_allclose(
+        found["target"], np.vstack([episode[5:] for episode in states]), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("model", [JAX_MODEL, as_observe(JAX_MODEL)], ids=["update", "observe"])
+def test_memory_is_the_same_in_one_program(model):
+    plan = opf.make_plan(EPISODES, resamples=0, controls=False, chunk=40)
+    found = opf.evaluate(model, WEIGHTS, EPISODES, plan).metrics["full_f"].value
+    assert found == pytest.approx(full_f(JAX_MODEL), rel=1e-5)
+
+
+def test_the_digest_of_a_program_follows_all_that_is_traced():
+    settings = {"scale": 1.0, "table": np.ones(5000, np.float32), "gain": 1.0}
+
+    def step(w, state, action):
+        return settings["scale"] * state + jnp.asarray(settings["table"])[action]
+
+    model = replace(JAX_MODEL, step=step, policy=lambda w, state: settings["gain"] * state[0])
+    digests = [preflight(model, w, EPISODES).program for w in (WEIGHTS, twins.weights(1))]
+    assert digests[0] == digests[1]
+    for change in ({"scale": 0.5}, {"table": np.float32(np.arange(5000) == 4000)}, {"gain": 2.0}):
+        settings |= change
+        digests.append(preflight(model, WEIGHTS, EPISODES).program)
+    assert len(set(digests)) == 4
+    hidden = replace(
+        model, step=lambda w, s, a: jax.pure_callback(np.sin, s, s, vmap_method="expand_dims")
+    )
+    assert preflight(hidden, WEIGHTS, EPISODES) != preflight(hidden, WEIGHTS, EPISODES)
 
 
 def test_an_observe_that_needs_the_whole_padded_length_still_gets_it():
@@ -64,20 +96,22 @@ def test_an_observe_that_needs_the_whole_padded_length_still_gets_it():
 @given(st.lists(st.integers(1, 200), min_size=1, max_size=40), st.integers(1, 50))
 def test_lanes_hold_every_episode_whole_with_little_room_to_spare(num_frames, most_lanes):
     lanes = Lanes.pack(np.array(num_frames), most_lanes)
-    taken = np.zeros((lanes.count, lanes.length), int)
+    taken = np.zeros((lanes.number, lanes.length), int)
     for offset, size in zip(lanes.offset, num_frames, strict=True):
         lane, row = divmod(offset, lanes.length)
         taken[lane, row : row + size] += 1
     assert (taken.sum(), taken.max()) == (sum(num_frames), 1)
-    assert lanes.count <= most_lanes
-    assert lanes.length <= sum(num_frames) / lanes.count + max(num_frames)
+    assert lanes.number <= most_lanes
+    assert lanes.length <= sum(num_frames) / lanes.number + max(num_frames)
 
 
 def test_rewards_after_a_likely_end_count_for_less():
     sequences = np.random.default_rng(0).integers(4, size=(2, 6, 4))
     starts = FrameIndex(np.array([0, 4]), np.array([3, 9]))
-    candidates = place_candidates(JAX_MODEL, EPISODES, starts, sequences, discount=0.5)
-    found = ask(COSTS, JAX_MODEL, WEIGHTS, EPISODES, candidates, Work(512, "float32"))
+    ids, settings = FrameIds(EPISODES), {"chunk": None, "precision": "float32"}
+    start = ids.add(starts)
+    with open_runner(JAX_MODEL, WEIGHTS, EPISODES, ids.frame_set(0), **settings) as runner:
+        found = predicted_costs(runner, start, sequences, discount=0.5, probe=None)
     f, states = twins.functions(np), twins.numpy_states(WEIGHTS, EPISODES)
     state = np.stack([states[0][3], states[4][9]])[:, None]
     alive, cost = 1, 0

@@ -1,146 +1,195 @@
-"""Loops over many items in equal chunks, so that working memory does not grow with their number."""
+"""Loops over many items in equal chunks, so that working memory does not grow with their number.
+
+Traced items are looped over by `lax.scan`, and items on the host by Python. There the chunks have
+one of a few sizes, so that the programs which they go through serve any number of items.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-PyTree = Any
-OnChunk = Callable[[int], None] | None  # It is traced in a loop's body, with the chunk's size.
-_PRODUCT_UP_TO = 256  # With more groups, a product costs more than a scatter.
+from opf_jax.kernel.numerics.arrays import (
+    Array,
+    PyTree,
+    compiled,
+    fetch,
+    is_traced,
+    merge_leading_axes,
+    namespace,
+    stack,
+    take,
+)
+
+Batched = Callable[[PyTree], PyTree]  # from a chunk of items to their results
+_SMALLEST_CHUNK = 256
 
 
-def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
-    """Multiply in full float32, which accelerators do only on request."""
-    return jnp.matmul(left, right, precision="highest")
+def count_items(items: PyTree) -> int:
+    return len(jax.tree.leaves(items)[0])
 
 
-def take(tree: PyTree, index: PyTree) -> PyTree:
-    """Index every leaf along its leading axes."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+def power_of_two(count: int, at_least: int = 1) -> int:
+    """Round up to a power of two."""
+    return max(at_least, 1 << (count - 1).bit_length())
 
 
-def stack(trees: list[PyTree]) -> PyTree:
-    """Stack trees of one structure along a new leading axis."""
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+def bucket(count: int) -> int:
+    """Round up by at most a quarter, to one of four sizes between two powers of two."""
+    step = max(1, power_of_two(count) // 8)
+    return math.ceil(count / step) * step
 
 
-def zeros_like_shapes(shapes: PyTree) -> PyTree:
-    """Make arrays of zeros from the shapes that `eval_shape` returned."""
-    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+class Chunk(NamedTuple):
+    """Some items [N, ...]. Padding repeats the last item."""
+
+    items: PyTree
+    is_real: Array  # [N]
 
 
-class Chunks(NamedTuple):
-    """The numbers 0 … N-1 in chunks of equal size. The last chunk is padded with N-1."""
+def chunks_of(items: PyTree, limit: int, num_valid: Array | None = None) -> Chunk:
+    """Divide items into equal chunks of at most `limit`, along a new leading axis.
 
-    numbers: jax.Array
-    real: jax.Array  # This is false on the padding.
-
-
-def chunks_of(count: int, limit: int, filled: jax.Array | None = None) -> Chunks:
-    """Divide `count` items into the fewest chunks of at most `limit`.
-
-    If only the first `filled` items are real, the others count as padding too.
+    If only the first `num_valid` items are real, the others count as padding too.
     """
+    xp, count = namespace(items), count_items(items)
     num_chunks = math.ceil(count / limit)
-    size = math.ceil(count / num_chunks)
-    numbers = jnp.arange(num_chunks * size).reshape(num_chunks, size)
-    real = numbers < (count if filled is None else filled)
-    return Chunks(numbers=jnp.minimum(numbers, count - 1), real=real)
+    if is_traced(items):
+        size = math.ceil(count / num_chunks)
+    else:
+        size = min(limit, power_of_two(count, _SMALLEST_CHUNK))
+    numbers = xp.arange(num_chunks * size).reshape(num_chunks, size)
+    is_real = numbers < (count if num_valid is None else num_valid)
+    return Chunk(take(items, xp.minimum(numbers, count - 1)), is_real)
 
 
-def map_chunks(
-    batched: Callable[[PyTree], PyTree], items: PyTree, limit: int, on_chunk: OnChunk = None
+def keep(tree: PyTree) -> PyTree:
+    """View results on a CPU as NumPy arrays, which can be indexed without compiling anything."""
+
+    def view(leaf: Array) -> Array:
+        is_plain = isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)
+        is_on_cpu = (
+            is_plain and not is_traced(leaf) and next(iter(leaf.devices())).platform == "cpu"
+        )
+        return np.asarray(leaf) if is_on_cpu else leaf
+
+    return jax.tree.map(view, tree)
+
+
+def scan(step: Callable[[Any, Any], tuple], carry: PyTree, inputs: PyTree) -> tuple[Any, Any]:
+    """Run `lax.scan`, or the same loop in Python if the inputs are on the host."""
+    if is_traced(inputs):
+        return jax.lax.scan(step, carry, inputs)
+    outputs = []
+    for index in range(count_items(inputs)):
+        carry, output = step(carry, take(inputs, index))
+        outputs.append(output)
+    return carry, stack(keep(outputs))
+
+
+def cond(condition: Array, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """Run `lax.cond`, or only the chosen branch if the condition is on the host."""
+    if is_traced(condition):
+        return jax.lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
+def map_each(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
+    """Apply a function to each of the inputs along their leading axis, and stack the results."""
+    return scan(lambda _, item: (None, function(item)), None, inputs)[1]
+
+
+def map_chunks(batched: Batched, items: PyTree, limit: int) -> PyTree:
+    """Apply a batched function to `items` [N, ...], and return the results on the host."""
+    results = fetch(map_each(batched, chunks_of(items, limit).items))
+    return take(merge_leading_axes(results), slice(count_items(items)))
+
+
+def padded_rows(batched: Batched, items: Array, limit: int) -> Array:
+    """Return the vectors [N, D] of all items. Outside `jit`, rows of zeros round N up."""
+    rows = map_chunks(batched, items, limit)
+    return rows if is_traced(rows) else np.pad(rows, [(0, bucket(len(rows)) - len(rows)), (0, 0)])
+
+
+def fold(
+    read: Callable[[Any], PyTree],
+    add: Callable[[Any, Any], Any],
+    empty: Callable[[Any, Any], Any],
+    chunks: PyTree,
 ) -> PyTree:
-    """Apply a batched function to `items` [N, ...], at most `limit` at a time."""
-    count = len(jax.tree.leaves(items)[0])
-    index = chunks_of(count, limit).numbers
+    """Reduce some chunks by `total = add(total, read(chunk))`.
 
-    def run(numbers: jax.Array) -> PyTree:
-        if on_chunk:
-            on_chunk(len(numbers))
-        return batched(take(items, numbers))
-
-    results = jax.lax.map(run, index)
-    return jax.tree.map(lambda leaf: leaf.reshape(index.size, *leaf.shape[2:])[:count], results)
-
-
-def as_table(tree: PyTree) -> tuple[jax.Array, Callable[[jax.Array], PyTree]]:
-    """Put the leaves [N, ...] side by side in one matrix, so that one operation serves them all.
-
-    The function that is returned with the matrix takes any array with those columns apart again.
+    `empty(xp, example)` makes the first total from the shapes of what `read` returns.
     """
-    leaves, structure = jax.tree.flatten(tree)
-    shapes = [leaf.shape[1:] for leaf in leaves]
-    edges = np.cumsum([math.prod(shape) for shape in shapes])[:-1]
-
-    def split(table: jax.Array) -> PyTree:
-        parts = zip(jnp.split(table, edges, axis=-1), shapes, strict=True)
-        reshaped = [part.reshape(part.shape[:-1] + shape) for part, shape in parts]
-        return jax.tree.unflatten(structure, reshaped)
-
-    table = jnp.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
-    return table, split
+    if is_traced(chunks):
+        read = jax.jit(read)  # With jit, the shapes and the loop share one trace.
+        total = empty(jnp, jax.eval_shape(read, take(chunks, 0)))
+        return jax.lax.scan(lambda total, chunk: (add(total, read(chunk)), None), total, chunks)[0]
+    total = None
+    for index in range(count_items(chunks)):
+        values = read(take(chunks, index))
+        total = add(empty(np, values) if index == 0 else total, values)
+    return total
 
 
-class Terms(NamedTuple):
-    """What one item adds to the sums of its group, and to the sums over all items."""
-
-    by_group: PyTree
-    overall: PyTree = None
+# A table holds rows that are written a chunk at a time and looked up later. On a CPU it is a NumPy
+# array. On an accelerator it stays there, and its size is rounded up.
 
 
-def add_by_group(totals: jax.Array, table: jax.Array, group: jax.Array) -> jax.Array:
-    """Add the rows [N, C] to the `totals` [G, C] of their `group` [N].
-
-    A product adds them in a fixed order, which a scatter does not on a GPU.
-    """
-    if len(totals) > _PRODUCT_UP_TO:
-        return totals.at[group].add(table)
-    return totals + matmul(jax.nn.one_hot(group, len(totals), dtype=table.dtype, axis=0), table)
+@compiled
+def _rows_of(table: Array, numbers: Array) -> Array:
+    return table[numbers]
 
 
-class Items(NamedTuple):
-    """N items, each with a `group` [N] and a `weight` [N] in it. Padding has the weight 0.
-
-    Only the first `num_overall` items enter the sums over all items.
-    """
-
-    group: jax.Array
-    weight: jax.Array
-    num_groups: int
-    num_overall: int
+@partial(compiled, donate_argnums=0)
+def _with_rows(table: Array, numbers: Array, rows: Array) -> Array:
+    return table.at[numbers].set(rows)
 
 
-def sum_by_group(
-    terms_of: Callable[[jax.Array], Terms], items: Items, limit: int, on_chunk: OnChunk = None
-) -> Terms:
-    """Sum the terms of the items, which `terms_of` takes by their numbers."""
-    chunks = chunks_of(len(items.group), limit)
-    batched = jax.jit(jax.vmap(terms_of))  # With jit, the shapes and the loop share one trace.
-    shapes = batched.eval_shape(chunks.numbers[0])
+def empty_table(example: PyTree, size: int) -> PyTree:
+    """Make a table for `size` rows like those of the `example`, in the same place."""
 
-    def zeros(tree: PyTree, *leading: int) -> PyTree:
-        return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape[1:]), leaf.dtype), tree)
+    def empty(rows: Array) -> Array:
+        if isinstance(rows, np.ndarray):
+            return np.empty((size, *rows.shape[1:]), rows.dtype)
+        return jnp.zeros((size if is_traced(rows) else bucket(size), *rows.shape[1:]), rows.dtype)
 
-    def add(sums: Terms, chunk: Chunks) -> tuple[Terms, None]:
-        weight = jnp.where(chunk.real, items.weight[chunk.numbers], 0)
-        is_overall = (weight > 0) & (chunk.numbers < items.num_overall)
+    return jax.tree.map(empty, keep(example))
 
-        def add_overall(total: jax.Array, values: jax.Array) -> jax.Array:
-            return total + values.sum(0, where=is_overall.reshape(-1, *[1] * total.ndim))
 
-        if on_chunk:
-            on_chunk(len(weight))
-        terms = batched(chunk.numbers)
-        table, _ = as_table(terms.by_group)
-        weighted = jnp.where(weight[:, None] > 0, table, 0) * weight[:, None]
-        by_group = add_by_group(sums.by_group, weighted, items.group[chunk.numbers])
-        return Terms(by_group, jax.tree.map(add_overall, sums.overall, terms.overall)), None
+def write_rows(table: PyTree, numbers: Array, rows: PyTree) -> PyTree:
+    """Return the table with these rows. The table that was passed must not be used again."""
 
-    empty_table, split = as_table(zeros(shapes.by_group, items.num_groups))
-    sums, _ = jax.lax.scan(add, Terms(empty_table, zeros(shapes.overall)), chunks)
-    return Terms(split(sums.by_group), sums.overall)
+    def write(column: Array, values: Array) -> Array:
+        if not isinstance(column, np.ndarray):
+            return _with_rows(column, numbers, values)
+        column[numbers] = values
+        return column
+
+    return jax.tree.map(write, table, rows)
+
+
+def read_rows(table: PyTree, numbers: Array) -> PyTree:
+    def read(column: Array) -> Array:
+        return column[numbers] if isinstance(column, np.ndarray) else _rows_of(column, numbers)
+
+    return jax.tree.map(read, table)
+
+
+def tabulate(batched: Batched, items: PyTree, limit: int) -> Batched:
+    """Apply a batched function to all `items` once, and return a look-up by their numbers."""
+    chunks = chunks_of(items, limit)
+    if is_traced(items):
+        return partial(take, merge_leading_axes(jax.lax.map(batched, chunks.items)))
+    numbers = np.arange(chunks.is_real.size).reshape(chunks.is_real.shape)
+    table = fold(
+        read=lambda chunk: (chunk[0], batched(chunk[1])),
+        add=lambda table, numbered: write_rows(table, *numbered),
+        empty=lambda _, numbered: empty_table(numbered[1], numbers.size),
+        chunks=(numbers, chunks.items),
+    )
+    return partial(read_rows, table)

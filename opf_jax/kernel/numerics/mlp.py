@@ -1,12 +1,14 @@
 """The MLP probe, an ablation of the ridge probe."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from opf_jax.kernel.numerics.arrays import Array, compiled, fetch, namespace
 from opf_jax.kernel.numerics.chunks import map_chunks
-from opf_jax.kernel.numerics.moments import Moments, moments
+from opf_jax.kernel.numerics.moments import moments
 from opf_jax.kernel.numerics.probes import GRIDS, Examples, Layer, Probe, forward
 
 HIDDEN = 64
@@ -41,6 +43,7 @@ def _initial_layers(width: int, outputs: int, key: jax.Array) -> list[Layer]:
     return [Layer(kernel, jnp.zeros_like(kernel[0])) for kernel in (first, second)]
 
 
+@partial(compiled, static_argnums=1)
 def _train(vectors: jax.Array, width: int, decay: jax.Array, key: jax.Array) -> _Progress:
     """Run Adam on the mean squared error + decay·|W|², halving the rate when a round stalls."""
     import optax
@@ -85,32 +88,29 @@ def _train(vectors: jax.Array, width: int, decay: jax.Array, key: jax.Array) -> 
     return jax.lax.while_loop(unfinished, run_round, start)
 
 
-def _standardised(examples: Examples, joint: Moments) -> jax.Array:
-    read = jax.vmap(lambda item: joint.standardise(examples.read(item)))
-    return map_chunks(read, examples.items, examples.chunk)
-
-
-def _choose_decay(examples: Examples, key: jax.Array) -> jax.Array:
-    """Find the weight decay that predicts best on the items that did not train it."""
-    joint = moments(examples.read, examples.items[: examples.num_training], examples.chunk)
-    training, held_out = jnp.split(_standardised(examples, joint), [examples.num_training])
+@partial(compiled, static_argnums=(2, 3))
+def _choose_decay(vectors: jax.Array, key: jax.Array, width: int, num_training: int) -> jax.Array:
+    """Return the weight decay that predicts best on the vectors that did not train it."""
+    training, held_out = jnp.split(vectors, [num_training])
 
     def validation_loss(decay: jax.Array) -> jax.Array:
-        layers = _train(training, examples.width, decay, key).learner.layers
-        return _mean_squared_error(layers, held_out)
+        return _mean_squared_error(_train(training, width, decay, key).learner.layers, held_out)
 
     grid = jnp.asarray(GRIDS["mlp"])
     return grid[jax.vmap(validation_loss)(grid).argmin()]
 
 
-def fit_mlp(examples: Examples, key: jax.Array) -> Probe:
+def fit_mlp(examples: Examples, key: Array) -> Probe:
     """Train one net of 64 ReLU units for all the observables, with a weight decay from a grid."""
-    decay = _choose_decay(examples, key)
-    joint = moments(examples.read, examples.items, examples.chunk)
-    progress = _train(_standardised(examples, joint), examples.width, decay, key)
+    read, items, num_training, width, chunk = examples
+    vectors = map_chunks(read, items, chunk)
+    of_training = moments(read, items[:num_training], chunk)
+    decay = _choose_decay(of_training.standardise(vectors), key, width, num_training)
+    joint = moments(read, items, chunk)
+    decay, progress = fetch((decay, _train(joint.standardise(vectors), width, decay, key)))
     return Probe.from_joint(
         joint,
         progress.learner.layers,
-        strength=jnp.full(len(joint.mean) - examples.width, decay),
+        strength=namespace(decay).full(len(joint.mean) - width, decay),
         converged=progress.halvings >= MAX_HALVINGS,
     )

@@ -4,96 +4,102 @@ Each chunk is centred on its own mean and then merged (Chan, Golub and LeVeque),
 the mean of the squares less the squared mean can even be negative.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from opf_jax.kernel.numerics.chunks import Chunks, chunks_of, matmul, zeros_like_shapes
+from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled, fetch, matmul, namespace
+from opf_jax.kernel.numerics.chunks import Batched, chunks_of, fold
 
-Reader = Callable[[jax.Array], jax.Array]  # It maps an item to a vector.
 CONSTANT_BELOW = 1e-4  # An entry is constant if its σ is at most this share of its RMS.
 
 
 class Moments(NamedTuple):
     """The mean [D] and the variance [D] of some vectors, with the divisor n."""
 
-    mean: jax.Array
-    variance: jax.Array
+    mean: Array
+    variance: Array
 
     @property
-    def varies(self) -> jax.Array:
-        """Say which entries are not constant."""
+    def varies(self) -> Array:
+        """Whether each entry is not constant."""
         return self.variance > CONSTANT_BELOW**2 * (self.variance + self.mean**2)
 
     @property
-    def inverse_variance(self) -> jax.Array:
-        """Give 1/σ² for each entry, and 0 for a constant one."""
-        return jnp.where(self.varies, 1 / jnp.where(self.varies, self.variance, 1), 0)
+    def inverse_variance(self) -> Array:
+        """1/σ² for each entry, and 0 for a constant one."""
+        xp = namespace(self)
+        return xp.where(self.varies, 1 / xp.where(self.varies, self.variance, 1), 0)
 
     @property
-    def inverse_std(self) -> jax.Array:
-        """Give 1/σ for each entry, and 0 for a constant one."""
-        return jnp.where(self.varies, jax.lax.rsqrt(self.variance), 0)
+    def inverse_std(self) -> Array:
+        """1/σ for each entry, and 0 for a constant one."""
+        return namespace(self).sqrt(self.inverse_variance)
 
-    def standardise(self, vector: jax.Array) -> jax.Array:
-        """Centre and scale one vector. Constant entries become 0."""
-        return (vector - self.mean) * self.inverse_std
-
-
-class Covariance(NamedTuple):
-    """The mean [D] and the covariance matrix [D, D] of some vectors, with the divisor n."""
-
-    mean: jax.Array
-    matrix: jax.Array
-
-    @property
-    def moments(self) -> Moments:
-        return Moments(self.mean, jnp.diagonal(self.matrix))
+    def standardise(self, vectors: Array) -> Array:
+        """Centre and scale vectors [N, D]. Constant entries become 0."""
+        return (vectors - self.mean[None]) * self.inverse_std[None]
 
 
 class _Summary(NamedTuple):
-    size: jax.Array
-    mean: jax.Array
-    squares: jax.Array  # These are sums over the centred vectors: [D], or [D, D] for all pairs.
+    size: Array
+    mean: Array  # [D]
+    variance: Array  # [D]
+    covariance: Array | None  # [D, D]
 
 
-def _summarise(read: Reader, items: jax.Array, chunks: Chunks, *, all_pairs: bool) -> _Summary:
-    @jax.jit
-    def summarise_chunk(chunk: Chunks) -> _Summary:
-        vectors = jax.vmap(read)(items[chunk.numbers])
-        real = chunk.real[:, None]
-        count = real.sum(dtype=jnp.float32)
-        mean = vectors[0] + jnp.where(real, vectors - vectors[:1], 0).sum(0) / jnp.maximum(count, 1)
-        centred = jnp.where(real, vectors - mean[None], 0)
-        squares = matmul(centred.T, centred) if all_pairs else (centred**2).sum(0)
-        return _Summary(count, mean, squares)
+def _merged(vectors: jax.Array, seen: _Summary, is_real: jax.Array) -> _Summary:
+    size = is_real.sum(dtype=jnp.float32)
+    offsets = jnp.where(is_real[:, None], vectors - vectors[:1], 0)
+    mean = vectors[0] + offsets.sum(0) / jnp.maximum(size, 1)
+    centred = jnp.where(is_real[:, None], vectors - mean[None], 0)
 
-    def merge(seen: _Summary, chunk: Chunks) -> tuple[_Summary, None]:
-        new = summarise_chunk(chunk)
-        count = seen.size + new.size
-        share = new.size / jnp.maximum(count, 1)
-        shift = new.mean - seen.mean
-        weighted = shift * (seen.size * share)
-        between = jnp.outer(weighted, shift) if all_pairs else weighted * shift
-        squares = seen.squares + new.squares + between
-        return _Summary(count, seen.mean + shift * share, squares), None
-
-    shapes = summarise_chunk.eval_shape(Chunks(chunks.numbers[0], chunks.real[0]))
-    summary, _ = jax.lax.scan(merge, zeros_like_shapes(shapes), chunks)
-    return summary._replace(size=jnp.maximum(summary.size, 1))
+    total = jnp.maximum(seen.size + size, 1)
+    new_share, old_share = size / total, seen.size / total
+    shift = mean - seen.mean
+    between = shift * (old_share * new_share)
+    variance = old_share * seen.variance + (centred**2).sum(0) / total + between * shift
+    covariance = None
+    if seen.covariance is not None:
+        products = matmul(centred.T, centred)
+        covariance = old_share * seen.covariance + products / total + jnp.outer(between, shift)
+    return _Summary(seen.size + size, seen.mean + new_share * shift, variance, covariance)
 
 
-def moments(read: Reader, items: jax.Array, limit: int, filled: jax.Array | None = None) -> Moments:
-    """Find the mean and variance of the vectors `read(item)`, in the chunks of `chunks_of`."""
-    summary = _summarise(read, items, chunks_of(len(items), limit, filled), all_pairs=False)
-    return Moments(summary.mean, summary.squares / summary.size)
+@partial(compiled, donate_argnums=0)
+def _merge(seen: PyTree, chunk: tuple[PyTree, jax.Array]) -> PyTree:
+    vectors, is_real = chunk
+    return jax.tree.map(partial(_merged, is_real=is_real), vectors, seen)
+
+
+def _summarise(read: Batched, chunks: Any, *, with_covariance: bool) -> PyTree:
+    def empty(xp: Any, example: tuple) -> PyTree:
+        def of_nothing(vectors: Array) -> _Summary:
+            width, zeros = vectors.shape[1], partial(xp.zeros, dtype=np.float32)
+            covariance = zeros((width, width)) if with_covariance else None
+            return _Summary(zeros(()), zeros(width), zeros(width), covariance)
+
+        return jax.tree.map(of_nothing, example[0])
+
+    return fold(lambda chunk: (read(chunk.items), chunk.is_real), _merge, empty, chunks)
+
+
+def moments(read: Batched, items: PyTree, limit: int, num_valid: Array | None = None) -> Any:
+    """Return the `Moments` of the vectors `read(items)` [N, D], or of each in a tree of them."""
+    summaries = _summarise(read, chunks_of(items, limit, num_valid), with_covariance=False)
+    return jax.tree.map(
+        lambda summary: Moments(summary.mean, summary.variance),
+        fetch(summaries),
+        is_leaf=lambda node: isinstance(node, _Summary),
+    )
 
 
 def covariance(
-    read: Reader, items: jax.Array, limit: int, filled: jax.Array | None = None
-) -> Covariance:
-    """Find the mean and covariance of the vectors `read(item)`, in the chunks of `chunks_of`."""
-    summary = _summarise(read, items, chunks_of(len(items), limit, filled), all_pairs=True)
-    return Covariance(summary.mean, summary.squares / summary.size)
+    read: Batched, items: PyTree, limit: int, num_valid: Array | None = None
+) -> tuple[Moments, jax.Array]:
+    """Return the moments of the vectors `read(items)`, and their covariance, left on the device."""
+    summary = _summarise(read, chunks_of(items, limit, num_valid), with_covariance=True)
+    return fetch(Moments(summary.mean, summary.variance)), summary.covariance

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from opf_jax.kernel.numerics.chunks import matmul
-from opf_jax.kernel.numerics.moments import Moments, Reader
+from opf_jax.kernel.numerics.arrays import Array, matmul
+from opf_jax.kernel.numerics.chunks import Batched
+from opf_jax.kernel.numerics.moments import Moments
 
 # The penalties that are tried. The largest comes first, so that it wins a tie in argmin.
 GRIDS = {
@@ -19,26 +20,26 @@ class Examples(NamedTuple):
     """The data that a probe is fitted on.
 
     Attributes:
-        read: Maps an item to one vector [D + O], the latent followed by the observables.
+        read: From items to vectors [N, D + O], each a latent followed by the observables.
         items: The items [N].
         num_training: The first so many items fit each penalty, and the others choose among them.
         width: The latent's width D.
         chunk: The most items that are read at once.
     """
 
-    read: Reader
-    items: jax.Array
+    read: Batched
+    items: Array
     num_training: int
     width: int
     chunk: int
 
 
 class Layer(NamedTuple):
-    kernel: jax.Array
-    bias: jax.Array
+    kernel: Array
+    bias: Array
 
 
-def forward(layers: list[Layer], inputs: jax.Array) -> jax.Array:
+def forward(layers: list[Layer], inputs: Array) -> Array:
     """Run a batch through linear layers with a ReLU between them."""
     outputs = matmul(inputs, layers[0].kernel) + layers[0].bias[None]
     for layer in layers[1:]:
@@ -47,17 +48,17 @@ def forward(layers: list[Layer], inputs: jax.Array) -> jax.Array:
 
 
 class Probe(NamedTuple):
-    """A fitted probe. Calling it on a latent gives the standardised observables."""
+    """A fitted probe. Calling it on latents [N, D] gives the standardised observables [N, O]."""
 
     latents: Moments
     observables: Moments
     layers: list[Layer]
-    strength: jax.Array  # [O], the λ or weight decay that was chosen
-    converged: jax.Array  # []
+    strength: Array  # [O], the λ or weight decay that was chosen
+    converged: Array  # []
 
     @classmethod
     def from_joint(
-        cls, joint: Moments, layers: list[Layer], strength: jax.Array, converged: jax.Array
+        cls, joint: Moments, layers: list[Layer], strength: Array, converged: Array
     ) -> "Probe":
         """Make a probe from the moments of the vectors [D + O] that it was fitted on."""
         width = len(layers[0].kernel)
@@ -65,9 +66,10 @@ class Probe(NamedTuple):
         observables = Moments(joint.mean[width:], joint.variance[width:])
         return cls(latents, observables, layers, strength, converged)
 
-    def __call__(self, latent: jax.Array) -> jax.Array:
-        return forward(self.layers, self.latents.standardise(latent)[None])[0]
+    def __call__(self, latents: Array) -> Array:
+        return forward(self.layers, self.latents.standardise(latents))
 
-    def predict(self, latent: jax.Array) -> jax.Array:
-        """Give the observables [O] in their own units."""
-        return self.observables.mean + self(latent) * self.observables.variance**0.5
+    def predict(self, latents: Array) -> Array:
+        """Return the observables [N, O] in their own units."""
+        mean, variance = self.observables
+        return mean[None] + self(latents) * variance[None] ** 0.5

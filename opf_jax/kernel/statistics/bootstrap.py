@@ -10,13 +10,24 @@ import numpy as np
 
 from opf_jax.errors import InputError
 from opf_jax.kernel.choices import Protocol
-from opf_jax.kernel.numerics.chunks import PyTree, as_table, map_chunks, matmul
+from opf_jax.kernel.numerics.arrays import (
+    Array,
+    PyTree,
+    compiled,
+    constant,
+    fetch,
+    matmul,
+    namespace,
+    ratio,
+)
+from opf_jax.kernel.numerics.chunks import map_chunks
+from opf_jax.kernel.numerics.sums import as_table, padded_units
 
 TAIL = 0.025
 MAX_COUNTS = 4_000_000_000
 MAX_RESAMPLES = 1_000_000
 MAX_TRACED_UNITS = 64
-POOLED_RESAMPLES = 1000  # The resamples of all episodes give only an SD, which needs no more.
+ALL_EPISODES_RESAMPLES = 1000  # They give only an SD, which needs no more.
 REFITS = 16
 _BLOCK = 1 << 20  # So many counts are drawn, or widened to float32, at a time.
 
@@ -49,66 +60,85 @@ def draw_counts(rng: np.random.Generator, units: int, resamples: int) -> np.ndar
     return counts
 
 
-def resample(statistic: Callable[[PyTree], PyTree], sums: PyTree, counts: jax.Array) -> PyTree:
-    """Apply `statistic` to the total of `sums` [U, ...] on the data and each resample: [1+R]."""
-    table, split = as_table(sums)
+@compiled
+def _weighted_totals(counts: jax.Array, table: jax.Array) -> jax.Array:
+    return matmul(counts.astype(jnp.float32), table)
 
-    def block(numbers: jax.Array) -> PyTree:
-        weights = jnp.ones((len(numbers), len(table)), jnp.float32)
+
+def resample(statistic: Callable[[PyTree], PyTree], sums: PyTree, counts: Array) -> PyTree:
+    """Return a `statistic` [1+R, ...] of the total of `sums` [U, ...], on the data and resamples.
+
+    The statistic takes the totals of a block of resamples, along a leading axis.
+    """
+    xp, (table, split) = namespace(sums, counts), as_table(sums)
+    num_units = len(table)
+    padding = (0, padded_units(num_units, table, counts) - num_units)
+    table = xp.pad(table, [padding, (0, 0)])
+
+    def of_block(numbers: Array) -> PyTree:
+        drawn = xp.ones((len(numbers), num_units), np.uint8)
         if len(counts):
-            is_resample = numbers[:, None] > 0
-            weights = jnp.where(is_resample, counts[numbers - 1], weights)
-        return jax.vmap(statistic)(split(matmul(weights, table)))
+            drawn = xp.where(numbers[:, None] > 0, counts[numbers - 1], drawn)
+        return statistic(split(fetch(_weighted_totals(xp.pad(drawn, [(0, 0), padding]), table))))
 
-    limit = max(32, _BLOCK // max(table.shape))
-    return map_chunks(block, jnp.arange(1 + len(counts)), limit)
+    return map_chunks(of_block, xp.arange(1 + len(counts)), max(32, _BLOCK // max(table.shape)))
 
 
-def _lower_quantile(draws: jax.Array, tail: float) -> jax.Array:
-    """Compute NumPy's `nanquantile` along the last axis, without sorting more than the tail."""
-    known = ~jnp.isnan(draws)
+def _lowest(values: Array, count: int) -> Array:
+    """Return the `count` lowest values along the last axis, in order."""
+    if namespace(values) is np:
+        return np.sort(values)[..., :count]
+    return -jax.lax.top_k(-values, count)[0]  # XLA's full sort is slow.
+
+
+def _lower_quantile(draws: Array, tail: float) -> Array:
+    """Return NumPy's `nanquantile` along the last axis."""
+    xp = namespace(draws)
+    known = ~xp.isnan(draws)
     tail_size = min(draws.shape[-1], int(tail * draws.shape[-1]) + 2)
-    negated, _ = jax.lax.top_k(jnp.where(known, -draws, -jnp.inf), tail_size)
-    last = jnp.maximum(known.sum(-1, keepdims=True) - 1, 0)
-    position = tail * last.astype(jnp.float32)
-    below = -jnp.take_along_axis(negated, jnp.floor(position).astype(int), -1)
-    above = -jnp.take_along_axis(negated, jnp.ceil(position).astype(int), -1)
+    lowest = _lowest(xp.where(known, draws, xp.inf), tail_size)
+    last = xp.maximum(known.sum(-1, keepdims=True) - 1, 0)
+    position = tail * last.astype(np.float32)
+    below = xp.take_along_axis(lowest, xp.floor(position).astype(int), -1)
+    above = xp.take_along_axis(lowest, xp.ceil(position).astype(int), -1)
     return (below + (above - below) * (position % 1))[..., 0]
 
 
-def _without_interval(value: jax.Array) -> Estimate:
-    missing = jnp.full_like(value, jnp.nan)
+def _without_interval(value: Array) -> Estimate:
+    missing = namespace(value).full_like(value, np.nan)
     return Estimate(value, missing, missing)
 
 
-def percentile_interval(samples: jax.Array, tail: float = TAIL) -> Estimate:
+@np.errstate(all="ignore")
+def percentile_interval(samples: Array, tail: float = TAIL) -> Estimate:
     """Put the interval of `samples` [..., 1+R] between two quantiles of the resamples."""
-    value, draws = samples[..., 0], samples[..., 1:]
+    xp, value, draws = namespace(samples), samples[..., 0], samples[..., 1:]
     if not draws.shape[-1]:
         return _without_interval(value)
     # The upper quantile is minus the lower one of the negated draws, so one call finds both.
-    both_signs = jnp.stack([draws, -draws]).reshape(-1, draws.shape[-1])
+    both_signs = xp.stack([draws, -draws]).reshape(-1, draws.shape[-1])
     quantiles = _lower_quantile(both_signs, tail).reshape(2, *value.shape)
-    low, negated_high = jnp.where(jnp.isnan(value)[None], jnp.nan, quantiles)
+    low, negated_high = xp.where(xp.isnan(value)[None], xp.nan, quantiles)
     return Estimate(value, low, -negated_high)
 
 
 def small_sample_factor(units: int, tail: float = TAIL) -> float:
-    """Say how many bootstrap SDs away a tail lies for m units: t(1 - tail, m-1) · sqrt(m/(m-1))."""
-    from scipy.special import stdtrit  # It is slow to import, and a kept program has no need of it.
+    """Return c(m) = t(1 - tail, m-1) · √(m/(m-1)), the bootstrap SDs from the value to a tail."""
+    from scipy.special import stdtrit  # It is slow to import.
 
     return float(stdtrit(units - 1, 1 - tail)) * math.sqrt(units / (units - 1))
 
 
-def pooled_units(units: Any) -> Any:
+def units_of_both_halves(units: Any) -> Any:
     """Count the units of both halves, of which the fit half may have one fewer than these."""
     return 2 * units - 1
 
 
 def envelope(estimate: Estimate, other: Estimate) -> Estimate:
     """Widen an estimate's interval, if it has one, so that it holds the other's too."""
-    low = jnp.where(other.low < estimate.low, other.low, estimate.low)
-    high = jnp.where(other.high > estimate.high, other.high, estimate.high)
+    xp = namespace(estimate, other)
+    low = xp.where(other.low < estimate.low, other.low, estimate.low)
+    high = xp.where(other.high > estimate.high, other.high, estimate.high)
     return Estimate(estimate.value, low, high)
 
 
@@ -119,33 +149,42 @@ def _factor_of(units: int | jax.Array) -> float | jax.Array:
     return jnp.array(factors, jnp.float32)[jnp.maximum(units, 0)]
 
 
-def log_t_interval(samples: jax.Array, units: int | jax.Array) -> Estimate:
-    """Give `value · exp(± factor · s)` for `samples` [..., 1+R], with s the SD of their logarithms.
+def sd_of_known(draws: Array) -> Array:
+    """Return the SD along the last axis, with the divisor n-1 and without NaN."""
+    xp = namespace(draws)
+    known = ~xp.isnan(draws)
+    count = known.sum(-1, dtype=draws.dtype)
+    mean = xp.where(known, draws, 0).sum(-1) / count
+    squares = xp.where(known, draws - mean[..., None], 0) ** 2
+    return xp.sqrt(ratio(squares.sum(-1), count - 1))
+
+
+@np.errstate(all="ignore")
+def log_t_interval(samples: Array, units: int | jax.Array) -> Estimate:
+    """Return value · exp(± c(m) · s) for `samples` [..., 1+R], with s the SD of their logarithms.
 
     Resamples that are zero or undefined have no logarithm and are left out.
     """
-    value, draws = samples[..., 0], samples[..., 1:]
+    xp, value, draws = namespace(samples), samples[..., 0], samples[..., 1:]
     if draws.shape[-1] < 2:
         return _without_interval(value)
-    logarithms = jnp.log(jnp.where(draws > 0, draws, jnp.nan))
-    spread = jnp.where(value == 0, 0, jnp.nanstd(logarithms, axis=-1, ddof=1))
-    reach = jnp.exp(_factor_of(units) * spread)
+    logarithms = xp.log(xp.where(draws > 0, draws, xp.nan))
+    reach = xp.exp(_factor_of(units) * xp.where(value == 0, 0, sd_of_known(logarithms)))
     return Estimate(value, value / reach, value * reach)
 
 
 def interval(
-    samples: jax.Array,
-    protocol: Protocol,
-    units: int | jax.Array,
-    all_episodes: jax.Array | None = None,
+    samples: Array, protocol: Protocol, units: int | jax.Array, all_episodes: Array | None = None
 ) -> Estimate:
-    """Give the protocol's estimate of a positive quantity from its `samples` [..., 1+R].
+    """Return the protocol's estimate of a positive quantity from its `samples` [..., 1+R].
 
     The interval also holds that of the samples on `all_episodes` [..., 1+R′], which may have hard
     episodes that the evaluation half lacks. Its ends have no gradient.
     """
-    fixed, pooled = jax.lax.stop_gradient((samples, all_episodes))
-    ends = percentile_interval(fixed) if protocol == "paper" else log_t_interval(fixed, units)
-    if pooled is not None:
-        ends = envelope(ends, log_t_interval(pooled, pooled_units(units)))
+    evaluated, of_all = constant((samples, all_episodes))
+    ends = (
+        percentile_interval(evaluated) if protocol == "paper" else log_t_interval(evaluated, units)
+    )
+    if of_all is not None:
+        ends = envelope(ends, log_t_interval(of_all, units_of_both_halves(units)))
     return ends._replace(value=samples[..., 0])

@@ -15,8 +15,8 @@ from opf_jax.kernel.statistics.bootstrap import (
     Estimate,
     envelope,
     percentile_interval,
-    pooled_units,
     small_sample_factor,
+    units_of_both_halves,
 )
 
 Vectors = jax.Array | np.ndarray
@@ -93,8 +93,8 @@ def gaps_to(
         return percentile_interval(gaps)
     if all_episodes is None:
         return _t_interval(gaps, units)
-    pooled_gaps = all_episodes - all_episodes[best][None]
-    return envelope(_t_interval(gaps, units), _t_interval(pooled_gaps, pooled_units(units)))
+    gaps_of_all = all_episodes - all_episodes[best][None]
+    return envelope(_t_interval(gaps, units), _t_interval(gaps_of_all, units_of_both_halves(units)))
 
 
 class _LogErrors(NamedTuple):
@@ -149,8 +149,8 @@ def _by_range_statistic(values: jax.Array, resampled: jax.Array, units: int) -> 
 def _of_both_samples(
     values: jax.Array, resampled: jax.Array, all_episodes: jax.Array, units: int
 ) -> jax.Array:
-    pooled = jnp.where(jnp.isnan(values), jnp.nan, all_episodes[:, 0])
-    on_all = _by_range_statistic(pooled, all_episodes[:, 1:], pooled_units(units))
+    of_all = jnp.where(jnp.isnan(values), jnp.nan, all_episodes[:, 0])
+    on_all = _by_range_statistic(of_all, all_episodes[:, 1:], units_of_both_halves(units))
     return _by_range_statistic(values, resampled, units) | on_all
 
 

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.plan import Filled
-from opf_jax.kernel.statistics.bootstrap import MAX_TRACED_UNITS, POOLED_RESAMPLES, REFITS
+from opf_jax.kernel.scores import ValidCounts
+from opf_jax.kernel.statistics.bootstrap import ALL_EPISODES_RESAMPLES, MAX_TRACED_UNITS, REFITS
 from opf_jax.models.in_loop.timeline import Timeline
 
 _COINS = 1021  # The split's coin tosses repeat after so many pairs of episodes.
 
 
 class Chosen(NamedTuple):
-    """The anchors of both halves. Those beyond `filled` repeat a real one."""
+    """The anchors of both halves. Those beyond `num_valid` repeat a real one."""
 
     fit: FrameIndex  # [N]
     evaluated: FrameIndex  # [N]
@@ -26,9 +26,9 @@ class Chosen(NamedTuple):
     fit_unit: jax.Array  # [N], counted from U
     episodes: jax.Array  # [U], the number of each unit's first episode, or -1 for an empty unit
     counts: jax.Array  # [R, U]
-    pooled_counts: jax.Array  # [R′, 2U]
+    all_counts: jax.Array  # [R′, 2U]
     refit_counts: jax.Array  # [refits, U]
-    filled: Filled
+    num_valid: ValidCounts
 
 
 def _below(uniform: np.ndarray, limit: jax.Array) -> jax.Array:
@@ -49,9 +49,9 @@ def _spread_sample(
     return jnp.searchsorted(running, ranks + 1).astype(jnp.int32), jnp.minimum(total, size)
 
 
-def subsample(filled: jax.Array, size: int, rng: np.random.Generator, count: int) -> jax.Array:
-    """Spread `size` positions over the first `filled` of `count`. The real ones come first."""
-    return _spread_sample(jnp.arange(count) < filled, size, rng)[0]
+def subsample(num_valid: jax.Array, size: int, rng: np.random.Generator, count: int) -> jax.Array:
+    """Spread `size` positions over the first `num_valid` of `count`. The real ones come first."""
+    return _spread_sample(jnp.arange(count) < num_valid, size, rng)[0]
 
 
 def _draw_counts(rng: np.random.Generator, is_used: jax.Array, resamples: int) -> jax.Array:
@@ -65,7 +65,7 @@ def _draw_counts(rng: np.random.Generator, is_used: jax.Array, resamples: int) -
 
 
 def _deal(episode: jax.Array, most_units: int, has_anchors: jax.Array) -> tuple[Any, jax.Array]:
-    """Give the unit [N] of each anchor's `episode` [N], and say which units [U] are used."""
+    """Return the unit [N] of each anchor's `episode` [N], and say which units [U] are used."""
     dealt = episode // 2 % most_units
     is_used = jnp.zeros(most_units, bool).at[dealt].set(has_anchors)
     unit = (jnp.cumsum(is_used, dtype=jnp.int32) - 1)[dealt].clip(0)
@@ -75,7 +75,7 @@ def _deal(episode: jax.Array, most_units: int, has_anchors: jax.Array) -> tuple[
 def choose_anchors(
     timeline: Timeline, *, horizon: int, anchors: int, resamples: int, seed: int
 ) -> Chosen:
-    """Give one episode of each successive pair to either half, and sample each half's anchors.
+    """Deal one episode of each successive pair to either half, and sample each half's anchors.
 
     Each half's episodes are dealt out to a fixed number of units, so beyond that number a unit
     is several whole episodes.
@@ -92,11 +92,11 @@ def choose_anchors(
     fit, num_fit = _spread_sample(is_anchor & ~is_evaluated, size, rng)
     evaluated, num_evaluated = _spread_sample(is_anchor & is_evaluated, size, rng)
     most_units = min(MAX_TRACED_UNITS, size)
-    own_episode = episode[evaluated]
-    unit, is_used = _deal(own_episode, most_units, num_evaluated > 0)
+    evaluated_episode = episode[evaluated]
+    unit, is_used = _deal(evaluated_episode, most_units, num_evaluated > 0)
     fit_unit, fit_is_used = _deal(episode[fit], most_units, num_fit > 0)
     num_units = is_used.sum(dtype=jnp.int32)
-    first_episode = jax.ops.segment_min(own_episode, unit, most_units)
+    first_episode = jax.ops.segment_min(evaluated_episode, unit, most_units)
     return Chosen(
         fit=FrameIndex(*divmod(fit, time.shape[1])),
         evaluated=FrameIndex(*divmod(evaluated, time.shape[1])),
@@ -104,9 +104,9 @@ def choose_anchors(
         fit_unit=most_units + fit_unit,
         episodes=jnp.where(is_used, first_episode, -1),
         counts=_draw_counts(rng, is_used, resamples),
-        pooled_counts=_draw_counts(
-            rng, jnp.concatenate([is_used, fit_is_used]), min(resamples, POOLED_RESAMPLES)
+        all_counts=_draw_counts(
+            rng, jnp.concatenate([is_used, fit_is_used]), min(resamples, ALL_EPISODES_RESAMPLES)
         ),
         refit_counts=_draw_counts(rng, fit_is_used, REFITS),
-        filled=Filled(num_fit, num_evaluated, num_units, episodes=episode[-1] + 1),
+        num_valid=ValidCounts(num_fit, num_evaluated, num_units, episodes=episode[-1] + 1),
     )

@@ -9,51 +9,53 @@ import jax
 from opf_jax.errors import InputError, check_choice
 from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, check_control_anchors
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.functionals import check_names
-from opf_jax.kernel.measure import SCORES, Evaluation
-from opf_jax.kernel.numerics.chunks import PyTree, take
+from opf_jax.kernel.numerics.arrays import PyTree, all_finite, take
 from opf_jax.kernel.plan import MIN_ANCHORS
-from opf_jax.kernel.rollout import check_horizon
-from opf_jax.kernel.running import Setting, placed
 from opf_jax.kernel.scores import Scores
-from opf_jax.kernel.subject import JaxSubject
-from opf_jax.models.in_loop.planning import Request, plan_buffer
+from opf_jax.kernel.scoring import score
+from opf_jax.models.evaluate import on_any_mesh, placed, with_observations
+from opf_jax.models.in_loop.planning import LoopSettings, plan_buffer
 from opf_jax.models.in_loop.states import states_at
 from opf_jax.models.in_loop.timeline import Autoreset, Buffer, Timeline
-from opf_jax.models.jax_calls import Calls
-from opf_jax.models.meshes import on_any_mesh
-from opf_jax.models.model import Functional, WorldModel
-from opf_jax.models.params import Params, all_finite
-from opf_jax.models.precision import in_precision
-from opf_jax.models.sizing import chunk_for
+from opf_jax.models.jax_calls import JaxNetworks
+from opf_jax.models.jax_runner import chunk_for
+from opf_jax.models.model import Functional, WorldModel, check_names, weights_of
+from opf_jax.models.params import Params
+from opf_jax.models.runner import ModelRunner, check_horizon
 
 MAX_ANCHORS = 65_536
 MAX_RESAMPLES = 100_000
 
 
-@partial(jax.jit, static_argnames="request")
-def _evaluate(model: WorldModel, *arrays: Any, request: Request) -> Scores:
-    def score(
+@partial(jax.jit, static_argnames="settings")
+def _evaluate(model: WorldModel, *arrays: Any, settings: LoopSettings) -> Scores:
+    def run(
         params: Params, buffer: Buffer, functionals: tuple[Functional, ...], discount: Any
     ) -> Scores:
-        timeline = Timeline(buffer, request.time_axis, request.autoreset)
-        plan, episodes, frames = plan_buffer(buffer, timeline, request)
-        calls = Calls(model, params.join(), plan.frames.seed)
-        states = states_at(calls, buffer, timeline, frames, request.chunk)
-        subject = JaxSubject(calls, partial(take, states), plan.frames, functionals)
-        weights = {functional.name: functional.weight for functional in functionals}
-        setting = Setting(subject, episodes, request.chunk, all_finite(params))
-        return SCORES.answer(setting, Evaluation(plan, discount, None, weights))
+        timeline = Timeline(buffer, settings.time_axis, settings.autoreset)
+        plan, episodes, frames = plan_buffer(buffer, timeline, settings)
+        networks = JaxNetworks(model, params, plan.frames.seed, functionals, settings.precision)
+        states = states_at(networks, buffer, timeline, frames, settings.chunk)
+        scores = score(
+            ModelRunner(networks, partial(take, states), plan.frames, settings.chunk),
+            episodes,
+            plan,
+            discount=discount,
+            user_weights=weights_of(functionals),
+            finite_weights=all_finite(params),
+        )
+        seen = buffer.pixels if buffer.obs is None else buffer.obs
+        return with_observations(scores, plan, lambda ids: timeline.frames(seen, take(frames, ids)))
 
-    return in_precision(request.precision, partial(on_any_mesh, score, *arrays))
+    return on_any_mesh(run, *arrays)
 
 
-def _check_shapes(buffer: Buffer, request: Request) -> None:
-    axes = "[time, environment]" if request.time_axis == 0 else "[environment, time]"
+def _check_shapes(buffer: Buffer, settings: LoopSettings) -> None:
+    axes = "[time, environment]" if settings.time_axis == 0 else "[environment, time]"
     shape = tuple(buffer.done.shape)
     if len(shape) != 2:
         raise InputError(f"done must have the axes {axes}, but its shape is {shape}.")
-    longer = tuple(size + (axis == request.time_axis) for axis, size in enumerate(shape))
+    longer = tuple(size + (axis == settings.time_axis) for axis, size in enumerate(shape))
     frame_shapes = {leaf.shape[:2] for leaf in jax.tree.leaves((buffer.obs, buffer.pixels))}
     if frame_shapes != {shape} and (frame_shapes != {longer} or buffer.cursor is not None):
         raise InputError(
@@ -68,19 +70,19 @@ def _check_shapes(buffer: Buffer, request: Request) -> None:
     for name, found in shapes.items():
         if found - {shape}:
             raise InputError(f"{name} needs the axes {shape} of done, but has {sorted(found)}.")
-    rows = frame_shapes.pop()[request.time_axis]
-    if rows <= request.horizon:
+    rows = frame_shapes.pop()[settings.time_axis]
+    if rows <= settings.horizon:
         raise InputError(
-            f"As {axes}, obs has {rows} rows of time, and the horizon {request.horizon} needs "
+            f"As {axes}, obs has {rows} rows of time, and the horizon {settings.horizon} needs "
             "more; lower it, or check time_axis."
         )
 
 
-def _check_request(request: Request) -> None:
-    check_choice("autoreset", request.autoreset, get_args(Autoreset))
-    check_choice("time_axis", request.time_axis, (0, 1))
-    check_choice("precision", request.precision, get_args(Precision))
-    check_control_anchors(request.control_anchors)
+def _check_settings(settings: LoopSettings) -> None:
+    check_choice("autoreset", settings.autoreset, get_args(Autoreset))
+    check_choice("time_axis", settings.time_axis, (0, 1))
+    check_choice("precision", settings.precision, get_args(Precision))
+    check_control_anchors(settings.control_anchors)
     limits = {
         "horizon": (1, None),
         "anchors": (MIN_ANCHORS, MAX_ANCHORS),
@@ -89,7 +91,7 @@ def _check_request(request: Request) -> None:
         "chunk": (1, None),
     }
     for name, (least, most) in limits.items():
-        value = getattr(request, name)
+        value = getattr(settings, name)
         if isinstance(value, jax.core.Tracer):
             raise InputError(f"{name} is part of the program, so it cannot be traced.")
         if value < least or (most is not None and value > most):
@@ -152,8 +154,8 @@ def evaluate_rollouts(
     if (cursor is None) != (full is None):
         raise InputError("A ring buffer needs both cursor and full.")
     if chunk is None:
-        chunk = chunk_for(model, params, Episodes(obs, action, pixels=pixels))
-    request = Request(
+        chunk = chunk_for(params, Episodes(obs, action, pixels=pixels))
+    settings = LoopSettings(
         horizon=horizon,
         anchors=anchors,
         autoreset=autoreset,
@@ -166,10 +168,10 @@ def evaluate_rollouts(
         precision=precision,
     )
     buffer = Buffer(obs, action, reward, done, pixels, valid, cursor, full)
-    _check_request(request)
-    _check_shapes(buffer, request)
+    _check_settings(settings)
+    _check_shapes(buffer, settings)
     check_horizon(model.action_rows, horizon)
     check_names(functionals)
     arrays = placed((Params.split(params), buffer, tuple(functionals), discount))
     with jax.debug_nans(False):  # A NaN here is a number that does not exist.
-        return _evaluate(model, *arrays, request=request)
+        return _evaluate(model, *arrays, settings=settings)

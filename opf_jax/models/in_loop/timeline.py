@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.numerics.chunks import PyTree, take
+from opf_jax.kernel.numerics.arrays import PyTree, take
 
 Autoreset = Literal["same_step", "next_step"]
 

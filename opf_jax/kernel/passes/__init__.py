@@ -1,1 +1,0 @@
-"""The passes over the anchors: fit the functionals, read the truth, score, run the controls."""
