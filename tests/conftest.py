@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,10 +24,9 @@ settings.load_profile("seeded")
 def _compile_quickly():
     """The tests' arrays are so small that optimising a program takes longer than running it.
 
-    XLA aborts on a flag that its version lacks, so each one is tried first.
+    XLA aborts on a flag that its version lacks, so the flags are tried in another process.
     """
-    code = "import jax; print(jax.default_backend())"
-    wanted = {
+    by_backend = {
         "cpu": [
             "--xla_backend_optimization_level=0",
             "--xla_cpu_use_fusion_emitters=false",
@@ -34,14 +34,21 @@ def _compile_quickly():
         ],
         "gpu": ["--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_gemm=false"],
     }
-    backend = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
-    for flag in wanted.get(backend, []):
-        changed = {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flag}"}
+
+    def with_flags(*flags):
+        return {"XLA_FLAGS": " ".join([os.environ.get("XLA_FLAGS", ""), *flags])}
+
+    def backend_under(*flags):
+        command = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
         trial = subprocess.run(
-            [sys.executable, "-c", code], env=os.environ | changed, capture_output=True
+            command, env=os.environ | with_flags(*flags), capture_output=True, text=True
         )
-        if not trial.returncode:
-            os.environ.update(changed)
+        return trial.stdout.strip()
+
+    if backend_under(*by_backend["cpu"]) == "cpu":  # The usual case takes one trial.
+        os.environ.update(with_flags(*by_backend["cpu"]))
+    else:
+        os.environ.update(with_flags(*filter(backend_under, by_backend.get(backend_under(), []))))
 
 
 def pytest_configure(config):
@@ -77,22 +84,31 @@ def short_cheetah(simulator, monkeypatch):
 
 @pytest.fixture
 def computed(monkeypatch, no_figures):
-    """List the names of the checkpoints that are loaded to be run, as opposed to resumed."""
-    from opf_jax.architectures.refs import FileRef
+    """List the names of the checkpoints whose models run, as opposed to being resumed."""
+    from opf_jax.jobs.devices import SharedDevice
 
-    names = []
+    names, running_model = [], SharedDevice.running_model
 
-    def spy_on(method):
-        original = getattr(FileRef, method)
+    def spy(device, ref, program):
+        names.append(ref.name)
+        return running_model(device, ref, program)
 
-        def spy(entry, *arguments):
-            names.append(entry.name)
-            return original(entry, *arguments)
+    monkeypatch.setattr(SharedDevice, "running_model", spy)
+    return names
 
-        monkeypatch.setattr(FileRef, method, spy)
 
-    spy_on("load")
-    spy_on("agent")
+@pytest.fixture
+def read(monkeypatch):
+    """List the names of the built-in checkpoints whose weights are read."""
+    from opf_jax.architectures.loading import BuiltInLoader
+
+    names, read_weights = [], BuiltInLoader.read_weights
+
+    def spy(loader, path):
+        names.append(path.name)
+        return read_weights(loader, path)
+
+    monkeypatch.setattr(BuiltInLoader, "read_weights", spy)
     return names
 
 
@@ -140,6 +156,23 @@ def short_episodes(sample, tmp_path_factory):
     steps = {name: full[name][24:, 100 : 140 + (name == "obs")] for name in full}
     np.savez(path, **steps)
     return path
+
+
+@pytest.fixture(scope="session")
+def _one_sweep(sample, short_episodes, tmp_path_factory):
+    import opf_jax
+
+    out = tmp_path_factory.mktemp("sweep")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("opf_jax.render.page.save_figures", lambda *_: {})
+        opf_jax.sweep(sample / "models", short_episodes, out=out)
+    return out
+
+
+@pytest.fixture
+def finished(_one_sweep, tmp_path, no_figures):
+    """A copy of the folder of one sweep of the bundled checkpoints on the short episodes."""
+    return shutil.copytree(_one_sweep, tmp_path / "finished")
 
 
 @pytest.fixture

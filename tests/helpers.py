@@ -16,18 +16,18 @@ _STORAGES = {"float32": "Float", "float64": "Double", "float16": "Half", "bfloat
 _STORAGES |= {"int64": "Long", "int32": "Int", "int8": "Char"}
 
 
-# This program runs the command line, and kills it once it has saved %d parts.
+# A program that runs the command line, and kills it once it has saved %d results.
 KILLED_AFTER = """
 import os, signal, sys, threading
 from opf_jax.cli import main
-from opf_jax.jobs import stage
-write, written, lock = stage.write_part, [], threading.Lock()
-def write_until_killed(*part):
+from opf_jax.jobs import cache
+write, written, lock = cache.write_result, [], threading.Lock()
+def write_until_killed(*arguments):
     with lock:
-        written.append(write(*part))
+        written.append(write(*arguments))
         if len(written) == %d:
             os.kill(os.getpid(), signal.SIGKILL)
-stage.write_part = write_until_killed
+cache.write_result = write_until_killed
 main(sys.argv[1:])
 """
 

@@ -1,9 +1,9 @@
 """The records that pass between an architecture and the rest of the program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.models.model import AnyModel, Functional
 from opf_jax.models.params import Params
 
@@ -28,6 +28,7 @@ class InMemory:
 
 
 Source = Path | InMemory
+Loaded = TypeVar("Loaded")
 
 
 class Weights(NamedTuple):
@@ -48,7 +49,7 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BindRequest:
-    """What some weights are wanted for.
+    """What some weights are to be used for.
 
     Attributes:
         path: Their file, for messages.
@@ -101,17 +102,40 @@ class Checkpoint:
     settings: Mapping[str, Any] = field(default_factory=dict)
     flags: tuple[Flag, ...] = ()
 
+    @property
+    def code_key(self) -> dict[str, Any]:
+        """Return what the user's own code adds to the key of a cached result."""
+        weights = [(functional.name, float(functional.weight)) for functional in self.functionals]
+        return {"program": self.program, "functionals": weights, "flags": self.flags}
+
     def episodes_of(self, recording: Recording) -> Episodes:
-        """Give the recording's episodes in the form that this model takes."""
+        """Return the recording's episodes in the form that this model takes."""
         recording = recording.in_unit_range if self.takes_unit_actions else recording
         return recording.flat if self.reads_vectors else recording.episodes
 
     def actions_of(self, recording: Recording, sequences: np.ndarray) -> np.ndarray:
-        """Give candidates [B, Q, H, ...] for the recording's task in that form too."""
+        """Return candidates [B, Q, H, ...] for the recording's task in that form too."""
         sequences = recording.to_unit_range(sequences) if self.takes_unit_actions else sequences
         if not self.reads_vectors:
             return sequences
         return sequences.reshape(*sequences.shape[:3], -1).astype(np.float32, copy=False)
+
+
+class Opened(NamedTuple, Generic[Loaded]):
+    """A checkpoint or its agent, known well enough to look up a cached result.
+
+    A built-in checkpoint has not been read yet. A user's has been loaded, since only the loaded
+    model tells what will run.
+
+    Attributes:
+        key: All that decides what it computes, besides the bytes of its files.
+        load: A function that returns the model or the agent. It reads nothing a second time.
+        settings: What describes it in a result, and may change while the key stays the same.
+    """
+
+    key: Mapping[str, Any]
+    load: Callable[[], Loaded]
+    settings: Mapping[str, Any] = {}
 
 
 def count_parameters(params: PyTree) -> int:

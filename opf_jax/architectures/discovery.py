@@ -24,6 +24,10 @@ _SHARED_SUFFIXES = (".tar", ".bin")  # Other kinds of file have these too.
 _SUFFIXES = (*_USUAL_SUFFIXES, ".safetensors", ".pth.tar", ".bin")
 _NOT_MODELS = ("training_args", "optimizer", "scheduler", "scaler", "random_states")
 _OWN_SUFFIXES = (*_SUFFIXES, ".npz", ".msgpack", ".pkl", ".pickle", ".eqx")
+_SWEEP_FOLDERS = {  # The names of cached results, and of the files of an array job's tasks.
+    "parts": re.compile(r"[a-z]+-[0-9a-f]{16,}\.(npz|txt)"),
+    "logs": re.compile(r"\d+(_\d+)*_(submitted\.pkl|result\.pkl|submission\.sh|log\.(out|err))"),
+}
 
 
 class Kind(NamedTuple):
@@ -54,9 +58,17 @@ def _is_own_checkpoint(path: Path) -> bool:
     return is_folder or is_flax_save or (_has_suffix(path, _OWN_SUFFIXES) and not is_data)
 
 
-def _is_of_a_sweep(path: Path) -> bool:
-    """Say whether a sweep wrote this, since people keep results beside their checkpoints."""
-    is_named_so = path.name in ("parts", "logs", "resamples.npz", "played.npz")
+def is_of_a_sweep(path: Path) -> bool:
+    """Say whether a sweep wrote this, since people keep results beside their checkpoints.
+
+    The folders `parts` and `logs` may be the user's too, so each file in them is told by its name.
+    """
+    if path.name in _SWEEP_FOLDERS:
+        names = os.listdir(path) if path.is_dir() else []
+        return bool(names) and all(map(_SWEEP_FOLDERS[path.name].fullmatch, names))
+    if path.parent.name in _SWEEP_FOLDERS:
+        return bool(_SWEEP_FOLDERS[path.parent.name].fullmatch(path.name))
+    is_named_so = path.name in ("resamples.npz", "played.npz")
     return is_named_so and any(path.with_name("parts").glob("scoring-*.npz"))
 
 
@@ -88,7 +100,7 @@ def _finished(save: Save) -> Path:
 
 def _newest_save(folder: Path, kind: Kind) -> Path | None:
     """Take the last finished save of the one run in a folder."""
-    saves = [own for own in _Search(kind, ()).within(folder, set()) if isinstance(own, Save)]
+    saves = [save for save in _Search(kind, ()).within(folder, set()) if isinstance(save, Save)]
     runs = {save.run for save in saves}
     if len(runs) > 1:
         raise InputError(
@@ -97,7 +109,7 @@ def _newest_save(folder: Path, kind: Kind) -> Path | None:
         )
     if not saves:
         return None
-    return _finished(max(saves, key=lambda own: (own.is_finished, own.step or 0, own.place)))
+    return _finished(max(saves, key=lambda save: (save.is_finished, save.step or 0, save.place)))
 
 
 def locate(checkpoint: StrPath, kind: Kind = BUILT_IN) -> Path:
@@ -131,7 +143,7 @@ class _Search:
     def within(self, folder: Path, visited: set[Path]) -> Iterator[Path | Save]:
         visited.add(folder.resolve())
         for path in sorted(folder.iterdir()):
-            if path.name.startswith(".") or path.resolve() in self._skip or _is_of_a_sweep(path):
+            if path.name.startswith(".") or path.resolve() in self._skip or is_of_a_sweep(path):
                 continue
             if save := self._kind.save_at(path):
                 yield save
@@ -154,7 +166,7 @@ class _Search:
             if save := self._kind.save_at(match):
                 depths[save] = 1
             elif match.is_dir() and not self._kind.matches(match):
-                depths |= {own: _depth(own, match) for own in self.within(match, set())}
+                depths |= {found: _depth(found, match) for found in self.within(match, set())}
             elif match.resolve() not in self._skip:
                 depths[match] = 1
         return depths

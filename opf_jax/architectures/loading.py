@@ -1,6 +1,8 @@
 """Load the checkpoint of any built-in architecture, which is told by the file's content."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,16 +11,16 @@ import numpy as np
 
 from opf_jax.agents.agent import Acting, Agent, in_bounds
 from opf_jax.architectures import store
-from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights
+from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Opened, Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.interface import Architecture, OptionValues
-from opf_jax.architectures.registry import ARCHITECTURES, architecture_named
+from opf_jax.architectures.registry import ARCHITECTURES, architecture_named, save_at
 from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import DISCOUNT, TrainingEnv, discount_of, is_known, is_same_task
 from opf_jax.errors import Flag, InputError
-from opf_jax.files.digests import text_digest
 from opf_jax.models.model import Functional
 from opf_jax.models.preflight import preflight
+from opf_jax.users_code import faults_of
 
 
 def _recognise(file: CheckpointFile) -> Architecture:
@@ -72,28 +74,32 @@ class BuiltInLoader:
         self._weights = given.get("weights")
         self._options: dict[str, OptionValues] = {}
         for architecture in ARCHITECTURES:
-            own = {o.name: given.get(o.name, o.default) for o in architecture.options}
-            self._options[architecture.name] = architecture.read_options(own)
+            values = {row.name: given.get(row.name, row.default) for row in architecture.options}
+            self._options[architecture.name] = architecture.read_options(values)
+        self._training_envs: dict[Path, TrainingEnv] = {}
 
-    def identity(self, path: object, recording: Recording | None) -> dict[str, Any]:
-        identity: dict[str, Any] = {
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self._functionals)
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """Return the options that decide which model a file becomes."""
+        return {
             "task": self._task,
             "discount": self._discount,
             "options": self._options,
             "weights": self._weights,
         }
-        if self._functionals and recording and isinstance(path, Path):
-            checkpoint = self.load(path, recording)
-            episodes = checkpoint.episodes_of(recording)
-            text = preflight(
-                checkpoint.model, checkpoint.params, episodes, self._functionals
-            ).program
-            weights = {own.name: float(own.weight) for own in self._functionals}
-            identity["functionals"] = {"text": text_digest(text), "weights": weights}
-        return identity
 
-    def dependencies(self, path: object) -> dict[str, str | None]:
-        return {}
+    def open(self, path: Path, recording: Recording | None) -> Opened[Checkpoint]:
+        if not self._functionals:
+            return Opened(self.key, lambda: self.load(path, recording))
+        checkpoint = self.load(path, recording)
+        return Opened(self.key | checkpoint.code_key, lambda: checkpoint)
+
+    def open_agent(self, path: Path, acting: Callable[[], Acting]) -> Opened[Agent]:
+        return Opened(self.key, lambda: self.agent(path, acting()))
 
     def recognises(self, path: Path) -> bool:
         if store.is_converted(path):
@@ -140,17 +146,42 @@ class BuiltInLoader:
         if recording and checkpoint.reads_vectors:
             flags += recording.flattening_flags
         settings = {"architecture": weights.architecture, **checkpoint.settings}
-        return replace(
+        checkpoint = replace(
             checkpoint,
             takes_unit_actions=architecture.takes_unit_actions,
             functionals=self._functionals,
             settings=settings,
             flags=flags,
         )
+        if recording is None or not self._functionals:
+            return checkpoint
+        episodes = checkpoint.episodes_of(recording)
+        with faults_of(path, "a functional"):
+            checked = preflight(checkpoint.model, checkpoint.params, episodes, self._functionals)
+        return replace(checkpoint, program=checked.program, flags=(*flags, *checked.flags))
 
-    def training_env(self, path: Any) -> TrainingEnv:
+    def _read_config(self, path: Path) -> tuple[Architecture, Any]:
+        # A converted folder states it. Elsewhere, a part of it is inferred from the weights.
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            description = json.loads((path / store.DESCRIPTION).read_bytes())
+            architecture = architecture_named(description["architecture"])
+            return architecture, architecture.restore_config(description["config"])
         weights = self.read_weights(path)
-        return architecture_named(weights.architecture).training_env(weights.config, self._task)
+        return architecture_named(weights.architecture), weights.config
+
+    def training_env(self, path: Path) -> TrainingEnv:
+        """Say what a checkpoint was trained in. One save answers for all the saves of its run."""
+        save = save_at(path)
+        origin = save.run if save else path
+        if origin not in self._training_envs:
+            architecture, config = self._read_config(path)
+            self._training_envs[origin] = architecture.training_env(config, self._task)
+        return self._training_envs[origin]
+
+    def trained_task(self, path: Path) -> str | None:
+        """Name the task of a run's save or of a converted folder. A lone file names none."""
+        has_settings = store.is_converted(path) or save_at(path) is not None
+        return self.training_env(path).task if has_settings else None
 
     def agent(self, path: Path, acting: Acting) -> Agent:
         """Load a checkpoint as something that acts."""

@@ -1,13 +1,13 @@
 """The checkpoints of a run, which are named at once but loaded only when their turn comes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from opf_jax.agents.agent import Acting, Agent
-from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Source
+from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Opened, Source
 from opf_jax.architectures.interface import Save
 from opf_jax.architectures.registry import architecture_named, companion_names, save_at
 from opf_jax.data.recording import Recording
@@ -18,22 +18,23 @@ from opf_jax.files.paths import existing_file
 
 
 class Loader(Protocol):
-    """It makes models of files, or of weights in memory."""
+    """Makes models and agents of files, or of weights in memory."""
 
-    def load(self, source: Any, recording: Recording | None = None) -> Checkpoint:
-        """Load a checkpoint, and check it against the episodes if there are any."""
+    @property
+    def runs_users_code(self) -> bool:
+        """Say whether loading or running a checkpoint calls any code of the user's."""
 
-    def identity(self, source: Any, recording: Recording | None) -> dict[str, Any]:
-        """Give all that decides what the checkpoint computes besides its own bytes, as JSON."""
+    def open(self, source: Any, recording: Recording | None) -> Opened[Checkpoint]:
+        """Open a checkpoint, which is checked against the episodes if there are any."""
 
-    def dependencies(self, source: Any) -> Mapping[str, str | None]:
-        """Give the digests of the other files that turned out to matter when it was loaded."""
+    def open_agent(self, source: Any, acting: Callable[[], Acting]) -> Opened[Agent]:
+        """Open a checkpoint as an agent. `acting` starts a simulator, so it is called late."""
 
     def training_env(self, source: Any) -> TrainingEnv:
         """Say what a checkpoint was trained in."""
 
-    def agent(self, source: Any, acting: Acting) -> Agent:
-        """Load a checkpoint as something that acts."""
+    def trained_task(self, source: Any) -> str | None:
+        """Name that task alone, which may take less reading."""
 
 
 class FileStatus(NamedTuple):
@@ -51,7 +52,7 @@ Revision = tuple[FileStatus, ...]
 
 @dataclass(frozen=True, eq=False)
 class CheckpointRef(ABC):
-    """One checkpoint of a run, wherever it is kept. Its other methods are its loader's."""
+    """One checkpoint of a run, wherever it is kept, with the loader that can read it."""
 
     name: str
     source: Source
@@ -67,23 +68,21 @@ class CheckpointRef(ABC):
         """Hash its content, so that a sweep notices changes."""
 
     def revision(self) -> Revision:
-        """Give something cheap that changes if the checkpoint is rewritten."""
+        """Return something cheap that changes if the checkpoint is rewritten."""
         return ()
 
+    def open(self, recording: Recording | None) -> Opened[Checkpoint]:
+        return self.loader.open(self.source, recording)
+
     def load(self, recording: Recording | None) -> Checkpoint:
-        return self.loader.load(self.source, recording)
+        return self.open(recording).load()
 
-    def identity(self, recording: Recording | None) -> dict[str, Any]:
-        return self.loader.identity(self.source, recording)
-
-    def dependencies(self) -> Mapping[str, str | None]:
-        return self.loader.dependencies(self.source)
+    def open_agent(self, acting: Callable[[], Acting]) -> Opened[Agent]:
+        opened = self.loader.open_agent(self.source, acting)
+        return opened._replace(load=lambda: opened.load()._replace(name=self.name))
 
     def training_env(self) -> TrainingEnv:
         return self.loader.training_env(self.source)
-
-    def agent(self, acting: Acting) -> Agent:
-        return self.loader.agent(self.source, acting)._replace(name=self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +107,8 @@ class FileRef(CheckpointRef):
         except (InputError, OSError):
             return ()
         return tuple(
-            FileStatus(str(file), own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns)
-            for file, own in statuses.items()
+            FileStatus(str(file), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            for file, stat in statuses.items()
         )
 
 
@@ -127,7 +126,7 @@ class SaveRef(FileRef):
 
 
 def ref_at(path: Path, loader: Loader, name: str | None = None) -> FileRef:
-    """Make the entry of a checkpoint that has been found. A save is named by its step."""
+    """Refer to a checkpoint that has been found. A save is named by its step."""
     save = save_at(path)
     if save is None:
         return FileRef(name or path.name, path, loader)

@@ -14,7 +14,7 @@ from opf_jax.files.weights import is_safetensors
 _KEYS = ("env_step", "env_steps", "step", "global_step", "_global_step", "steps", "total_steps")
 
 
-def _entries_of(file: Path) -> Mapping[Any, Any]:
+def _metadata_of(file: Path) -> Mapping[Any, Any]:
     if is_safetensors(file):
         with file.open("rb") as stream:
             size = min(int.from_bytes(stream.read(8), "little"), MAX_PICKLE_BYTES)
@@ -29,26 +29,26 @@ def _step_in_file(source: object) -> int | None:
     if not isinstance(source, Path):
         return None
     try:
-        entries = _entries_of(source)
+        metadata = _metadata_of(source)
     except Exception:  # Another format has no step, and a damaged file fails when it is loaded.
         return None
-    steps = [entries.get(key) for key in _KEYS]
+    steps = [metadata.get(key) for key in _KEYS]
     texts = [str(step) for step in steps if isinstance(step, int | str)]
     return next((int(text) for text in texts if text.isdecimal()), None)
 
 
-def steps_of(entries: Sequence[CheckpointRef]) -> dict[str, int | None]:
+def steps_of(refs: Sequence[CheckpointRef]) -> dict[str, int | None]:
     """Take a save's own step, one that the name states, the file's, or any number in the name."""
-    differing = differing_numbers([entry.name for entry in entries])
+    differing = differing_numbers([ref.name for ref in refs])
 
-    def step_of(entry: CheckpointRef) -> int | None:
-        if isinstance(entry, SaveRef) and entry.save.step is not None:
-            return entry.save.step
-        step = stated_step(entry.name)
+    def step_of(ref: CheckpointRef) -> int | None:
+        if isinstance(ref, SaveRef) and ref.save.step is not None:
+            return ref.save.step
+        step = stated_step(ref.name)
         if step is None:
-            step = _step_in_file(entry.source)
+            step = _step_in_file(ref.source)
         if step is None:
-            step = step_in_name(entry.name)
-        return differing.get(entry.name) if step is None else step
+            step = step_in_name(ref.name)
+        return differing.get(ref.name) if step is None else step
 
-    return {entry.name: step_of(entry) for entry in entries}
+    return {ref.name: step_of(ref) for ref in refs}

@@ -6,7 +6,6 @@ from opf_jax.architectures.refs import ref_at
 from opf_jax.architectures.registry import architecture_named
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.models import built_in_loader
-from opf_jax.jobs.options import for_jobs
 from opf_jax.jobs.unused import unused_by_models
 from opf_jax.options import Options
 from opf_jax.results.store.to_json import Json, convert_json
@@ -16,7 +15,6 @@ from opf_jax.signatures import command
 @command
 def convert(checkpoint: StrPath, out: StrPath, *, options: Options) -> Json:
     """Write the new folder `out`. Every task is kept, and so are the options that are given."""
-    options = for_jobs(options)
     path = locate(checkpoint)
     loader = built_in_loader(options)
     weights = loader.read_weights(path)

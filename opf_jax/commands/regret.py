@@ -1,23 +1,28 @@
 """`opf regret`: measure planning regret, against the simulator or from a table of costs."""
 
-from contextlib import nullcontext
+import math
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
 from opf_jax.errors import InputError
 from opf_jax.files.writing import output_path, write_text
-from opf_jax.jobs.models import Checkpoints, Models
-from opf_jax.jobs.options import for_jobs
-from opf_jax.jobs.outputs import REGRET, input_files, lock_output
-from opf_jax.jobs.recipe import BankRecipe
+from opf_jax.jobs.models import Checkpoints, option_files, users_imports
+from opf_jax.jobs.outputs import REGRET, input_files, lock_output, refuse_to_lose_scores, replacing
 from opf_jax.jobs.regret import regret_of_checkpoints, regret_of_table
-from opf_jax.jobs.returns import ReturnsTable
-from opf_jax.jobs.unused import spelled
-from opf_jax.options import Options
+from opf_jax.options import SCORE_SETTINGS, Options, names_for, spelled
 from opf_jax.render.figure_names import REGRET_FIGURES, kept_flags
 from opf_jax.render.page import write_regret_figures
 from opf_jax.results.store.to_json import Json, as_text, regret_json
 from opf_jax.signatures import command
+
+
+def _check(checkpoints: Checkpoints, options: Options) -> None:
+    has_a_model = options.bank or options.model or options.load
+    if bool(options.costs) == bool(checkpoints) or (options.costs and has_a_model):
+        raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")
+    given = set(options.changed(*names_for(*SCORE_SETTINGS, "bank", "agent")))
+    if options.costs and (refused := given - {"seed", "resamples", "renderer"}):
+        raise InputError(f"{spelled(sorted(refused))} has no effect on a table of --costs.")
 
 
 @command
@@ -30,35 +35,22 @@ def regret(checkpoints: Checkpoints = (), *, options: Options) -> Json:
     Args:
         checkpoints: Files, folders or globs, or a dict as in `sweep`.
     """
-    options = for_jobs(options)
-    recipe = BankRecipe(**vars(options))
-    model, load, bank, costs = options.model, options.load, options.bank, options.costs
-    out, returns = options.out, options.returns
-    table = ReturnsTable.of(returns, options.returns_column, options.returns_seed)
-    if bool(costs) == bool(checkpoints) or (costs and (bank or model or load)):
-        raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")
-    if costs:
-        idle = {
-            *options.changed(*options.settings()),
-            *recipe.changed(),
-            *options.playing.changed(),
-        }
-        idle -= {"seed", "resamples", "renderer"}
-        if idle:
-            raise InputError(f"{spelled(sorted(idle))} has no effect on a table of --costs.")
-    folder = None if out is None else output_path(out)
-    inputs = input_files([], costs, bank, returns, model, *options.files())
-    with lock_output(folder, [REGRET], inputs) if folder else nullcontext():
-        if costs:
-            result = regret_of_table(costs, options, recipe, table)
+    _check(checkpoints, options)
+    folder = None if options.out is None else output_path(options.out)
+    inputs = input_files([], *option_files(options))
+    with ExitStack() as stack:
+        flags = stack.enter_context(lock_output(folder, [REGRET], inputs)) if folder else []
+        if options.costs:
+            result = regret_of_table(options.costs, options)
         else:
-            models = partial(Models, model=model, load=load)
-            result = regret_of_checkpoints(
-                checkpoints, models, bank, options, recipe, table, "horizon" in options.passed
-            )
-        flags = kept_flags(folder, REGRET_FIGURES) if folder else []
+            with users_imports(options):
+                result = regret_of_checkpoints(checkpoints, options)
+        flags += kept_flags(folder, REGRET_FIGURES) if folder else []
         results = regret_json(replace(result, flags=(*result.flags, *flags)))
         if folder:
-            write_text(folder / REGRET, as_text(results))
+            if all(math.isnan(model.value("regret")) for model in result.models):
+                refuse_to_lose_scores(folder / REGRET, "models", "regret")
+            with replacing(folder / REGRET):
+                write_text(folder / REGRET, as_text(results))
             write_regret_figures(folder, results["models"])
     return results

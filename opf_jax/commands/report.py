@@ -8,8 +8,8 @@ from typing import Any
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.writing import output_path
-from opf_jax.jobs.outputs import SWEEP_FILES, input_files, lock_output
-from opf_jax.jobs.returns import ReturnsTable, with_returns
+from opf_jax.jobs.outputs import SWEEP_FILES, check_replaceable, input_files, lock_output, replacing
+from opf_jax.jobs.returns import check_returns_options, with_returns
 from opf_jax.jobs.startup import BEFORE_DRAWING
 from opf_jax.kernel.scores import Scores
 from opf_jax.options import Options
@@ -17,23 +17,34 @@ from opf_jax.render.figure_names import REPORT_FIGURES, kept_flags
 from opf_jax.results.conclude import check_ranking_metric, conclude
 from opf_jax.results.from_scores import from_scores
 from opf_jax.results.records.conclusions import SweepResult
-from opf_jax.results.store.folder import StoredSweep, read_sweep, write_sweep
+from opf_jax.results.store.folder import (
+    PAGE,
+    RESAMPLES,
+    RESULTS,
+    TABLE,
+    StoredSweep,
+    read_sweep,
+    write_sweep,
+)
 from opf_jax.results.store.reopen import reopen
 from opf_jax.results.store.to_json import Json, flags_json, sweep_json
 from opf_jax.signatures import command
 
 
 def publish(folder: Path, result: SweepResult) -> Json:
-    """Write a sweep's data files, figures and page, and give its `results.json`."""
+    """Write a sweep's data files, figures and page, and return its `results.json`."""
     results = sweep_json(result)
     results["flags"] += flags_json(kept_flags(folder, REPORT_FIGURES))
-    write_sweep(folder, StoredSweep(results, result.samples, result.all_episodes))
+    check_replaceable(folder / PAGE)
+    with replacing(folder / RESULTS, folder / TABLE, folder / RESAMPLES):
+        write_sweep(folder, StoredSweep(results, result.samples, result.all_episodes))
     listener = BEFORE_DRAWING.get()
     if listener is not None:
         listener(results)
     from opf_jax.render.page import write_report  # Importing Matplotlib would delay the verdict.
 
-    write_report(folder, results)
+    with replacing(folder / PAGE):
+        write_report(folder, results)
     return results
 
 
@@ -53,8 +64,7 @@ def report(
         source: A finished sweep's folder, or `Scores` by name or by training step.
     """
     out = options.out
-    file = None if isinstance(returns, Mapping) else returns
-    table = ReturnsTable.of(file, options.returns_column, options.returns_seed)
+    check_returns_options(options)
     if isinstance(source, Mapping):
         if out is None:
             raise InputError("A report of Scores needs a folder; give out=.")
@@ -67,16 +77,15 @@ def report(
         raise InputError("Give a sweep's folder, or Scores by name, as in {'step_100': scores}.")
     if metric is not None:
         check_ranking_metric(metric, checkpoints)
-        if metric != run.metric and any(own.screened for own in checkpoints):
+        if metric != run.metric and any(checkpoint.screened for checkpoint in checkpoints):
             raise InputError(
                 f"This sweep was screened by {run.metric}, so the best by {metric} may have no "
                 f"full score. Run the sweep again with --metric {metric}."
             )
         run = replace(run, metric=metric)
-    if isinstance(returns, Mapping):
-        checkpoints, run = with_returns(checkpoints, run, returns)
-    elif table is not None:
-        checkpoints, run = with_returns(checkpoints, run, table)
+    if returns is not None:
+        checkpoints, run = with_returns(checkpoints, run, options)
     folder = output_path(out)
-    with lock_output(folder, SWEEP_FILES, input_files([], file)):
-        return publish(folder, conclude(checkpoints, run))
+    with lock_output(folder, SWEEP_FILES, input_files([], returns)) as lock_flags:
+        flags = [*(flag for flag in run.flags if flag.code != "no_lock"), *lock_flags]
+        return publish(folder, conclude(checkpoints, replace(run, flags=flags)))

@@ -30,7 +30,7 @@ _MOST_BETWEEN = 40
 _MOST_DESCRIBED = 3
 
 
-def _read(paths: Sequence[Path], wanted: ChosenColumns) -> SampleTable:
+def _read(paths: Sequence[Path], chosen: ChosenColumns) -> SampleTable:
     if not paths:
         raise InputError("Give a table, or the folders of some sweeps.")
     tables = [path for path in paths if not is_sweep(path)]
@@ -40,20 +40,20 @@ def _read(paths: Sequence[Path], wanted: ChosenColumns) -> SampleTable:
             "column for the task, and name it with --group."
         )
     if tables:
-        return from_table(tables[0], wanted)
-    if wanted.group and len(paths) == 1:
+        return from_table(tables[0], chosen)
+    if chosen.group and len(paths) == 1:
         raise InputError(f"{paths[0]}: one sweep has no groups; give one folder for each task.")
-    return from_sweeps(paths, wanted)
+    return from_sweeps(paths, chosen)
 
 
-def _sentences(links: Mapping[str, CorrelationTest], against: str) -> list[str]:
+def _sentences(tests: Mapping[str, CorrelationTest], against: str) -> list[str]:
     """Describe `full_f`, or else the first few columns."""
-    described = ["full_f"] if "full_f" in links else list(links)[:_MOST_DESCRIBED]
+    described = ["full_f"] if "full_f" in tests else list(tests)[:_MOST_DESCRIBED]
     sentences = []
     for name in described:
         is_judged = against == "return" and name in METRICS
         direction = METRICS[name].higher_is_better if is_judged else None
-        sentences += correlation_sentences(name, links[name], against, direction)
+        sentences += correlation_sentences(name, tests[name], against, direction)
     return sentences
 
 
@@ -88,11 +88,15 @@ def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options)
         )
     found = correlations(samples, target, series)
     within = {
-        name: correlation_test(own[:, 0], target, series) for name, own in samples.items() if group
+        name: correlation_test(table[:, 0], target, series)
+        for name, table in samples.items()
+        if group
     }
-    links = within or {name: own.link for name, own in found.items() if own.link}
+    tests = within or {
+        name: correlation.link for name, correlation in found.items() if correlation.link
+    }
     ceiling = math.nan if group else rho_ceiling(target, standard_errors)
-    sentences = _sentences(links, against) + ceiling_sentences(ceiling)
+    sentences = _sentences(tests, against) + ceiling_sentences(ceiling)
     if np.isnan(series.step).all():
         sentences.append("No training steps are known, so the rows count as independent runs.")
     result = StatsResult(

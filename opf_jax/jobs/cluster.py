@@ -1,106 +1,163 @@
-"""Run a stage over many checkpoints as an array job. Results come back as saved parts."""
+"""Run a job over many checkpoints, here or as the tasks of an array job."""
 
+import math
 import os
+import re
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from tqdm import tqdm
 
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import InputError
-from opf_jax.jobs.runner import run_here
-from opf_jax.jobs.slurm import for_submitit
-from opf_jax.jobs.stage import Result, Stage
+from opf_jax.jobs.cache import Cache, NotCached
+from opf_jax.jobs.devices import Job, SharedDevice, run_here
+from opf_jax.jobs.failures import Result
+from opf_jax.jobs.models import users_imports
+from opf_jax.options import Options
 from opf_jax.results.records.checkpoint import Failed
+from opf_jax.results.store.to_json import Json, plain
 
-Cluster = Literal["slurm", "local"]
 TIMEOUT_MINUTES = 240
 _GPUS = "CUDA_VISIBLE_DEVICES"
+_SWITCHES = ("exclusive", "stderr_to_stdout", "use_srun")
 
 
-@dataclass(frozen=True, kw_only=True)
-class ArrayJob:
-    """A job of up to `tasks` tasks. `parameters` are submitit's, without the prefix `slurm_`."""
+def read_again(read: Callable[[], Any], key: Json) -> Any:
+    """Read a job's data in a task, and refuse them unless they have the key that was sent.
 
-    tasks: int
-    cluster: Cluster
-    parameters: Mapping[str, Any]
-    logs: Path
-
-
-def _run_task(stage: Stage[Any], entries: Sequence[CheckpointRef]) -> dict[str, Failed]:
-    """Run one task of the job, and give its failures by the checkpoints' names."""
-    outcomes = zip(entries, run_here(stage, entries), strict=True)
-    return {entry.name: outcome for entry, outcome in outcomes if isinstance(outcome, Failed)}
+    Records of data are pickled as a call of this, since the data themselves can be huge.
+    """
+    data = read()
+    if plain(data.key) != plain(key):
+        raise InputError("The data changed after the array job was submitted.")
+    return data
 
 
-def _executor(job: ArrayJob) -> Any:
+def _minutes(time: str) -> int:
+    """Read one of sbatch's forms of a time limit. submitit requeues a task only given minutes."""
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", time):
+        raise InputError(f"--slurm time={time} is no time limit; write minutes, or as in 01:00:00.")
+    days, _, clock = time.rpartition("-")
+    numbers = [int(number) for number in clock.split(":")]
+    if not days and len(numbers) < 3:
+        numbers = [0, *numbers]  # Without days, one number is minutes, and two add the seconds.
+    hours, minutes, seconds = [*numbers, 0, 0][:3]
+    return (24 * int(days or 0) + hours) * 60 + minutes + math.ceil(seconds / 60)
+
+
+def _converted(name: str, value: Any) -> Any:
+    if name in _SWITCHES and str(value).lower() in ("true", "false", "1", "0"):
+        return str(value).lower() in ("true", "1")
+    if not isinstance(value, str):
+        return value
+    if name in ("setup", "teardown"):
+        return value.splitlines()
+    if name == "time":
+        return _minutes(value)
+    if name not in ("srun_args", "additional_parameters"):
+        return value
+    try:
+        words = shlex.split(value)
+    except ValueError as error:
+        raise InputError(f"--slurm {name}={value} cannot be read ({error}).") from None
+    if name == "srun_args":
+        return words
+    pairs = [word.removeprefix("--").partition("=") for word in words]
+    return {key: setting or True for key, _, setting in pairs}
+
+
+def for_submitit(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn Slurm parameters as people type them into what submitit takes."""
+    return {name: _converted(name, value) for name, value in parameters.items()}
+
+
+def _executor(options: Options, logs: Path) -> Any:
     try:
         import submitit
     except ImportError:
         raise InputError("Array jobs need submitit; install the `slurm` extra.") from None
     # submitit reads % in a folder's name as a placeholder, and has no way to escape it.
-    if "%" in str(job.logs):
-        raise InputError(f"{job.logs}: an array job needs an --out without % in its path.")
-    parameters = {f"slurm_{name}": value for name, value in for_submitit(job.parameters).items()}
-    if "time" not in job.parameters or job.cluster != "slurm":
+    if "%" in str(logs):
+        raise InputError(f"{logs}: an array job needs an --out without % in its path.")
+    given = options.slurm or {}
+    parameters = {f"slurm_{name}": value for name, value in for_submitit(given).items()}
+    if "time" not in given or options.cluster != "slurm":
         parameters["timeout_min"] = TIMEOUT_MINUTES
-    if job.cluster == "local":  # submitit would hide every GPU from its tasks.
+    if options.cluster == "local":  # submitit would hide every GPU from its tasks.
         visible = os.environ.get(_GPUS)
         restore = f"unset {_GPUS}" if visible is None else f"export {_GPUS}={shlex.quote(visible)}"
         parameters["local_setup"] = [restore, "export XLA_PYTHON_CLIENT_PREALLOCATE=false"]
     try:
-        executor = submitit.AutoExecutor(job.logs, cluster=job.cluster)
+        executor = submitit.AutoExecutor(logs, cluster=options.cluster)
         executor.update_parameters(name="opf", **parameters)
     except (RuntimeError, NameError) as error:  # srun is missing, or a parameter is unknown.
         raise InputError(f"The array job cannot be set up: {error}") from None
     return executor
 
 
+def _run_task(
+    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache, options: Options
+) -> list[Result | Failed]:
+    with users_imports(options):
+        return run_here(job, refs, cache)
+
+
 def _run_tasks(
-    stage: Stage[Any], shares: list[list[CheckpointRef]], job: ArrayJob
-) -> dict[str, Failed]:
-    executor = _executor(job)
+    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache, options: Options
+) -> dict[str, Result | Failed]:
+    """Deal the checkpoints out to the tasks. Those of a task that dies get its log as a cause."""
+    assert options.array and cache.folder
+    executor = _executor(options, cache.folder.with_name("logs"))
     from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
+    shares = [refs[task :: options.array] for task in range(min(options.array, len(refs)))]
     try:
-        tasks = executor.map_array(_run_task, [stage] * len(shares), shares) if shares else []
+        with executor.batch():
+            tasks = [executor.submit(_run_task, job, share, cache, options) for share in shares]
     except (FailedJobError, FailedSubmissionError) as error:
         raise InputError(f"Slurm refused the array job: {error}") from None
-    failures: dict[str, Failed] = {}
+    outcomes: dict[str, Result | Failed] = {}
     try:
-        progress = tqdm(tasks, stage.label, unit="task", disable=None)
-        for task, share in zip(progress, shares, strict=True):
+        for task, share in zip(
+            tqdm(tasks, job.kind, unit="task", disable=None), shares, strict=True
+        ):
             try:
-                failures |= task.result()
+                outcomes |= zip([ref.name for ref in share], task.result(), strict=True)
             except UncompletedJobError:
                 cause = f"its task did not finish (see {task.paths.stderr}); run the sweep again."
-                failures |= {entry.name: Failed(f"{entry.location}: {cause}") for entry in share}
+                outcomes |= {ref.name: Failed(f"{ref.location}: {cause}") for ref in share}
+                outcomes |= _already_cached(job, share, cache)
     except KeyboardInterrupt:
         for task in tasks:
             task.cancel(check=False)
         raise
-    return failures
+    return outcomes
 
 
-def run_stage(
-    stage: Stage[Result], entries: Sequence[CheckpointRef], job: ArrayJob | None
+def _already_cached(
+    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache
+) -> dict[str, Result]:
+    """Look up built-in checkpoints. A user's would have to be loaded, which is a task's work."""
+    results = {}
+    for ref in refs:
+        if not ref.loader.runs_users_code:
+            with suppress(NotCached, InputError):  # A task will report the cause of a refusal.
+                results[ref.name] = job.run(ref, replace(cache, computes=False), SharedDevice())
+    return results
+
+
+def run_job(
+    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache, options: Options
 ) -> list[Result | Failed]:
-    """Run a stage on this host, or deal the missing checkpoints out to the tasks of a job."""
-    if job is None:
-        return run_here(stage, entries)
-    missing = [entry for entry in entries if stage.saved(entry) is None]
-    shares = [missing[task :: job.tasks] for task in range(min(job.tasks, len(missing)))]
-    failures = _run_tasks(stage, shares, job)
-
-    def outcome(entry: CheckpointRef) -> Result | Failed:
-        result = stage.saved(entry)
-        if result is not None:
-            return result
-        changed = f"{entry.location}: it or the data changed while the job ran; run it again."
-        return failures.get(entry.name, Failed(changed))
-
-    return [outcome(entry) for entry in entries]
+    """Return each checkpoint's outcome. With `--array`, tasks compute those that are missing."""
+    if options.array is None:
+        return run_here(job, refs, cache)
+    outcomes: dict[str, Result | Failed] = {**_already_cached(job, refs, cache)}
+    if missing := [ref for ref in refs if ref.name not in outcomes]:
+        outcomes |= _run_tasks(job, missing, cache, options)
+    return [outcomes[ref.name] for ref in refs]

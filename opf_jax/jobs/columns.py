@@ -81,9 +81,9 @@ def _series(table: Table, samples: dict[str, np.ndarray], group: str | None) -> 
     return RunOrder.of(list(map(str, places)), steps, groups)
 
 
-def from_table(path: Path, wanted: ChosenColumns) -> SampleTable:
-    group = wanted.group
-    table = read_table(path, [*wanted.numeric, group] if group else wanted.numeric)
+def from_table(path: Path, chosen: ChosenColumns) -> SampleTable:
+    group = chosen.group
+    table = read_table(path, [*chosen.numeric, group] if group else chosen.numeric)
     _check_rows(table)
     columns = list(table.cells.columns)
     interval_ends = {f"{column}_{end}" for column in columns for end in ("low", "high")}
@@ -91,31 +91,34 @@ def from_table(path: Path, wanted: ChosenColumns) -> SampleTable:
     samples = {
         column: table.numbers(column)[:, None]
         for column in columns
-        if column in wanted.numeric or (column not in skipped and table.is_numeric(column))
+        if column in chosen.numeric or (column not in skipped and table.is_numeric(column))
     }
     labels = {columns[0], "shortlist", "scoring", "flags", "error"}  # A results.csv has these.
     ignored = [table.headers[key] for key in columns if key not in {*samples, *skipped, *labels}]
     message = f"These columns do not hold numbers, and were left out: {listed(ignored, 12)}."
     flags = (Flag("ignored_columns", message),) if ignored else ()
-    errors = error_column(table, wanted.against)
+    errors = error_column(table, chosen.against)
     # A column such as reward_error is a metric, and not the standard error of the reward.
-    is_known = errors is not None and (wanted.against == "return" or not errors.endswith("_error"))
+    is_known = errors is not None and (chosen.against == "return" or not errors.endswith("_error"))
     standard_errors = table.numbers(str(errors)) if is_known else np.full(len(table.cells), np.nan)
     return SampleTable(samples, standard_errors, _series(table, samples, group), flags)
 
 
-def _from_sweep(path: Path, wanted: ChosenColumns) -> SampleTable:
+def _from_sweep(path: Path, chosen: ChosenColumns) -> SampleTable:
     sweep = read_sweep(path)
     checkpoints, _ = reopen(sweep)
     samples = dict(sweep.samples)
-    returns, errors = np.array([own.return_and_error() for own in checkpoints]).T
+    returns, errors = np.array([checkpoint.return_and_error() for checkpoint in checkpoints]).T
     if not np.isnan(returns).all():
         samples["return"] = returns[:, None]
-    missing = [name for name in wanted.numeric if name not in samples]
+    missing = [name for name in chosen.numeric if name not in samples]
     if missing:
         raise InputError(f"{path}: it has no {missing[0]}, only {', '.join(samples)}.")
-    series = RunOrder.of([own.name for own in checkpoints], [own.step for own in checkpoints])
-    errors = errors if wanted.against == "return" else np.full(len(errors), np.nan)
+    series = RunOrder.of(
+        [checkpoint.name for checkpoint in checkpoints],
+        [checkpoint.step for checkpoint in checkpoints],
+    )
+    errors = errors if chosen.against == "return" else np.full(len(errors), np.nan)
     return SampleTable(samples, errors, series)
 
 
@@ -126,22 +129,22 @@ def _check_distinct(paths: Sequence[Path]) -> None:
             raise InputError(f"{paths[index]}: this sweep is given twice; give each task's once.")
 
 
-def from_sweeps(paths: Sequence[Path], wanted: ChosenColumns) -> SampleTable:
-    """Pool the checkpoints of some sweeps, of which each is a group of its own."""
+def from_sweeps(paths: Sequence[Path], chosen: ChosenColumns) -> SampleTable:
+    """Pool the checkpoints of some sweeps, of which each is a group of its sweep."""
     _check_distinct(paths)
-    sweeps = [_from_sweep(path, wanted) for path in paths]
-    names = dict.fromkeys(name for own in sweeps for name in own.samples)
+    sweeps = [_from_sweep(path, chosen) for path in paths]
+    names = dict.fromkeys(name for sweep in sweeps for name in sweep.samples)
     samples = {}
     for name in names:
-        width = min(own.samples[name].shape[1] for own in sweeps if name in own.samples)
+        width = min(sweep.samples[name].shape[1] for sweep in sweeps if name in sweep.samples)
         tables = [
-            own.samples.get(name, np.full((len(own.standard_errors), width), np.nan))
-            for own in sweeps
+            sweep.samples.get(name, np.full((len(sweep.standard_errors), width), np.nan))
+            for sweep in sweeps
         ]
         samples[name] = np.concatenate([table[:, :width] for table in tables])
     series = RunOrder(
-        step=np.concatenate([own.series.step for own in sweeps]),
-        place=np.concatenate([own.series.place for own in sweeps]),
-        group=np.repeat(np.arange(len(sweeps)), [len(own.standard_errors) for own in sweeps]),
+        step=np.concatenate([sweep.series.step for sweep in sweeps]),
+        place=np.concatenate([sweep.series.place for sweep in sweeps]),
+        group=np.repeat(np.arange(len(sweeps)), [len(sweep.standard_errors) for sweep in sweeps]),
     )
-    return SampleTable(samples, np.concatenate([own.standard_errors for own in sweeps]), series)
+    return SampleTable(samples, np.concatenate([sweep.standard_errors for sweep in sweeps]), series)

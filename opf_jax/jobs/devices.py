@@ -1,21 +1,47 @@
-"""A device that several threads share."""
+"""Run a job over many checkpoints, on this host's devices."""
 
+import os
+import queue
+import sys
 import threading
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
+from typing import Any, Generic, NamedTuple
 
 import jax
+from tqdm import tqdm
+
+from opf_jax.architectures.refs import CheckpointRef
+from opf_jax.errors import counted
+from opf_jax.jobs.cache import Cache
+from opf_jax.jobs.failures import Result, as_failure, errors_naming
+from opf_jax.results.records.checkpoint import Failed
+from opf_jax.users_code import faults_of
+
+# One thread reads its file while the other's checkpoint runs. On a CPU, each also fills the cores
+# that the other's serial stretches leave unused.
+IN_FLIGHT_ON_A_CPU = 2
+MOST_IN_FLIGHT = 8  # An accelerator scores a checkpoint faster than several threads read one.
+_BYTES_IN_FLIGHT = 2 << 30
+
+_LONG_SECONDS = 60
+_WARM_UP = 2  # The first results wait for the compiler, so they say nothing of the others.
+_TIMED = 4
 
 
 class SharedDevice:
-    """Programs overlap freely on `device`, except that each one's first run is alone.
+    """A device on which programs overlap freely, except that each one's first run is alone.
 
-    A `device` of None stands for JAX's default one.
+    Attributes:
+        device: JAX's device, or None for the default one.
+        has_run: The names of the checkpoints that have run on it.
     """
 
     def __init__(self, device: Any = None) -> None:
         self.device = device
+        self.has_run: set[str] = set()
         self._lock = threading.Lock()
         self._compiled: set[Hashable] = set()
 
@@ -29,3 +55,120 @@ class SharedDevice:
                     self._compiled.add(program)
                     return
             yield
+
+    @contextmanager
+    def running_model(self, ref: CheckpointRef, program: Hashable) -> Iterator[None]:
+        """Run a checkpoint's model, and name the checkpoint in whatever goes wrong."""
+        self.has_run.add(ref.name)
+        is_users = ref.loader.runs_users_code
+        with (
+            faults_of(ref.location, "the model") if is_users else nullcontext(),
+            errors_naming(ref.location),
+            self.running(program),
+        ):
+            yield
+
+
+class Job(NamedTuple, Generic[Result]):
+    """One kind of work for each checkpoint. An array job pickles it.
+
+    Attributes:
+        kind: Its name in progress bars.
+        run: A function that returns one checkpoint's result, from the cache if it is there.
+        runs_users_code: Whether it does so whatever the checkpoint, as in a user's environment.
+        advice: What to tell a user who faces a long wait.
+    """
+
+    kind: str
+    run: Callable[[CheckpointRef, Cache, SharedDevice], Result]
+    runs_users_code: bool = False
+    advice: str | None = None
+
+
+class Forecast:
+    """Says once how long a job will take, if that is long, and adds some advice."""
+
+    def __init__(self, count: int, advice: str | None) -> None:
+        self._count = count
+        self._advice = advice
+        self._done = 0
+        self._times: list[float] = []
+
+    def note(self, was_computed: bool) -> None:
+        self._done += 1
+        if not (was_computed and self._advice):
+            return
+        self._times.append(time.monotonic())
+        timed = self._times[_WARM_UP - 1 :]
+        if len(timed) <= _TIMED:
+            return
+        seconds = (timed[-1] - timed[0]) / (len(timed) - 1) * (self._count - self._done)
+        if seconds > _LONG_SECONDS and timed[-1] - timed[0] > 2:
+            minutes = round(seconds / 60)
+            expected = f"The rest will take about {counted(minutes, 'minute')}."
+            tqdm.write(f"{expected} {self._advice}", file=sys.stderr)
+            self._advice = None
+
+
+def in_flight_per_device(refs: Sequence[CheckpointRef]) -> int:
+    """Choose how many built-in checkpoints are read or run at once for each device."""
+    if jax.default_backend() == "cpu":
+        return IN_FLIGHT_ON_A_CPU
+    largest = max((sum(file.size for file in ref.revision()) for ref in refs), default=0)
+    fitting = _BYTES_IN_FLIGHT // largest if largest else 0
+    cores = (os.cpu_count() or 1) // jax.local_device_count()
+    return max(IN_FLIGHT_ON_A_CPU, min(MOST_IN_FLIGHT, fitting, cores))
+
+
+def _in_threads(
+    run: Callable[[CheckpointRef, SharedDevice], Result],
+    refs: Sequence[CheckpointRef],
+    devices: list[SharedDevice],
+) -> Generator[Result, None, None]:
+    free: queue.SimpleQueue[SharedDevice] = queue.SimpleQueue()
+    for device in devices * in_flight_per_device(refs):
+        free.put(device)
+
+    def run_on_a_free_device(ref: CheckpointRef) -> Result:
+        device = free.get()
+        try:
+            return run(ref, device)
+        finally:
+            free.put(device)
+
+    pool = ThreadPoolExecutor(free.qsize())
+    try:
+        yield from pool.map(run_on_a_free_device, refs)
+    finally:
+        pool.shutdown(cancel_futures=True)  # After an exception or Ctrl-C, begin no others.
+
+
+def run_here(
+    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache
+) -> list[Result | Failed]:
+    """Return each checkpoint's result, or the reason why it has none.
+
+    A user's code may keep state between calls, and some of it hangs beside other threads. So it
+    runs one checkpoint at a time, on the caller's thread, where Ctrl-C reaches it.
+    """
+
+    def run(ref: CheckpointRef, device: SharedDevice) -> Result | Failed:
+        try:
+            return job.run(ref, cache, device)
+        except Exception as error:
+            return as_failure(ref.location, error)
+
+    if job.runs_users_code or any(ref.loader.runs_users_code for ref in refs):
+        devices = [SharedDevice()]
+        running = (run(ref, devices[0]) for ref in refs)
+    else:
+        devices = [SharedDevice(device) for device in jax.local_devices()]
+        running = _in_threads(run, refs, devices)
+    forecast = Forecast(len(refs), job.advice)
+    outcomes = []
+    with closing(running):
+        progress = tqdm(running, job.kind, len(refs), unit="checkpoint", disable=None)
+        for ref, outcome in zip(refs, progress, strict=True):
+            forecast.note(was_computed=any(ref.name in device.has_run for device in devices))
+            outcomes.append(outcome)
+    return outcomes

@@ -1,22 +1,28 @@
-"""From what a user passed as checkpoints, and as their model, to the entries of a run."""
+"""From what a user passed as checkpoints, and as their model, to a run's checkpoints."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opf_jax.architectures.checkpoint import InMemory
 from opf_jax.architectures.discovery import BUILT_IN, LATENTS, Kind, discover, locate, of_own_model
 from opf_jax.architectures.loading import BuiltInLoader
-from opf_jax.architectures.own.adapter import Adapter, AdapterArguments, Load, ModelArgument
-from opf_jax.architectures.own.loader import AdapterLoader
-from opf_jax.architectures.own.mixed import MixedLoader
+from opf_jax.architectures.own.adapter import Adapter
+from opf_jax.architectures.own.imports import fresh_imports
+from opf_jax.architectures.own.loader import AdapterLoader, MixedLoader
 from opf_jax.architectures.own.weights import weights_digest
-from opf_jax.architectures.refs import CheckpointRef, LatentsRef, Loader, MemoryRef, ref_at
+from opf_jax.architectures.refs import CheckpointRef, LatentsRef, Loader, MemoryRef, SaveRef, ref_at
 from opf_jax.data.latents import holds_latents
+from opf_jax.data.layouts.detect import has_replay
+from opf_jax.data.tasks import GYMNASIUM
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
-from opf_jax.jobs.options import Options
 from opf_jax.models.model import Functional
+from opf_jax.options import Options
+from opf_jax.simulation import gymnasium_tasks
+from opf_jax.simulation.defaults import SAMPLED_EPISODES
 
 Checkpoints = StrPath | Sequence[StrPath] | Mapping[str, Any]
 
@@ -25,62 +31,101 @@ def built_in_loader(options: Options, functionals: tuple[Functional, ...] = ()) 
     return BuiltInLoader(options.task, options.discount, options.architecture_options, functionals)
 
 
+def environment_file(options: Options) -> Path | None:
+    """Return the file in `--task gym:FILE.py:FUNCTION`."""
+    task = options.task or ""
+    file = task.removeprefix(GYMNASIUM).rpartition(":")[0]
+    return Path(file).expanduser() if task.startswith(GYMNASIUM) and file.endswith(".py") else None
+
+
+def _users_files(options: Options) -> list[Path]:
+    adapter = Path(options.model).expanduser() if is_path(options.model) else None
+    return [file for file in (adapter, environment_file(options)) if file]
+
+
+def option_files(options: Options) -> list[Any]:
+    """List the inputs that the options name. Some may be None, or objects in place of paths."""
+    data = [options.episodes, options.bank, options.costs, options.returns]
+    return [*data, *options.files(), *_users_files(options)]
+
+
+def users_imports(options: Options) -> AbstractContextManager[None]:
+    """Return the context for a command, in which the user's files import their modules afresh."""
+    gymnasium_tasks._names_in.cache_clear()  # An environment's file has to be run again too.
+    files = _users_files(options)
+    return fresh_imports(files) if files else nullcontext()
+
+
+def with_runs_replay(options: Options, refs: Sequence[CheckpointRef]) -> Options:
+    """Without episodes, take any replay of the run that all the checkpoints are from.
+
+    Only a sample is taken, since a replay may hold millions of steps.
+    """
+    runs = {ref.save.run if isinstance(ref, SaveRef) else None for ref in refs}
+    run = runs.pop() if len(runs) == 1 else None
+    if options.episodes is not None or run is None or not has_replay(run):
+        return options
+    return replace(options, episodes=run, max_episodes=options.max_episodes or SAMPLED_EPISODES)
+
+
 def _paths_among(values: Sequence[Any]) -> list[StrPath]:
     return [value for value in values if is_path(value)]
 
 
 class Models:
-    """Finds checkpoints, which all load under one run's options and perhaps a user's model."""
+    """Finds checkpoints, which all load under one run's options and perhaps a user's model.
 
-    def __init__(
-        self,
-        options: Options,
-        model: ModelArgument | None = None,
-        load: Load | None = None,
-        functionals: Sequence[Functional] = (),
-    ) -> None:
-        if model is None and load is not None:
+    Attributes:
+        adapter: The user's model with its way of loading, if there is one.
+        functionals: The user's own functionals, with those of an adapter file.
+    """
+
+    def __init__(self, options: Options) -> None:
+        model: Any = options.model
+        if model is None and options.load is not None:
             raise InputError("load= says how to load a model of your own; give model= too.")
-        self._built_in = built_in_loader(options, () if model else tuple(functionals))
-        self._own = None
-        self.functionals = tuple(functionals)
-        self.files = [*options.files(), model]  # The paths among these are read for every model.
+        self.functionals = () if model else tuple(options.functionals)
+        self._built_in = built_in_loader(options, self.functionals)
+        self._through_adapter: AdapterLoader | None = None
+        self.adapter: Adapter | None = None
         if model is not None:
-            where: Any = Path(model).expanduser().absolute() if is_path(model) else model
-            arguments = AdapterArguments(where, load, functionals)
-            self._own = AdapterLoader(arguments, options.task, options.discount)
-            self.functionals = self._own.adapter.functionals
-
-    @property
-    def adapter(self) -> Adapter | None:
-        return self._own.adapter if self._own else None
+            self._through_adapter = AdapterLoader(
+                Path(model).expanduser().absolute() if is_path(model) else model,
+                options.load,
+                options.functionals,
+                options.task,
+                options.discount,
+            )
+            self.adapter = self._through_adapter.adapter
+            self.functionals = self.adapter.functionals
 
     def _kind(self, mixed: bool) -> Kind:
         return of_own_model(self.adapter.pattern, mixed=mixed) if self.adapter else BUILT_IN
 
     def _loader(self, mixed: bool) -> Loader:
-        if self._own is None:
+        if self._through_adapter is None:
             return self._built_in
-        return MixedLoader(self._own, self._built_in) if mixed else self._own
+        return (
+            MixedLoader(self._through_adapter, self._built_in) if mixed else self._through_adapter
+        )
 
     def one(
         self, checkpoint: Any, name: str | None = None, *, mixed: bool = False
     ) -> CheckpointRef:
-        """Make the entry of a path or of weights. If `mixed`, a built-in model may be meant."""
+        """Refer to a path or to weights. If `mixed`, a built-in model may be meant."""
         if is_path(checkpoint):
             return ref_at(locate(checkpoint, self._kind(mixed)), self._loader(mixed), name)
-        if self._own is None:
+        if self._through_adapter is None:
             raise InputError(
                 f"A checkpoint must be a path, not a {type(checkpoint).__name__}. To score weights "
                 "that are in memory, give model= too."
             )
         source = InMemory(name or "checkpoint", checkpoint)
-        digest = weights_digest(self._own.adapter.model, checkpoint)
-        return MemoryRef(source.name, source, self._own, digest)
+        return MemoryRef(source.name, source, self._through_adapter, weights_digest(checkpoint))
 
     def latents(self, paths: Any, *, skip: Sequence[Any] = ()) -> list[CheckpointRef] | None:
-        """Make the entries of latents files, if that is what the paths hold."""
-        if self._own is not None or isinstance(paths, Mapping):
+        """Find latents files, if that is what the paths hold."""
+        if self.adapter is not None or isinstance(paths, Mapping):
             return None
         try:
             found = discover([paths] if is_path(paths) else paths, LATENTS, skip=_paths_among(skip))
@@ -93,14 +138,14 @@ class Models:
     def many(
         self, checkpoints: Checkpoints, *, skip: Sequence[Any] = (), mixed: bool = False
     ) -> list[CheckpointRef]:
-        """Make the entries of files, folders and globs, or of paths and weights by name.
+        """Find the checkpoints of files, folders and globs, or of paths and weights by name.
 
         `skip` holds the run's other inputs and outputs, which may lie among the checkpoints.
         """
         if isinstance(checkpoints, Mapping):
             if not checkpoints:
                 raise InputError("Give at least one checkpoint.")
-            return [self.one(own, str(name), mixed=mixed) for name, own in checkpoints.items()]
+            return [self.one(given, str(name), mixed=mixed) for name, given in checkpoints.items()]
         paths: Any = [checkpoints] if is_path(checkpoints) else checkpoints
         if not all(map(is_path, paths)):
             raise InputError("Give weights that are in memory by name, as in {'step_100': params}.")

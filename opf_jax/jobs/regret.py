@@ -1,11 +1,16 @@
-"""Judge several models by their regret: checkpoints on a bank, or the models of a table."""
+"""Judge models by their regret: checkpoints on a bank of candidates, or the models of a table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from opf_jax.architectures.checkpoint import Checkpoint
+from opf_jax.architectures.refs import CheckpointRef
+from opf_jax.architectures.registry import architecture_options
 from opf_jax.architectures.steps import steps_of
 from opf_jax.data.bank import Bank, read_bank, write_bank
 from opf_jax.data.cost_table import Choice, read_costs
@@ -15,67 +20,177 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural, step_in_name
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
-from opf_jax.jobs.banks import make_bank
-from opf_jax.jobs.blame import require_a_success
-from opf_jax.jobs.costing import Costing
+from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
+from opf_jax.jobs.cluster import read_again
+from opf_jax.jobs.devices import Job, SharedDevice, run_here
+from opf_jax.jobs.failures import first_that_fits, require_a_success
 from opf_jax.jobs.models import Checkpoints, Models
-from opf_jax.jobs.options import Options
-from opf_jax.jobs.recipe import BankRecipe
-from opf_jax.jobs.returns import ReturnsTable, known_returns, missing_flags, settings_of
-from opf_jax.jobs.runner import run_here
-from opf_jax.jobs.unused import spelled, those_set, unused, unused_by_models
+from opf_jax.jobs.play import PlayEnv, largest_frame_size
+from opf_jax.jobs.returns import known_returns, missing_flags, returns_settings
+from opf_jax.jobs.running import device_name, frames_setting, predicted_costs
+from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_without_frames
+from opf_jax.options import Options, names_for, spelled, unused
 from opf_jax.results.conclude import conclude_regret
 from opf_jax.results.records.checkpoint import CheckpointResult, Failed, RegretScores
 from opf_jax.results.records.conclusions import RegretResult
-from opf_jax.results.regret import NamedChoice, Resampling, choose, regret_on_table
-from opf_jax.results.store.to_json import Json
+from opf_jax.results.regret import (
+    NamedChoice,
+    Resampling,
+    choose,
+    regret_on_bank,
+    regret_on_table,
+)
+from opf_jax.results.store.from_json import read_regret_scores
+from opf_jax.results.store.to_json import Json, regret_scores_json
+from opf_jax.simulation.banks import BankShape, build_bank
+
+REGRET = "regret"
+_OPTIONS = ("horizon", "seed", "resamples", "precision")  # Those that decide a regret.
 
 
-def _result(
-    models: Sequence[CheckpointResult],
-    resampling: Resampling,
-    flags: Sequence[Flag],
-    settings: Json,
-) -> RegretResult:
-    flags = [*flags, *(missing_flags(models) if settings["returns"] else [])]
-    return conclude_regret(models, resampling.num_units, flags, settings)
+@dataclass(frozen=True)
+class OnBank:
+    """What all the checkpoints of a run are judged on: one bank, horizon and set of resamples.
 
+    `source` is the bank's file, or else the bank itself.
+    """
 
-def _choose(costs: Choice) -> NamedChoice:
-    true = {name: cost.true for name, cost in costs.items()}
-    predicted = {name: cost.predicted for name, cost in costs.items()}
-    return choose(true, predicted)
+    source: StrPath | Bank
+    options: Options
+    bank: Bank
+    resampling: Resampling
 
+    @classmethod
+    def of(cls, source: StrPath | Bank, options: Options) -> "OnBank":
+        bank = source if isinstance(source, Bank) else read_bank(source)
+        if options.horizon > bank.horizon:
+            raise InputError(
+                f"{bank.recording.name}: it holds costs up to horizon {bank.horizon}; "
+                "lower --horizon."
+            )
+        resampling = Resampling.of(bank.starts.episode, options.resamples, options.seed)
+        return cls(source, options, bank, resampling)
 
-def regret_of_table(
-    path: StrPath, options: Options, recipe: BankRecipe, returns: ReturnsTable | None
-) -> RegretResult:
-    table = read_costs(path)
-    known = known_returns(returns, [ReturnsQuery(name, step=step_in_name(name)) for name in table])
-    num_starts = len(next(iter(table.values())))
-    resampling = Resampling.of(np.arange(num_starts), options.resamples, options.seed)
-    models = []
-    for name in sorted(table, key=natural):
-        choices = {start: _choose(costs) for start, costs in table[name].items()}
-        measured = CheckpointResult(
-            name=name,
-            step=step_in_name(name),
-            regret=regret_on_table(choices, resampling),
-            known_return=known.by_name.get(name),
+    def __reduce__(self) -> tuple[Any, ...]:
+        return read_again, (partial(OnBank.of, self.source, self.options), self.key)
+
+    @property
+    def key(self) -> Json:
+        data = {"bank": self.bank.digest, "episodes": recording_key(self.bank.recording)}
+        return data | self.options.settings(*_OPTIONS)
+
+    @property
+    def settings(self) -> Json:
+        """Describe the bank, and the options that it is used with."""
+        bank = self.bank
+        starts, candidates, _ = bank.costs.shape
+        return {
+            "bank": bank.recording.name,
+            "bank_digest": bank.digest,
+            "task": bank.recording.task,
+            "policy": bank.recording.policy,
+            "proposal": bank.proposal,
+            "starts": starts,
+            "dropped_starts": bank.dropped_starts,
+            "source_episodes": self.resampling.num_units,
+            "candidates": candidates,
+            "discount": bank.discount,
+            **self.options.settings(*_OPTIONS, *architecture_options()),
+        }
+
+    @property
+    def flags(self) -> list[Flag]:
+        """Return the flags on the bank itself."""
+        dropped = self.bank.dropped_starts
+        message = (
+            f"{dropped} of {dropped + len(self.bank.costs)} starts were dropped, because the "
+            "simulator did not reproduce them from their seed and actions."
         )
-        models.append(measured)
-    settings = {
-        "costs": str(path),
-        "starts": num_starts,
-        "seed": options.seed,
-        "resamples": options.resamples,
-        **settings_of(returns),
-    }
-    flags = unused(those_set(renderer=recipe.renderer), "nothing is simulated for a table")
-    return _result(models, resampling, [*flags, *known.flags], settings)
+        return [Flag("dropped_starts", message)] if dropped else []
 
 
-def _fitted_to(bank: Bank, options: Options, horizon_is_given: bool) -> Options:
+def _end_flags(on_bank: OnBank, checkpoint: Checkpoint, predicted: np.ndarray) -> list[Flag]:
+    """Say how much of the error is due to the candidates that end their episode."""
+    last = on_bank.options.horizon - 1
+    has_ended = on_bank.bank.has_ended[..., last]
+    if not has_ended.any():
+        return []
+    squared = (predicted[..., -1] - on_bank.bank.costs[..., last]) ** 2
+    message = f"{has_ended.mean():.0%} of the candidates end their episode"
+    if 0 < squared.sum() < np.inf:
+        message += f", and carry {squared[has_ended].sum() / squared.sum():.0%} of the mse"
+    message += ". They earn nothing after that."
+    if checkpoint.model.terminal is None:
+        message += " The model has no `terminal`, so it cannot foresee an end."
+    return [Flag("episode_ends", message)]
+
+
+def _regret_of(
+    on_bank: OnBank, ref: CheckpointRef, cache: Cache, device: SharedDevice
+) -> RegretScores:
+    bank, options = on_bank.bank, on_bank.options
+    turn = begin_turn(ref, cache, partial(ref.open, bank.recording))
+
+    def compute() -> CachedResult:
+        with turn.loaded() as checkpoint, device.running_model(ref, checkpoint.model):
+            predicted = predicted_costs(
+                checkpoint,
+                bank,
+                horizon=options.horizon,
+                seed=options.seed,
+                chunk=options.chunk,
+                precision=options.precision,
+            )
+            hardware = device_name(checkpoint)
+        regret = regret_on_bank(bank.costs[..., : options.horizon], predicted, on_bank.resampling)
+        flags = [*checkpoint.flags, *regret.flags, *_end_flags(on_bank, checkpoint, predicted)]
+        if checkpoint.model.reward is None:
+            message = "It has no reward head, so a probe fitted on the bank's episodes gives costs."
+            flags.append(Flag("reward_probe", message))
+        settings = {
+            "architecture": checkpoint.settings["architecture"],
+            "checkpoint_digest": turn.digest,
+            "device": hardware,
+            **frames_setting(checkpoint, bank.recording),
+        }
+        regret = replace(regret, flags=tuple(flags), settings=settings)
+        return CachedResult(regret_scores_json(regret), regret.samples)
+
+    return read_regret_scores(
+        *cache.cached(REGRET, on_bank.key | turn.key, compute, bank.recording)
+    )
+
+
+def regret_job(on_bank: OnBank) -> Job[RegretScores]:
+    """Make the job in which each checkpoint predicts the costs of the bank's candidates."""
+    return Job(REGRET, partial(_regret_of, on_bank))
+
+
+def _simulate_bank(
+    refs: Sequence[CheckpointRef], policy: CheckpointRef | None, options: Options
+) -> tuple[Bank, list[Flag]]:
+    """Play episodes, and simulate candidates along them."""
+    purpose = "to simulate candidates, or --bank FILE with an existing bank"
+    play_env = PlayEnv.of([*refs, *filter(None, [policy])], options, purpose)
+    task = play_env.task
+    shape = BankShape(
+        starts=options.starts,
+        candidates=options.candidates,
+        horizon=options.horizon,
+        steps=play_env.steps,
+        proposal=options.proposal or ("perturbed" if policy else "uniform"),
+        discount=task.discount if options.discount is None else options.discount,
+    )
+    frame_size = options.pixels or largest_frame_size(refs)
+    dummy = play_env.dummy_episode(frame_size)
+    first_that_fits(refs, lambda ref: ref.load(dummy))
+    agent = play_env.agent(policy) if policy else None
+    recording = play_env.record(agent, min(options.num_episodes, options.starts), frame_size)
+    flags = unused_by_agent(options, agent) + ([] if frame_size else unused_without_frames(options))
+    return build_bank(task, recording, options.seed, shape), flags
+
+
+def _fitted_to(bank: Bank, options: Options) -> Options:
     """Take the task and the horizon from an existing bank, unless the user has given them."""
     task = options.task or bank.recording.task
     other_task = not is_same_task(str(task), str(bank.recording.task))
@@ -84,62 +199,88 @@ def _fitted_to(bank: Bank, options: Options, horizon_is_given: bool) -> Options:
             f"{bank.recording.name}: this bank is of {bank.recording.task} with discount "
             f"{bank.discount}; drop --task and --discount, or name a new --bank."
         )
-    return replace(
-        options, task=task, horizon=options.horizon if horizon_is_given else bank.horizon
-    )
+    horizon = options.horizon if "horizon" in options.passed else bank.horizon
+    return replace(options, task=task, horizon=horizon)
 
 
-def _reuse_flags(file: Path, recipe: BankRecipe, options: Options) -> list[Flag]:
-    idle = spelled([*recipe.changed(), *options.playing.changed()])
-    if not idle:
-        return []
-    message = f"{file.name} exists and is reused as it is, so these had no effect: {idle}."
-    return [Flag("bank_reused", message)]
+def _reuse_flags(file: Path, options: Options) -> list[Flag]:
+    given = spelled(options.changed(*names_for("bank"), *names_for("agent")))
+    message = f"{file.name} exists and is reused as it is, so these had no effect: {given}."
+    return [Flag("bank_reused", message)] if given else []
 
 
-def regret_of_checkpoints(
-    checkpoints: Checkpoints,
-    models_under: Callable[[Options], Models],
-    bank_path: StrPath | None,
+def _concluded(
+    models: Sequence[CheckpointResult],
+    resampling: Resampling,
+    flags: Sequence[Flag],
+    settings: Json,
     options: Options,
-    recipe: BankRecipe,
-    returns: ReturnsTable | None,
-    horizon_is_given: bool,
 ) -> RegretResult:
-    """Judge checkpoints on the bank at `bank_path`, which is simulated first if it is missing."""
-    file = Path(bank_path).expanduser() if bank_path else None
+    flags = [*flags, *(missing_flags(models) if options.returns else [])]
+    settings = settings | returns_settings(options)
+    return conclude_regret(models, resampling.num_units, flags, settings)
+
+
+def regret_of_checkpoints(checkpoints: Checkpoints, options: Options) -> RegretResult:
+    """Judge checkpoints on `--bank`, which is simulated first if it is missing."""
+    file = Path(options.bank).expanduser() if options.bank else None
     bank = read_bank(file) if file and file.exists() else None
-    options = options if bank is None else _fitted_to(bank, options, horizon_is_given)
-    models = models_under(options)
-    entries = models.many(checkpoints, skip=[file])
-    steps = steps_of(entries)
-    known = known_returns(
-        returns, [ReturnsQuery(own.name, own.location, steps[own.name]) for own in entries]
-    )
+    options = options if bank is None else _fitted_to(bank, options)
+    models = Models(options)
+    refs = models.many(checkpoints, skip=[file])
+    steps = steps_of(refs)
+    queries = [ReturnsQuery(ref.name, ref.location, steps[ref.name]) for ref in refs]
+    known = known_returns(options, queries)
     if file and bank is not None:
-        flags = _reuse_flags(file, recipe, options)
+        flags = _reuse_flags(file, options)
     else:
         file = writable_file(file) if file else None
-        policy = None if recipe.policy is None else models.one(recipe.policy, mixed=True)
-        bank, flags = make_bank(entries, policy, options, recipe)
+        policy = None if options.policy is None else models.one(options.policy, mixed=True)
+        bank, flags = _simulate_bank(refs, policy, options)
         if file:
             write_bank(file, bank)
 
-    costing = Costing(None, options, bank)
-    outcomes = run_here(costing, entries)
+    on_bank = OnBank.of(bank, options)
+    outcomes = run_here(regret_job(on_bank), refs, Cache())
     require_a_success(outcomes)
-    measured = [
+    results = [
         CheckpointResult(
-            name=entry.name,
-            step=steps[entry.name],
-            known_return=known.by_name.get(entry.name),
+            name=ref.name,
+            step=steps[ref.name],
+            known_return=known.by_name.get(ref.name),
             regret=outcome if isinstance(outcome, RegretScores) else None,
             failed=outcome if isinstance(outcome, Failed) else None,
         )
-        for entry, outcome in zip(entries, outcomes, strict=True)
+        for ref, outcome in zip(refs, outcomes, strict=True)
     ]
-    architectures = [model.regret.settings["architecture"] for model in measured if model.regret]
-    flags += [*costing.flags, *known.flags, *unused_by_models(options, architectures)]
-    settings = costing.settings | {"bank": str(bank_path) if bank_path else None}
-    settings |= settings_of(returns)
-    return _result(measured, costing.resampling, flags, settings)
+    architectures = [result.regret.settings["architecture"] for result in results if result.regret]
+    flags += [*on_bank.flags, *known.flags, *unused_by_models(options, architectures)]
+    settings = on_bank.settings | options.settings("bank")
+    return _concluded(results, on_bank.resampling, flags, settings, options)
+
+
+def _choose(costs: Choice) -> NamedChoice:
+    true = {name: cost.true for name, cost in costs.items()}
+    predicted = {name: cost.predicted for name, cost in costs.items()}
+    return choose(true, predicted)
+
+
+def regret_of_table(path: StrPath, options: Options) -> RegretResult:
+    """Judge the models in a table of true and predicted costs."""
+    table = read_costs(path)
+    known = known_returns(options, [ReturnsQuery(name, step=step_in_name(name)) for name in table])
+    num_starts = len(next(iter(table.values())))
+    resampling = Resampling.of(np.arange(num_starts), options.resamples, options.seed)
+    results = []
+    for name in sorted(table, key=natural):
+        choices = {start: _choose(costs) for start, costs in table[name].items()}
+        result = CheckpointResult(
+            name=name,
+            step=step_in_name(name),
+            regret=regret_on_table(choices, resampling),
+            known_return=known.by_name.get(name),
+        )
+        results.append(result)
+    settings = {"costs": str(path), "starts": num_starts, **options.settings("seed", "resamples")}
+    flags = unused(options.changed("renderer"), "nothing is simulated for a table")
+    return _concluded(results, resampling, [*flags, *known.flags], settings, options)

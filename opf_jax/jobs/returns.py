@@ -1,49 +1,38 @@
-"""Give the checkpoints of a sweep their known returns."""
+"""Find the known returns of a run's checkpoints."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opf_jax.architectures.store import frames_per_step
 from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, ReturnsQuery
 from opf_jax.errors import Flag, InputError, listed
-from opf_jax.files.paths import StrPath
+from opf_jax.files.paths import StrPath, is_path
+from opf_jax.options import Options
 from opf_jax.results.conclude import Run
 from opf_jax.results.records.checkpoint import CheckpointResult, Return
 
-
-@dataclass(frozen=True)
-class ReturnsTable:
-    """A table of returns, with the column and the seed that the user chose."""
-
-    path: StrPath
-    column: str | None = None
-    seed: int | str | None = None
-
-    @classmethod
-    def of(
-        cls, path: StrPath | None, column: str | None, seed: int | str | None
-    ) -> "ReturnsTable | None":
-        if path is None and (column is not None or seed is not None):
-            raise InputError("--returns-column and --returns-seed need a table in --returns.")
-        return None if path is None else cls(path, column, seed)
+# As in episode_length, episode/length and rollout/ep_len_mean.
+_LENGTH_COLUMN = re.compile(r"(.*[/_])?(ep(isode)?[/_]len(gth)?|^length)(_mean)?")
 
 
-@dataclass(frozen=True)
-class KnownReturns:
+class KnownReturns(NamedTuple):
     by_name: Mapping[str, Return]
     flags: Sequence[Flag]
 
 
-def settings_of(table: ReturnsTable | None) -> dict[str, Any]:
-    return {
-        "returns": table and str(table.path),
-        "returns_column": table and table.column,
-        "returns_seed": table and table.seed,
-    }
+def check_returns_options(options: Options) -> None:
+    if not is_path(options.returns) and options.changed("returns_column", "returns_seed"):
+        raise InputError("--returns-column and --returns-seed need a table in --returns.")
+
+
+def returns_settings(options: Options) -> dict[str, Any]:
+    table = str(options.returns) if is_path(options.returns) else None
+    return options.settings("returns_column", "returns_seed") | {"returns": table}
 
 
 def _summary(logged: Logged) -> Return:
@@ -58,19 +47,23 @@ def _with_frames_per_step(checkpoint: ReturnsQuery) -> ReturnsQuery:
     return checkpoint._replace(frames_per_step=frames_per_step(Path(checkpoint.location)))
 
 
-def known_returns(table: ReturnsTable | None, checkpoints: Sequence[ReturnsQuery]) -> KnownReturns:
-    if table is None:
+def known_returns(options: Options, checkpoints: Sequence[ReturnsQuery]) -> KnownReturns:
+    """Read the returns of some checkpoints from `--returns`, or take them from a dict there."""
+    check_returns_options(options)
+    if options.returns is None:
         return KnownReturns({}, ())
+    if isinstance(options.returns, Mapping):
+        return _given_returns(options.returns, [checkpoint.name for checkpoint in checkpoints])
     from opf_jax.data.returns.reading import read_returns  # Importing pandas takes a while.
 
-    checkpoints = [_with_frames_per_step(own) for own in checkpoints]
-    seed = None if table.seed is None else str(table.seed)
-    logged, flags = read_returns(table.path, checkpoints, table.column, seed)
-    return KnownReturns({name: _summary(own) for name, own in logged.items()}, flags)
+    queries = [_with_frames_per_step(checkpoint) for checkpoint in checkpoints]
+    seed = None if options.returns_seed is None else str(options.returns_seed)
+    logs, flags = read_returns(options.returns, queries, options.returns_column, seed)
+    return KnownReturns({name: _summary(logged) for name, logged in logs.items()}, flags)
 
 
 def missing_flags(checkpoints: Sequence[CheckpointResult]) -> list[Flag]:
-    without = [own.name for own in checkpoints if own.known_return is None]
+    without = [checkpoint.name for checkpoint in checkpoints if checkpoint.known_return is None]
     if not without:
         return []
     return [Flag("missing_returns", f"No return is given for {listed(without, 20)}.")]
@@ -92,23 +85,65 @@ def _given_returns(returns: Mapping[Any, Any], names: Sequence[str]) -> KnownRet
 
 
 def with_returns(
-    checkpoints: Sequence[CheckpointResult], run: Run, returns: ReturnsTable | Mapping[Any, Any]
+    checkpoints: Sequence[CheckpointResult], run: Run, options: Options
 ) -> tuple[list[CheckpointResult], Run]:
     """Replace the returns of a finished sweep, and its flags about them."""
-    wanted = [ReturnsQuery(own.name, own.location, own.step) for own in checkpoints]
-    wanted += [ReturnsQuery(name) for own in checkpoints for name in own.copies]
-    table = returns if isinstance(returns, ReturnsTable) else None
-    if isinstance(returns, Mapping):
-        known = _given_returns(returns, [own.name for own in wanted])
-    else:
-        known = known_returns(table, wanted)
+    queries = [ReturnsQuery(row.name, row.location, row.step) for row in checkpoints]
+    queries += [ReturnsQuery(name) for checkpoint in checkpoints for name in checkpoint.copies]
+    known = known_returns(options, queries)
 
-    def with_return(own: CheckpointResult) -> CheckpointResult:
-        found = (known.by_name.get(name) for name in (own.name, *own.copies))
-        return replace(own, known_return=next(filter(None, found), None))
+    def with_return(checkpoint: CheckpointResult) -> CheckpointResult:
+        found = (known.by_name.get(name) for name in (checkpoint.name, *checkpoint.copies))
+        return replace(checkpoint, known_return=next(filter(None, found), None))
 
-    updated = [with_return(own) for own in checkpoints]
-    flags = [flag for flag in run.flags if flag.code not in RETURN_FLAGS]
+    updated = [with_return(checkpoint) for checkpoint in checkpoints]
+    flags = [flag for flag in run.flags if flag.code not in (*RETURN_FLAGS, "episode_length")]
     flags += [*known.flags, *missing_flags(updated)]
-    settings = {**run.settings, **settings_of(table), "plan_episodes": None}
+    settings = {**run.settings, **returns_settings(options), "plan_episodes": None}
     return updated, replace(run, flags=flags, settings=settings)
+
+
+def _logged_lengths(path: StrPath) -> np.ndarray:
+    """Read the episodes' lengths from a table of returns, if it has a column of them."""
+    from opf_jax.files.tables import read_table_under
+
+    def has_lengths(columns: set[str]) -> bool:
+        return any(map(_LENGTH_COLUMN.fullmatch, columns))
+
+    try:
+        table = read_table_under(path, has_lengths, "episode length")
+        lengths = table.numbers(next(filter(_LENGTH_COLUMN.fullmatch, table.cells)))
+    except InputError:
+        return np.empty(0)
+    return lengths[np.isfinite(lengths)]
+
+
+def length_flags(
+    table: StrPath, raced: Sequence[int], limit: int, action_repeat: int, longest_elsewhere: int
+) -> list[Flag]:
+    """Flag a race whose episodes are of another length than those of the known returns.
+
+    Args:
+        table: The known returns. Their lengths may count the agent's steps or the simulator's.
+        raced: The lengths of the race's episodes.
+        limit: The most steps that those could have.
+        action_repeat: The simulator's steps for each of the agent's.
+        longest_elsewhere: The longest episode of the task that is known otherwise. It stands in
+            for a table without lengths.
+    """
+    longest = max(raced, default=0)
+    if longest < limit and not (len(raced) > 1 and min(raced) == longest):
+        return []  # The agents have ended these episodes, so their length says nothing.
+    logged = _logged_lengths(table)
+    known = logged.max() if len(logged) else longest_elsewhere
+    # A log may count the first observation too.
+    fits = any(abs(known - steps) <= 1 for steps in (longest, longest * action_repeat))
+    is_a_limit = len(logged) > 1 and (logged == known).all()
+    if fits or not (known > limit or is_a_limit):
+        return []
+    source = "those of the known returns" if len(logged) else "others of this task"
+    message = (
+        f"The race's episodes last {longest} steps, and {source} up to {known:g}, so the race's "
+        "returns do not compare with the known ones. --steps sets the race's limit."
+    )
+    return [Flag("episode_length", message)]

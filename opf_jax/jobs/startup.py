@@ -4,9 +4,11 @@ import gc
 import importlib.util
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import platformdirs
@@ -27,6 +29,33 @@ def configure() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Training may share the GPU.
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
+    _mend_the_cache_on_errors()
+
+
+def _drop_damaged_programs() -> None:
+    """Delete the compiled programs that are cut short, which JAX would never write again."""
+    from jax._src.compilation_cache import decompress_executable
+
+    for file in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache"):
+        try:
+            decompress_executable(file.read_bytes())
+        except Exception:  # Each compression has errors of its own.
+            with suppress(OSError):
+                file.unlink()
+
+
+def _mend_the_cache_on_errors() -> None:
+    """Act on JAX's warning that it cannot read a compiled program, which it then compiles anew."""
+    show = warnings.showwarning
+
+    def mend_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if str(message).startswith("Error reading persistent compilation cache entry"):
+            _drop_damaged_programs()
+            if "compress" in str(message):
+                return
+        show(message, *details, **more)
+
+    warnings.showwarning = mend_or_show
 
 
 @contextmanager

@@ -1,44 +1,347 @@
-"""Find a sweep's checkpoints, have them measured, and draw the conclusions."""
+"""A sweep: find the checkpoints, let them play, score them, race the leaders, and conclude."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from opf_jax.architectures.refs import CheckpointRef, LatentsRef
 from opf_jax.architectures.steps import steps_of
+from opf_jax.data.episodes import stored_arrays
+from opf_jax.data.recording import Recording
 from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
-from opf_jax.jobs.copies import copy_flags, without_copies
-from opf_jax.jobs.costing import Costing
-from opf_jax.jobs.groups import Groups, group_members
-from opf_jax.jobs.models import Checkpoints
-from opf_jax.jobs.outputs import SWEEP_FILES, input_files, lock_output
-from opf_jax.jobs.own_replay import own_replay, sampling
-from opf_jax.jobs.returns import known_returns, missing_flags, settings_of
-from opf_jax.jobs.score_stage import ScoreStage
-from opf_jax.jobs.skipped import skipped_flags
-from opf_jax.jobs.sweep_request import SweepRequest
-from opf_jax.jobs.sweep_stages import Stages
-from opf_jax.jobs.unused import READING_OPTIONS, unused, unused_by_models, unused_discount
+from opf_jax.files.arrays import write_npz
+from opf_jax.jobs.cache import Cache
+from opf_jax.jobs.cluster import run_job
+from opf_jax.jobs.devices import Job
+from opf_jax.jobs.failures import as_error, as_failure, first_that_fits, require_a_success
+from opf_jax.jobs.groups import copy_flags, group_members, without_copies
+from opf_jax.jobs.latents import most_typical, score_latents, scoring_like
+from opf_jax.jobs.models import (
+    Checkpoints,
+    Models,
+    built_in_loader,
+    option_files,
+    with_runs_replay,
+)
+from opf_jax.jobs.outputs import (
+    SWEEP_FILES,
+    input_files,
+    lock_output,
+    refuse_to_lose_scores,
+    replacing,
+    skipped_flags,
+)
+from opf_jax.jobs.play import (
+    PlayedEpisodes,
+    PlayEnv,
+    largest_frame_size,
+    play_job,
+    random_episodes,
+    returns_of,
+    sample_of,
+)
+from opf_jax.jobs.race import Entrant, race_leaders
+from opf_jax.jobs.regret import OnBank, regret_job
+from opf_jax.jobs.returns import known_returns, length_flags, missing_flags, returns_settings
+from opf_jax.jobs.score import SCORING, Scoring, score_job, scoring_on
+from opf_jax.jobs.screen import Screening, screen, why_not_screened
+from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_discount
+from opf_jax.options import Options, names_for, unused
 from opf_jax.results.across.comparison import restrict
+from opf_jax.results.across.race import Race, check_budget
 from opf_jax.results.across.ranking import order_by
-from opf_jax.results.conclude import Run, conclude
-from opf_jax.results.records.checkpoint import CheckpointResult
+from opf_jax.results.conclude import Run, check_ranking_metric, conclude
+from opf_jax.results.records.checkpoint import (
+    CheckpointResult,
+    Failed,
+    RegretScores,
+    Return,
+    Scored,
+    Screened,
+)
 from opf_jax.results.records.conclusions import SweepResult
+from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.regret import find_reversals
-from opf_jax.results.store.folder import PLAYED, RESAMPLES
+from opf_jax.results.store.folder import PLAYED, RESAMPLES, RESULTS
+from opf_jax.results.store.to_json import Json
+
+_ADVICE = (
+    "With --screen, all are first scored on fewer anchors and only the leaders in full, which is "
+    "several times as fast."
+)
 
 
-def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
+@contextmanager
+def run_sweep(given: Checkpoints, out: Path, options: Options) -> Iterator[SweepResult]:
+    """Run a sweep, and keep other runs out of its folder until its result has been written.
+
+    Every input is read before any long work, so that a bad one is refused at once. A race that
+    fails is raised only after the block, which writes the result without it.
+    """
+    models = Models(options)
+    _check(options, models)
+    refs = _find(given, out, models, options)
+    options = _with_episodes(options, refs)
+    steps = steps_of(refs)
+    queries = [ReturnsQuery(ref.name, ref.location, steps[ref.name]) for ref in refs]
+    group_of = _group_of(queries, options)
+    known = known_returns(options, queries)
+    scoring = _scoring(refs, options)
+    on_bank = OnBank.of(options.bank, options) if options.bank else None
+    play_env, flags = _play_env(refs, options, scoring) if _plays(options) else (None, [])
+    inputs = input_files(refs, *option_files(options))
+    flags += [*known.flags, *skipped_flags(given, refs, inputs, out)]
+
+    outputs = [*SWEEP_FILES, *([PLAYED] if scoring is None else [])]
+    with lock_output(out, outputs, inputs) as lock_flags:
+        cache = Cache(out / "parts")
+        nothing = [None] * len(refs)
+        played: Sequence[PlayedEpisodes | Failed | None] = nothing
+        if play_env and options.plan_episodes:
+            played = run_job(play_job(play_env, options.plan_episodes), refs, cache, options)
+            for outcome in played:
+                flags += outcome.flags if isinstance(outcome, PlayedEpisodes) else []
+        if scoring is None:
+            assert play_env is not None
+            scoring, episode_flags = _scoring_on_played(refs, play_env, played, out / PLAYED)
+            flags += episode_flags
+        scored, screened = _score(scoring, refs, cache)
+        require_a_success(scored)
+        regrets = run_job(regret_job(on_bank), refs, cache, options) if on_bank else nothing
+        returns = [known.by_name.get(ref.name) for ref in refs]
+        results = list(map(_result, queries, scored, regrets, played, returns, screened))
+
+        results = without_copies(results, group_of, built_in_loader(options), cache)
+        flags += [
+            *lock_flags,
+            *copy_flags(results),
+            *_unused_flags(options, scoring, results, refs),
+        ]
+        flags += missing_flags(results) if options.returns else []
+        results, run = _run_of(results, scoring, on_bank, options)
+        race = failure = None
+        if play_env and options.race:
+            try:
+                race, race_flags = _race(results, refs, play_env, scoring, cache)
+            except InputError as error:
+                failure = as_failure("the race", error)
+                race_flags = [Flag("race_failed", f"The race has no result. {failure.cause}")]
+            flags += race_flags
+        if race is None and all(math.isnan(result.value(options.metric)) for result in results):
+            refuse_to_lose_scores(out / RESULTS, "checkpoints", options.metric)
+        settings = {**run.settings, **(play_env.settings() if play_env else {})}
+        yield conclude(
+            results, replace(run, race=race, flags=[*run.flags, *flags], settings=settings)
+        )
+    if failure:
+        raise as_error(failure, "The scores are in the report, but the race failed. ")
+
+
+def _plays(options: Options) -> bool:
+    return bool(options.plan_episodes or options.race)
+
+
+def _check(options: Options, models: Models) -> None:
+    """Refuse options that do not go together."""
+    metric = options.metric
+    check_budget("--race", options.race)
+    check_ranking_metric(metric)
+    needs = METRICS[metric].needs
+    if "controls" in needs and not options.controls:
+        raise InputError(f"Ranking by {metric} needs the controls; drop --no-controls.")
+    if "probe" in needs and not options.probe:
+        raise InputError(f"Ranking by {metric} needs a probe; add --probe ridge.")
+    if options.groups is not None and not options.probe:
+        raise InputError("--group compares models through a probe; add --probe ridge.")
+    if "functionals" in needs and not models.functionals:
+        raise InputError(f"Ranking by {metric} needs functionals of your own.")
+    if "bank" in needs and not options.bank:
+        raise InputError(f"Ranking by {metric} needs --bank, which `opf regret` makes.")
+    if options.plan_episodes and options.returns:
+        raise InputError("--plan-episodes takes the place of --returns; give one of them.")
+
+
+def _find(given: Checkpoints, out: Path, models: Models, options: Options) -> list[CheckpointRef]:
+    skip = [options.episodes, options.bank, out / PLAYED, out / RESAMPLES]
+    needs_models = options.episodes is not None or _plays(options)
+    latents = None if needs_models else models.latents(given, skip=skip)
+    if latents is None:
+        return models.many(given, skip=skip, mixed=options.groups is not None)
+    if options.bank or models.functionals:
+        raise InputError("Latents files hold no model, which --bank and functionals need.")
+    return latents
+
+
+def _with_episodes(options: Options, refs: Sequence[CheckpointRef]) -> Options:
+    """Fall back on the run's own replay, if there are no other episodes to score on."""
+    if options.plan_episodes or isinstance(refs[0], LatentsRef):
+        return options
+    options = with_runs_replay(options, refs)
+    if options.episodes is None and not options.race:
+        raise InputError(
+            "Give --episodes FILE, or --task NAME with --race N or --plan-episodes N. Only a sweep "
+            "over latents files, or over one run that has its replay, needs neither."
+        )
+    return options
+
+
+def _members(
+    checkpoints: Sequence[ReturnsQuery | CheckpointResult], options: Options
+) -> dict[str, list[int]]:
+    locations = {row.name: row.location or row.name for row in checkpoints}
+    return group_members(locations, options.groups or {})
+
+
+def _group_of(checkpoints: Sequence[ReturnsQuery], options: Options) -> dict[str, str]:
+    """Name the group of each checkpoint that the user has put into one."""
+    members = _members(checkpoints, options)
+    groups = options.groups or ()
+    return {checkpoints[index].name: group for group in groups for index in members[group]}
+
+
+def _scoring(refs: Sequence[CheckpointRef], options: Options) -> Scoring | None:
+    """Read what the checkpoints are scored on, unless the sweep has to play that first."""
+    if options.episodes is not None:
+        return scoring_on(options.episodes, options)
+    if _plays(options):
+        return None
+    return scoring_like(most_typical([Path(ref.location) for ref in refs], options), options)
+
+
+def _play_env(
+    refs: Sequence[CheckpointRef], options: Options, scoring: Scoring | None
+) -> tuple[PlayEnv, list[Flag]]:
+    """Open the task, and make sure that some checkpoint can be scored and can act in it."""
+    recording = scoring.recording if scoring else None
+    # In a race on given episodes, each checkpoint can keep its own action repeat.
+    share_episodes = recording is None or bool(options.plan_episodes)
+    play_env = PlayEnv.of(refs, options, "to play in", recording, share_episodes=share_episodes)
+    if recording is None:
+        frame_size = None if options.plan_episodes else largest_frame_size(refs)
+        recording = play_env.dummy_episode(frame_size)
+    first_that_fits(refs, lambda ref: ref.load(recording))
+    flags = first_that_fits(refs, lambda ref: unused_by_agent(options, play_env.agent(ref)))
+    return play_env, flags
+
+
+def _scoring_on_played(
+    refs: Sequence[CheckpointRef],
+    play_env: PlayEnv,
+    played: Sequence[PlayedEpisodes | Failed | None],
+    file: Path,
+) -> tuple[Scoring, list[Flag]]:
+    """Save some of the checkpoints' episodes to score on, or else episodes of random actions."""
+    recording: Recording
+    if play_env.options.plan_episodes:
+        recording, flags = sample_of(played, play_env), []
+    else:
+        recording, flag = random_episodes(play_env, largest_frame_size(refs))
+        flags = [flag]
+    with replacing(file):
+        write_npz(file, stored_arrays(recording))
+    return scoring_on(file, play_env.options.without_reading()), flags
+
+
+def _score(scoring: Scoring, refs: Sequence[CheckpointRef], cache: Cache) -> Screening:
+    """Score every checkpoint in full, or screen them if that was asked for and can be done."""
+    options = scoring.options
+    can_screen = why_not_screened(scoring, len(refs)) is None
+    if options.screen and can_screen:
+        return screen(scoring, refs, cache)
+    job = score_job(scoring) if scoring.recording else Job(SCORING, partial(score_latents, scoring))
+    if can_screen and len(refs) > 2 * options.leaders:
+        job = job._replace(advice=_ADVICE)
+    return Screening(run_job(job, refs, cache, options), [None] * len(refs))
+
+
+def _result(
+    query: ReturnsQuery,
+    scored: Scored | Failed,
+    regret: RegretScores | Failed | None,
+    played: PlayedEpisodes | Failed | None,
+    known_return: Return | None,
+    screened: Screened | None,
+) -> CheckpointResult:
+    """Gather one checkpoint's outcomes. A failure in one job leaves the others their results."""
+    failures = [outcome for outcome in (scored, regret, played) if isinstance(outcome, Failed)]
+    if isinstance(played, PlayedEpisodes):
+        known_return = Return.of_episodes(returns_of(played.episodes))
+    return CheckpointResult(
+        name=query.name,
+        location=query.location,
+        step=query.step,
+        scored=scored if isinstance(scored, Scored) else None,
+        regret=regret if isinstance(regret, RegretScores) else None,
+        known_return=known_return,
+        failed=failures[0] if failures else None,
+        screened=screened,
+    )
+
+
+def _run_of(
+    results: list[CheckpointResult], scoring: Scoring, on_bank: OnBank | None, options: Options
+) -> tuple[list[CheckpointResult], Run]:
+    """Describe what the checkpoints have in common, and add the metric that depends on them all."""
+    restricted_to = None
+    if options.probe:
+        restricted, restricted_to = restrict(
+            results, scoring.described.observables, scoring.design.units
+        )
+        results = list(restricted)
+    settings: Json = scoring.settings | returns_settings(options)
+    settings |= options.settings("plan_episodes", "race", "screen")
+    settings["leaders"] = options.leaders if options.screen else None
+    if on_bank:
+        settings["bank"] = on_bank.settings
+    return results, Run(
+        metric=options.metric,
+        units=scoring.design.units,
+        reversals=find_reversals(results, on_bank.resampling.num_units) if on_bank else None,
+        groups=None if options.groups is None else _members(results, options),
+        restricted_to=restricted_to,
+        flags=[*scoring.flags, *(_bank_flags(scoring, on_bank) if on_bank else [])],
+        settings=settings,
+    )
+
+
+def _race(
+    results: Sequence[CheckpointResult],
+    refs: Sequence[CheckpointRef],
+    play_env: PlayEnv,
+    scoring: Scoring,
+    cache: Cache,
+) -> tuple[Race, list[Flag]]:
+    options = play_env.options
+    assert options.race and scoring.recording
+    by_name = {ref.name: ref for ref in refs}
+    entrants = {
+        result.name: Entrant(by_name[result.name], result.scored.settings["checkpoint_digest"])
+        for result in (results[index] for index in order_by(results, options.metric))
+        if result.scored
+    }
+    race, lengths, flags = race_leaders(play_env, entrants, options.race, cache)
+    if options.returns:
+        task = play_env.task
+        longest = max(int(scoring.recording.episodes.lengths().max()), task.time_limit or 0)
+        repeat = task.spec.action_repeat
+        flags += length_flags(options.returns, lengths, play_env.steps, repeat, longest)
+    return race, flags
+
+
+def _bank_flags(scoring: Scoring, on_bank: OnBank) -> list[Flag]:
     """Flag the ways in which the bank differs from the rest of the sweep."""
-    flags = costing.flags
+    flags = on_bank.flags
     task = scoring.recording.task if scoring.recording else None
-    bank = costing.bank
+    bank = on_bank.bank
     if task and not is_same_task(task, str(bank.recording.task)):
         message = f"The episodes are of {task}, but the bank of {bank.recording.task}."
         flags.append(Flag("task_mismatch", message))
-    discount = costing.options.discount
+    discount = on_bank.options.discount
     if discount not in (None, bank.discount):
         message = (
             f"--discount {discount} does not apply to regret, because the bank's costs were "
@@ -48,121 +351,30 @@ def _bank_flags(scoring: ScoreStage, costing: Costing) -> list[Flag]:
     return flags
 
 
-def _unused_flags(request: SweepRequest, checkpoints: Sequence[CheckpointResult]) -> list[Flag]:
-    options = request.options
-    scored = [checkpoint.scored for checkpoint in checkpoints if checkpoint.scored]
-    flags = [] if request.plays else unused_discount(options, scored)
-    if not request.plays:
-        flags += unused(options.playing.changed(), "no episodes are played")
-    if request.episodes is None and not request.plays:
-        return flags  # The stage of latents files flags the rest itself.
-    flags += unused_by_models(options, [own.settings["architecture"] for own in scored])
-    if request.episodes is None:
-        about_files = [name for name in READING_OPTIONS if name != "max_episodes"]
-        flags += unused(options.changed(*about_files), "no episode file is read")
+def _unused_flags(
+    options: Options,
+    scoring: Scoring,
+    results: Sequence[CheckpointResult],
+    refs: Sequence[CheckpointRef],
+) -> list[Flag]:
+    changed = options.changed
+    scored = [result.scored for result in results if result.scored]
+    flags = []
+    if options.array is None:
+        flags += unused(changed("cluster", "slurm"), "there is no array job without --array")
+    elif options.cluster != "slurm":
+        flags += unused(changed("slurm"), "the job does not run on Slurm")
+    if not options.screen:
+        flags += unused(changed("leaders"), "there is no --screen")
+    elif obstacle := why_not_screened(scoring, len(refs)):
+        flags += unused(["screen"], obstacle)
+    if not _plays(options):
+        flags += unused_discount(options, scored)
+        flags += unused(changed(*names_for("agent"), "steps"), "no episodes are played")
+    if scoring.recording is None:
+        return flags  # The scoring of latents files flags the rest itself.
+    flags += unused_by_models(options, [scores.settings["architecture"] for scores in scored])
+    if options.episodes is None:
+        about_files = [name for name in names_for("reading") if name != "max_episodes"]
+        flags += unused(changed(*about_files), "no episode file is read")
     return flags
-
-
-def _find_entries(checkpoints: Checkpoints, request: SweepRequest) -> list[CheckpointRef]:
-    outputs = [request.out / name for name in ("parts", "logs", PLAYED, RESAMPLES)]
-    skip = [request.episodes, request.bank, *outputs]
-    models = request.models
-    needs_models = request.episodes is not None or request.plays
-    latents = None if needs_models else models.latents(checkpoints, skip=skip)
-    if latents is None:
-        return models.many(checkpoints, skip=skip, mixed=request.groups is not None)
-    if request.bank or models.functionals:
-        raise InputError("Latents files hold no model, which --bank and functionals need.")
-    return latents
-
-
-def _with_episodes(request: SweepRequest, entries: Sequence[CheckpointRef]) -> SweepRequest:
-    """Fall back on the run's own replay, if there are no other episodes to score on."""
-    are_latents = isinstance(entries[0], LatentsRef)
-    if request.episodes is not None or request.plan_episodes or are_latents:
-        return request
-    if replay := own_replay(entries):
-        return replace(request, episodes=replay, options=sampling(request.options))
-    if not request.race:
-        raise InputError(
-            "Give --episodes FILE, or --task NAME with --race N or --plan-episodes N. Only a sweep "
-            "over latents files, or over one run that has its replay, needs neither."
-        )
-    return request
-
-
-def _members(
-    checkpoints: Sequence[ReturnsQuery | CheckpointResult], groups: Groups
-) -> dict[str, list[int]]:
-    return group_members({own.name: own.location or own.name for own in checkpoints}, groups)
-
-
-def _group_of(checkpoints: Sequence[ReturnsQuery], groups: Groups | None) -> dict[str, str]:
-    """Name the group of each checkpoint that the user has put into one."""
-    members = _members(checkpoints, groups or {})
-    return {checkpoints[index].name: group for group in groups or () for index in members[group]}
-
-
-@contextmanager
-def run_sweep(given: Checkpoints, request: SweepRequest) -> Iterator[SweepResult]:
-    """Run a sweep, and keep other runs out of its folder until its result has been written."""
-    entries = _find_entries(given, request)
-    request = _with_episodes(request, entries)
-    steps = steps_of(entries)
-    wanted = [ReturnsQuery(entry.name, entry.location, steps[entry.name]) for entry in entries]
-    group_of = _group_of(wanted, request.groups)
-    returns = known_returns(request.returns, wanted)
-    stages = Stages(entries, request)
-    table = request.returns.path if request.returns else None
-    inputs = input_files(entries, request.episodes, request.bank, table, *request.models.files)
-    outputs = [*SWEEP_FILES, *([PLAYED] if stages.scoring is None else [])]
-    flags = [*request.flags, *returns.flags, *skipped_flags(given, entries, inputs, request.out)]
-    with lock_output(request.out, outputs, inputs):
-        checkpoints, scoring = stages.measure(wanted, returns.by_name)
-        checkpoints = without_copies(checkpoints, group_of)
-        flags += copy_flags(checkpoints)
-        flags += missing_flags(checkpoints) if request.returns else []
-        yield _concluded(checkpoints, stages, scoring, replace(request, flags=flags))
-
-
-def _concluded(
-    checkpoints: Sequence[CheckpointResult],
-    stages: Stages,
-    scoring: ScoreStage,
-    request: SweepRequest,
-) -> SweepResult:
-    groups = None if request.groups is None else _members(checkpoints, request.groups)
-    restricted_to = None
-    if request.options.probe:
-        checkpoints, restricted_to = restrict(
-            checkpoints, scoring.observable_names, scoring.design.units
-        )
-    flags = [*scoring.flags, *stages.flags, *request.flags, *_unused_flags(request, checkpoints)]
-    settings = scoring.settings | settings_of(request.returns)
-    settings["plan_episodes"] = request.plan_episodes
-    settings["race"] = request.race
-    settings |= request.options.playing.settings() if request.plays else {}
-    settings["screen"] = request.screen
-    settings["leaders"] = request.leaders if request.screen else None
-    reversals = None
-    if stages.costing is not None:
-        settings["bank"] = stages.costing.settings
-        flags += _bank_flags(scoring, stages.costing)
-        reversals = find_reversals(checkpoints, stages.costing.resampling.num_units)
-    race = None
-    if stages.racing is not None and request.race:
-        order = order_by(checkpoints, request.metric)
-        names = [checkpoints[index].name for index in order if checkpoints[index].scored]
-        race = stages.racing.race(names, request.race)
-        flags += stages.racing.flags()
-    run = Run(
-        race=race,
-        metric=request.metric,
-        units=scoring.design.units,
-        reversals=reversals,
-        groups=groups,
-        restricted_to=restricted_to,
-        flags=flags,
-        settings=settings,
-    )
-    return conclude(checkpoints, run)

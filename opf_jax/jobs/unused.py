@@ -2,20 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from opf_jax.agents.agent import Agent
 from opf_jax.architectures.registry import ARCHITECTURES
 from opf_jax.errors import Flag
 from opf_jax.models.precision import gains_from
-from opf_jax.options import Options, names_for
-from opf_jax.options import spelled as spelled
-from opf_jax.options import unused as unused
+from opf_jax.options import Options, unused
 from opf_jax.results.records.checkpoint import Scored
 
-READING_OPTIONS = tuple(names_for("reading"))
-
-
-def those_set(**is_set: object) -> list[str]:
-    """List the keywords whose condition holds."""
-    return [keyword for keyword, condition in is_set.items() if condition]
+_SIZES = ("plan_horizon", "plan_candidates", "plan_iterations")
 
 
 def unused_by_models(options: Options, architectures: Iterable[str | None]) -> list[Flag]:
@@ -24,8 +18,8 @@ def unused_by_models(options: Options, architectures: Iterable[str | None]) -> l
     flags = []
     for architecture in ARCHITECTURES:
         if present and architecture.name not in present:
-            own = options.changed(*(option.name for option in architecture.options))
-            flags += unused(own, f"no checkpoint is a {architecture.title}")
+            given = options.changed(*(option.name for option in architecture.options))
+            flags += unused(given, f"no checkpoint is a {architecture.title}")
     if present and not present & {architecture.name for architecture in ARCHITECTURES}:
         flags += unused(options.changed("weights"), "your own `load` chooses the weights")
     if not gains_from(options.precision):
@@ -40,3 +34,14 @@ def unused_discount(options: Options, results: Sequence[Scored]) -> list[Flag]:
     if not results or any("bellman_residual" in scored.metrics for scored in results):
         return []
     return unused(options.changed("discount"), "no model has both a reward and a value head")
+
+
+def unused_by_agent(options: Options, agent: Agent | None) -> list[Flag]:
+    """Flag the options of a policy or a planner that does not exist."""
+    if agent is None:
+        return unused(options.changed("planner", *_SIZES), "actions are random without --policy")
+    return [] if agent.plans else unused(options.changed(*_SIZES), "no checkpoint plans")
+
+
+def unused_without_frames(options: Options) -> list[Flag]:
+    return unused(options.changed("shadows", "renderer"), "no frames are recorded without --pixels")

@@ -1,5 +1,6 @@
 """Checkpoints as people save them, data that do not fit, and files that must not be lost."""
 
+import errno
 import os
 import shutil
 
@@ -8,12 +9,15 @@ import pytest
 import safetensors.numpy
 
 import opf_jax
-from opf_jax.architectures.refs import FileRef
+from opf_jax.architectures.discovery import discover, of_own_model
+from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.data.tasks import action_repeat_of
 from opf_jax.files.names import differing_numbers, step_in_name
-from opf_jax.jobs.outputs import lock_output
-from opf_jax.jobs.slurm import for_submitit
-from tests.helpers import codes, values
+from opf_jax.jobs.cluster import for_submitit
+from opf_jax.jobs.outputs import NOTES, lock_output
+from opf_jax.simulation import registry
+from tests import toy
+from tests.helpers import codes, edited, messages, values
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -51,10 +55,6 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def message_of(result, code):
-    return next(flag["message"] for flag in result["flags"] if flag["code"] == code)
-
-
 class TestCheckpoints:
     def test_safetensors(self, best, short_episodes, expected, tmp_path):
         safetensors.numpy.save_file(state_of(best), tmp_path / "model.safetensors")
@@ -72,11 +72,24 @@ class TestCheckpoints:
     def test_a_second_set_of_weights(self, run, best, short_episodes, expected, tmp_path):
         path = tmp_path / "x.pt"
         torch_save(path, {"model": state_of(run / "step_8000.pt"), "ema": state_of(best)})
-        assert "(model, ema)" in message_of(opf_jax.score(path, short_episodes), "several_weights")
+        assert "(model, ema)" in messages(opf_jax.score(path, short_episodes), "several_weights")
         chosen = opf_jax.score(path, short_episodes, weights="ema")
         assert (values(chosen), codes(chosen)) == (values(expected), codes(expected))
         with pytest.raises(opf_jax.InputError, match="only model, ema"):
             opf_jax.score(path, short_episodes, weights="target")
+
+    def test_another_policy_makes_no_copy_and_a_rerun_reads_neither(
+        self, best, short_episodes, tmp_path, read
+    ):
+        edited(best, tmp_path / "a.pt")
+        state = state_of(best)
+        state["_pi.2.bias"] = state["_pi.2.bias"] + np.float32([0] * 6 + [1] * 6)  # Only its SD.
+        torch_save(tmp_path / "b.pt", {"model": state})
+        for _ in range(2):
+            read.clear()
+            first, second = opf_jax.sweep(tmp_path, short_episodes, out=tmp_path)["checkpoints"]
+            assert first["metrics"] == second["metrics"]
+        assert not read
 
     def test_copies_count_once_and_other_files_are_counted(self, run, best, short_episodes):
         torch_save(run / "best.pth.tar", {"model": state_of(best)})
@@ -87,28 +100,28 @@ class TestCheckpoints:
         (run / "eval.csv").write_text("step,episode_reward\n8000,62\n20000,216\n40000,419\n")
         for _ in range(2):
             results = opf_jax.sweep(run, short_episodes, out=run / "out", returns=run / "eval.csv")
-            rows = {own["name"]: own for own in results["checkpoints"]}
-            returns = {name: own["return"] for name, own in rows.items()}
+            rows = {row["name"]: row for row in results["checkpoints"]}
+            returns = {name: row["return"] for name, row in rows.items()}
             assert returns == {"early.bin": 62, "step_20000.pt": 216, "step_40000.pt": 419}
             assert rows["step_40000.pt"]["copies"] == ["best.pth.tar", "last.pt"]
-            assert message_of(results, "skipped_files").endswith("1 file: notes.bin.")
+            assert messages(results, "skipped_files").endswith("1 file: notes.bin.")
         assert opf_jax.report(run / "out") == results
 
     @pytest.mark.parametrize("spoil", [lambda path: os.truncate(path, 100), os.remove])
     def test_a_file_that_is_rewritten_is_one_failed_row(
         self, run, short_episodes, tmp_path, monkeypatch, spoil
     ):
-        load = FileRef.load
+        load = BuiltInLoader.load
 
-        def load_and_spoil(entry, recording):
-            checkpoint = load(entry, recording)
-            if entry.name == "step_20000.pt":
-                spoil(entry.source)
+        def load_and_spoil(loader, path, recording):
+            checkpoint = load(loader, path, recording)
+            if path.name == "step_20000.pt":
+                spoil(path)
             return checkpoint
 
-        monkeypatch.setattr(FileRef, "load", load_and_spoil)
+        monkeypatch.setattr(BuiltInLoader, "load", load_and_spoil)
         results = opf_jax.sweep(run, short_episodes, out=tmp_path / "out")
-        first, second, third = (own["error"] for own in results["checkpoints"])
+        first, second, third = (row["error"] for row in results["checkpoints"])
         assert (first, third) == (None, None)
         assert "changed while it was being read" in second
 
@@ -163,11 +176,11 @@ def test_the_alignment_in_force_is_never_advised(errors, in_force, advice):
     assert found is None if advice is None else found.endswith(advice)
 
 
-def test_a_top_pick_without_a_return(sample, short_episodes, tmp_path):
+def test_a_top_pick_without_a_return(sample, short_episodes, finished, tmp_path):
     lines = (sample / "returns.csv").read_text().splitlines()
-    (tmp_path / "x.csv").write_text("\n".join(own for own in lines if "40000" not in own))
+    (tmp_path / "x.csv").write_text("\n".join(line for line in lines if "40000" not in line))
     results = opf_jax.sweep(
-        sample / "models", short_episodes, out=tmp_path / "out", returns=tmp_path / "x.csv"
+        sample / "models", short_episodes, out=finished, returns=tmp_path / "x.csv"
     )
     assert results["best"] == "step_40000.pt"
     assert results["spearman"]["full_f"]["return_lost"]["top_1"] is None
@@ -180,7 +193,14 @@ def test_no_verdict_rests_on_two_resamples(sample, short_episodes, tmp_path):
     )
     assert "few_resamples" in codes(results)
     assert (results["shortlist"], results["verdict"]["conclusive"]) == (None, False)
-    assert {own["finding"] for own in results["spearman"].values()} == {"inconclusive"}
+    assert {test["finding"] for test in results["spearman"].values()} == {"inconclusive"}
+
+
+def test_the_advice_to_add_a_probe_names_what_needs_it(best, short_episodes, tmp_path):
+    with pytest.raises(opf_jax.InputError, match=r"^--group compares .* add --probe ridge"):
+        opf_jax.sweep(best, short_episodes, out=tmp_path, groups={"mine": "*"})
+    with pytest.raises(opf_jax.InputError, match=r"^Ranking by shared_f .* add --probe ridge"):
+        opf_jax.sweep(best, short_episodes, out=tmp_path, metric="shared_f")
 
 
 def test_absurd_settings_get_a_message(opf, best, short_episodes, tmp_path, monkeypatch):
@@ -226,8 +246,8 @@ class TestNothingIsLost:
             with pytest.raises(opf_jax.InputError, match="did not write"):
                 lock_output(tmp_path, [file.name]).__enter__()
         stored = shutil.copytree(data / "stored/v1/sweep", tmp_path / "stored")
-        with lock_output(stored, ["results.json", "resamples.npz"]) as folder:
-            assert folder == stored
+        with lock_output(stored, ["results.json", "resamples.npz"]) as flags:
+            assert not flags
 
     def test_only_our_own_figures_are_replaced_or_deleted(self, tmp_path):
         from matplotlib.figure import Figure
@@ -243,13 +263,98 @@ class TestNothingIsLost:
         save_figures(tmp_path, dict.fromkeys(drawings, lambda: None))
         assert contents(tmp_path) == {tmp_path / "regret.png": b"mine"}
 
-    def test_a_run_in_which_all_fail_leaves_the_results(self, opf, run, short_episodes, tmp_path):
+    def test_a_run_in_which_all_fail_leaves_the_results(
+        self, opf, run, short_episodes, finished, tmp_path
+    ):
         arrays = dict(np.load(short_episodes))
         np.savez(tmp_path / "narrow.npz", **arrays | {"obs": arrays["obs"][..., :9]})
-        opf("sweep", run, "--episodes", short_episodes, "--out", tmp_path / "out")
-        before = contents(tmp_path / "out")
-        opf("sweep", run, "--episodes", tmp_path / "narrow.npz", "--out", tmp_path / "out", code=2)
-        assert contents(tmp_path / "out") == before
+        before = contents(finished)
+        opf("sweep", run, "--episodes", tmp_path / "narrow.npz", "--out", finished, code=2)
+        assert before.items() <= contents(finished).items()
+
+    def test_so_does_a_run_in_which_no_score_is_finite(
+        self, best, data, short_episodes, finished, tmp_path
+    ):
+        broken = edited(best, tmp_path / "nan.pt", _dynamics__0__bias=np.nan)
+        bank = data / "stored/v1/bank.npz"
+        opf_jax.regret(best, bank=bank, out=finished)
+        before = contents(finished)
+        with pytest.raises(opf_jax.InputError, match="No checkpoint has a finite full_f"):
+            opf_jax.sweep(broken, short_episodes, out=finished)
+        with pytest.raises(opf_jax.InputError, match="No checkpoint has a finite regret"):
+            opf_jax.regret(broken, bank=bank, out=finished)
+        assert before.items() <= contents(finished).items()
+        for _ in range(2):  # Where no score is lost, the report says what is wrong.
+            results = opf_jax.sweep(broken, short_episodes, out=tmp_path / "out")
+            assert "non_finite" in codes(results["checkpoints"][0])
+
+    @pytest.mark.parametrize("name", ["results.csv", "results.json", "report.html"])
+    def test_an_edited_result_is_left(self, finished, name):
+        opf_jax.report(finished)
+        text = (finished / name).read_text().replace("step_40000.pt", "step_40000.pt (walks)")
+        (finished / name).write_text(text)
+        with pytest.raises(opf_jax.InputError, match=f"{name}: this file has been changed"):
+            opf_jax.report(finished)
+        assert (finished / name).read_text() == text
+
+    def test_results_without_digests_are_replaced_unless_the_table_has_notes(self, finished):
+        shutil.rmtree(finished / NOTES)  # As earlier releases left the folder.
+        opf_jax.report(finished)
+        shutil.rmtree(finished / NOTES)
+        header, *rows = (finished / "results.csv").read_text().splitlines()
+        with_notes = [f"{header},robot test", *(f"{row},walks" for row in rows)]
+        (finished / "results.csv").write_text("\n".join(with_notes))
+        with pytest.raises(opf_jax.InputError, match="has been changed"):
+            opf_jax.report(finished)
+
+    def test_export_and_collect_replace_only_their_own_files(
+        self, best, data, short_episodes, tmp_path, monkeypatch
+    ):
+        monkeypatch.setattr(registry, "SIMULATORS", [toy.find_task])
+        writers = {
+            "latents": lambda out: opf_jax.export(best, short_episodes, out),
+            "episodes": lambda out: opf_jax.collect("puck", out, num_episodes=1),
+        }
+        bank = shutil.copy(data / "stored/v1/bank.npz", tmp_path)
+        np.savez(tmp_path / "stats.npz", mean=np.zeros(2))
+        for kind, write in writers.items():
+            file = tmp_path / f"{kind}.npz"
+            shutil.copy(data / f"stored/v1/{kind}.npz", file)
+            write(file)
+            write(file)
+            arrays = dict(np.load(file))
+            np.savez(file, **arrays | {"format": np.float32(1)})
+            before = contents(tmp_path)
+            with pytest.raises(opf_jax.InputError, match="has been changed"):
+                write(file)
+            for other in (bank, tmp_path / "stats.npz"):
+                with pytest.raises(opf_jax.InputError, match="did not write"):
+                    write(other)
+            assert contents(tmp_path) == before
+
+    def test_a_users_logs_folder_holds_checkpoints_beside_an_array_jobs_files(
+        self, run, short_episodes
+    ):
+        (run / "logs").mkdir()
+        (run / "step_40000.pt").rename(run / "logs/step_40000.pt")
+        (run / "logs/123_0_result.pkl").write_text("a task's result")
+        for _ in range(2):
+            results = opf_jax.sweep(run, short_episodes, out=run)
+            assert (results["best"], messages(results, "skipped_files")) == (
+                "logs/step_40000.pt",
+                "",
+            )
+        assert len(discover([run], of_own_model(None))) == 3
+
+    @pytest.mark.parametrize("code", [errno.ENOLCK, errno.EAGAIN])
+    def test_a_folder_that_cannot_be_locked_gets_a_flag(self, finished, monkeypatch, code):
+        def fail(*_):
+            raise OSError(code, os.strerror(code))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(pytest.importorskip("fcntl"), "flock", fail)
+            assert "no_lock" in codes(opf_jax.report(finished))
+        assert "no_lock" not in codes(opf_jax.report(finished))
 
     def test_two_runs_do_not_share_a_folder(self, run, short_episodes, tmp_path):
         with (

@@ -10,8 +10,9 @@ import opf_jax
 from opf_jax.architectures.discovery import discover, locate, of_own_model
 from opf_jax.architectures.steps import steps_of
 from opf_jax.data.episodes import read_recording
+from opf_jax.jobs import play
 from opf_jax.jobs.models import Models
-from opf_jax.jobs.options import Options
+from opf_jax.options import Options
 from tests.helpers import codes, messages, read_weights, values
 
 STEPS = ["step_0", "step_2004", "step_8004", "step_20004", "step_39984"]
@@ -36,7 +37,7 @@ def test_the_cartpole_sweep_is_as_expected_and_a_converted_save_scores_the_same(
         opf("sweep", cartpole, *options, "--control-anchors", "all", "--json").stdout
     )
     saves = json.loads(cartpole.with_name("expected.json").read_text())["checkpoints"].values()
-    assert [own["name"] for own in results["checkpoints"]] == STEPS
+    assert [row["name"] for row in results["checkpoints"]] == STEPS
     for found, expected in zip(results["checkpoints"], saves, strict=True):
         assert found["step"] == expected["step"]
         for name, value in expected["metrics"].items():
@@ -80,7 +81,9 @@ class TestFindingSaves:
     def test_a_step_that_was_saved_twice_keeps_both(self, runs):
         first, second, *_ = sorted(runs.glob("a/ckpt/2*"))
         shutil.copy(first / "step.pkl", second)
-        assert list(discover([runs / "a"]))[:2] == [f"step_0_{own.name}" for own in (first, second)]
+        assert list(discover([runs / "a"]))[:2] == [
+            f"step_0_{save.name}" for save in (first, second)
+        ]
 
     def test_a_pickle_that_was_copied_alone_has_the_step_of_its_name(self, runs):
         copy = shutil.copy(locate(runs / "a"), runs / "a/agent_step_5k.pkl")
@@ -102,11 +105,11 @@ class TestFindingSaves:
 def test_saves_are_found_and_read_beside_an_own_model(data, cartpole, tmp_path):
     np.savez(tmp_path / "mine.npz", keep=np.float32(0.9))
     (tmp_path / "adapter.py").write_text(ADAPTER)
-    models = Models(Options(), tmp_path / "adapter.py")
-    entries = models.many([tmp_path, cartpole], mixed=True)
-    assert [entry.name for entry in entries] == [*(f"cartpole/{x}" for x in STEPS), "mine.npz"]
+    models = Models(Options(model=tmp_path / "adapter.py"))
+    refs = models.many([tmp_path, cartpole], mixed=True)
+    assert [ref.name for ref in refs] == [*(f"cartpole/{x}" for x in STEPS), "mine.npz"]
     recording = read_recording(data / "dreamerv3/cartpole_episodes.npz")
-    loaded = [entry.load(recording).settings["architecture"] for entry in entries[-2:]]
+    loaded = [ref.load(recording).settings["architecture"] for ref in refs[-2:]]
     assert loaded == ["dreamerv3", "own"]
 
 
@@ -146,6 +149,20 @@ def test_a_dreamer_agent_plays_at_its_own_repeat_and_has_regret(cartpole, tmp_pa
     assert result["settings"]["task"] == "cartpole-swingup"
     assert last["rank_agreement"] > 0.5
     assert first["rank_agreement"] is None
+
+
+def test_learning_the_task_takes_one_save_for_a_run_and_no_other_weights(
+    cartpole, data, best, read, monkeypatch
+):
+    monkeypatch.setattr(play, "open_task", lambda name, _: name)
+    converted = data / "stored/v1_since_0.4/tdmpc2_jax"
+
+    def task_of(*paths):
+        refs = Models(Options()).many(paths)
+        return play.PlayEnv.of(refs, Options(), "to play", share_episodes=False).task
+
+    assert (task_of(converted, best), read) == ("gym:Hopper-v4", [])
+    assert (task_of(cartpole), read) == ("cartpole-swingup", ["agent.pkl"])
 
 
 def test_another_action_repeat_is_flagged(cartpole, tmp_path, simulator):

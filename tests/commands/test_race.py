@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opf_jax
-from opf_jax.jobs import racing
+from opf_jax.jobs import race
 from opf_jax.render.tables.scores import ranking_table
 from opf_jax.simulation.registry import SIMULATORS
 from tests import toy
@@ -48,7 +48,7 @@ def test_each_round_drops_the_worse_half_and_ties_keep_their_order():
         return name in "gh"
 
     result = opf_jax.race(list("abcdefgh"), play, episodes=57)
-    assert [own["name"] for own in result["entrants"]] == list("ghabcdef")
+    assert [entrant["name"] for entrant in result["entrants"]] == list("ghabcdef")
     assert calls == dict.fromkeys("cdef", 2) | {"a": 6, "b": 6, "h": 14, "g": 14 + 9}
 
 
@@ -89,7 +89,7 @@ class TestInASweep:
     @pytest.fixture
     def played(self, monkeypatch):
         """List the finished episodes. Once it holds "stop", the next one is never finished."""
-        episodes, play = [], racing.play
+        episodes, play = [], race.play
 
         def spy(*arguments):
             for episode in play(*arguments):
@@ -98,7 +98,7 @@ class TestInASweep:
                 yield episode
                 episodes.append(episode[0])
 
-        monkeypatch.setattr(racing, "play", spy)
+        monkeypatch.setattr(race, "play", spy)
         return episodes
 
     def test_it_leads_with_the_pick_resumes_and_grows(self, opf, sweep, played, tmp_path):
@@ -112,7 +112,7 @@ class TestInASweep:
         assert results["verdict"]["keep"][0].startswith("Deploy exact.npz.")
         assert "random_episodes" in codes(results)
         assert "spearman" not in results
-        assert not any("return" in own for own in results["checkpoints"])
+        assert not any("return" in row for row in results["checkpoints"])
         page = (tmp_path / "out/report.html").read_text()
         assert page.index("Deploy exact.npz") < page.index("The race") < page.index("Ranking")
         assert opf_jax.report(tmp_path / "out") == results

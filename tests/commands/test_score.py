@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opf_jax
-from opf_jax.jobs import scoring
+from opf_jax.jobs import score
 from tests.helpers import codes, compilations, edited, values
 
 
@@ -23,14 +23,14 @@ def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, prot
     }
     if protocol == "paper":  # the controls and probes cost most of the time, and run once
         options |= {"controls": False, "probe": None}
-        for own in expected.values():
+        for of_checkpoint in expected.values():
             for name in ("logged_reward_error", "persistence.full_f", "shared_f"):
-                del own["paper"][name]
+                del of_checkpoint["paper"][name]
     results = opf_jax.sweep(sample / "models", sample / "episodes.npz", out=tmp_path, **options)
     assert [row["name"] for row in results["checkpoints"]] == list(expected)
     for row in results["checkpoints"]:
-        wanted = expected[row["name"]][protocol]
-        assert {name: values(row)[name] for name in wanted} == pytest.approx(wanted, rel=1e-3)
+        known = expected[row["name"]][protocol]
+        assert {name: values(row)[name] for name in known} == pytest.approx(known, rel=1e-3)
         assert not {"shifted_actions", "shifted_rewards"} & codes(row)
     rho = {name: round(entry["value"], 2) for name, entry in results["spearman"].items()}
     assert (rho["full_f"], rho["bellman_residual"]) == (-0.98, 0.93)
@@ -242,7 +242,7 @@ def test_bad_input_exits_2_with_its_cause(opf, data, best, short_episodes, tmp_p
 
 def test_running_out_of_memory_names_the_setting(opf, best, short_episodes, monkeypatch):
     monkeypatch.setattr(
-        scoring, "scores_of", lambda *_, **__: jax.numpy.zeros(1 << 50).block_until_ready()
+        score, "scores_of", lambda *_, **__: jax.numpy.zeros(1 << 50).block_until_ready()
     )
     assert "Lower --chunk" in opf("score", best, "--episodes", short_episodes, code=2).stderr
 

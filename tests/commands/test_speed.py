@@ -2,19 +2,21 @@
 
 import os
 import shutil
+import warnings
 
 import pytest
 
 import opf_jax
 from opf_jax.architectures.refs import FileRef
-from opf_jax.jobs import digests, progress, screening, startup
+from opf_jax.jobs import cache, devices, screen, startup
+from opf_jax.options import Options
 from tests.helpers import edited, messages, values
 
 
 class TestScreening:
     @pytest.fixture
     def sweep(self, sample, best, short_episodes, tmp_path, no_figures, monkeypatch):
-        monkeypatch.setattr(screening, "_SCREENED_ANCHORS", 30)
+        monkeypatch.setattr(screen, "_SCREENED_ANCHORS", 30)
         (folder := tmp_path / "models").mkdir()
         shutil.copy(sample / "models/step_1000.pt", folder)
         for index in range(4):
@@ -41,33 +43,33 @@ class TestScreening:
         assert sweep(screen=True)["best"] == full["best"]
 
     def test_it_says_when_it_has_no_effect(self, sweep, monkeypatch):
-        monkeypatch.setattr(screening, "_SCREENED_ANCHORS", 400)
+        monkeypatch.setattr(screen, "_SCREENED_ANCHORS", 400)
         assert "too few anchors" in messages(sweep(screen=True), "unused_option")
         assert "no --screen" in messages(sweep(leaders=3), "unused_option")
 
 
 def test_a_long_sweep_says_once_how_long_it_will_take(monkeypatch, capsys):
     clock = iter(range(0, 1000, 3))
-    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
-    forecast = progress.Forecast(206, "Try --screen.")
+    monkeypatch.setattr(devices.time, "monotonic", lambda: next(clock))
+    forecast = devices.Forecast(206, "Try --screen.")
     for _ in range(20):
         forecast.note(was_computed=True)
     assert capsys.readouterr().err == "The rest will take about 10 minutes. Try --screen.\n"
 
 
 def test_a_digest_is_remembered_only_while_its_file_is_untouched(tmp_path, monkeypatch):
-    monkeypatch.setattr(digests, "_SETTLED_AFTER_NS", -(10**9))
+    monkeypatch.setattr(cache, "_SETTLED_AFTER_NS", -(10**9))
     (file := tmp_path / "x.pt").write_bytes(b"before")
-    entry = FileRef("x", file, None)
-    before = digests.remembered_digest(entry, tmp_path)
+    ref = FileRef("x", file, None)
+    before = cache.Cache(tmp_path).digest(ref)
     with monkeypatch.context() as patch:
         patch.setattr(FileRef, "digest", None)
-        assert digests.remembered_digest(entry, tmp_path) == before
+        assert cache.Cache(tmp_path).digest(ref) == before
     status = file.stat()
     while file.stat().st_ctime_ns == status.st_ctime_ns:
         file.write_bytes(b"after!")
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))  # `cp -p` does this too.
-    assert digests.remembered_digest(entry, tmp_path) == entry.digest() != before
+    assert cache.Cache(tmp_path).digest(ref) == ref.digest() != before
 
 
 def test_the_verdict_is_printed_before_anything_is_drawn(opf, data, tmp_path, monkeypatch):
@@ -80,6 +82,24 @@ def test_the_verdict_is_printed_before_anything_is_drawn(opf, data, tmp_path, mo
     assert "Report:" not in result.stdout
 
 
+@pytest.mark.filterwarnings("default")
+def test_a_compiled_program_that_is_cut_short_is_dropped(tmp_path, monkeypatch):
+    from jax._src import compilation_cache
+
+    whole = compilation_cache.compress_executable(bytes(range(256)) * 9)
+    (tmp_path / "whole-cache").write_bytes(whole)
+    (tmp_path / "cut-cache").write_bytes(whole[:-20])
+    with pytest.raises(Exception, match="compress") as failure:
+        compilation_cache.decompress_executable(whole[:-20])
+    shown = []
+    monkeypatch.setattr(os, "environ", {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)})
+    monkeypatch.setattr(warnings, "showwarning", lambda message, *_: shown.append(str(message)))
+    startup.configure()
+    for text in (f"Error reading persistent compilation cache entry: {failure.value}", "Other."):
+        warnings.warn(text, stacklevel=1)
+    assert ([file.name for file in tmp_path.iterdir()], shown) == (["whole-cache"], ["Other."])
+
+
 def test_the_command_line_leaves_gpu_memory_to_others(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     startup.configure()
@@ -88,10 +108,10 @@ def test_the_command_line_leaves_gpu_memory_to_others(monkeypatch):
 
 @pytest.mark.parametrize("visible", [None, "1,3"])
 def test_local_tasks_see_the_same_gpus(tmp_path, monkeypatch, visible):
-    from opf_jax.jobs.cluster import ArrayJob, _executor
+    from opf_jax.jobs.cluster import _executor
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    executor = _executor(ArrayJob(tasks=1, cluster="local", parameters={}, logs=tmp_path))
+    executor = _executor(Options(cluster="local"), tmp_path)
     assert executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result() == visible

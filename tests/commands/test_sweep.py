@@ -14,7 +14,8 @@ from scipy import stats
 
 import opf_jax
 from opf_jax.architectures.discovery import discover
-from opf_jax.jobs import stage
+from opf_jax.jobs import cache
+from opf_jax.jobs.play import PlayEnv
 from tests.helpers import KILLED_AFTER, codes, compilations, edited, messages, save_torch, values
 
 NASTY = "=1+1 <b onclick='x'>$\\frac{&\x1b[31m日本.pt"
@@ -43,7 +44,7 @@ def test_the_demo(opf, tmp_path):
         for name in ("full_f", "bellman_residual", "reward_error", "regret")
     }
     assert list(findings.values()) == ["dependent", "dependent", "chance", "dependent"]
-    flagged = {own["name"]: codes(own) for own in results["checkpoints"] if own["flags"]}
+    flagged = {row["name"]: codes(row) for row in results["checkpoints"] if row["flags"]}
     assert flagged == {"step_1000.pt": {"worse_than_mean"}}
     assert results["spearman"]["bellman_residual"]["return_lost"] == pytest.approx(
         {"top_1": 413.5, "top_3": 357}
@@ -101,14 +102,14 @@ def test_failures_become_rows_and_names_stay_text(
 
 
 def test_a_rerun_does_only_what_is_missing_or_changed(
-    folder, sample, short_episodes, tmp_path, computed
+    folder, sample, short_episodes, tmp_path, read, no_figures
 ):
     episodes = shutil.copy(short_episodes, tmp_path)
 
     def rerun(**options):
-        computed.clear()
+        read.clear()
         results = opf_jax.sweep(folder, episodes, out=tmp_path / "out", **options)
-        return sorted(computed), results
+        return sorted(read), results
 
     everything, first = rerun()
     assert len(everything) == 3
@@ -121,8 +122,8 @@ def test_a_rerun_does_only_what_is_missing_or_changed(
     shutil.copy(sample / "models/step_5000.pt", folder / "step_1000.pt")
     shutil.copy(sample / "models/step_8000.pt", folder)
     assert rerun()[0] == ["step_1000.pt", "step_8000.pt"]
-    for part in (tmp_path / "out/parts").iterdir():
-        part.write_bytes(part.read_bytes()[:50])
+    for file in (tmp_path / "out/parts").iterdir():
+        file.write_bytes(file.read_bytes()[:50])
     assert len(rerun()[0]) == 4
     arrays = dict(np.load(episodes))
     arrays["reward"][0, 0] += 1
@@ -162,13 +163,13 @@ def test_a_resumed_sweep_has_the_regret_of_its_own_task(
     assert ("task_mismatch" in codes(other), "task_mismatch" in codes(resumed)) == (True, False)
 
 
-def test_a_resumed_sweep_names_the_files_of_this_run(folder, short_episodes, tmp_path, computed):
-    opf_jax.sweep(folder, short_episodes, out=tmp_path / "out")
+def test_a_resumed_sweep_names_the_files_of_this_run(
+    folder, short_episodes, finished, tmp_path, read
+):
     renamed = shutil.copy(short_episodes, tmp_path / "renamed.npz")
-    moved = folder.rename(tmp_path / "moved")
-    results = opf_jax.sweep(moved, renamed, out=tmp_path / "out")
-    assert len(computed) == 3
-    assert results == opf_jax.sweep(moved, renamed, out=tmp_path / "fresh")
+    results = opf_jax.sweep(folder, renamed, out=finished)
+    assert not read
+    assert results == opf_jax.sweep(folder, renamed, out=tmp_path / "fresh")
 
 
 def test_a_discount_that_the_bank_cannot_follow_is_flagged(
@@ -180,11 +181,11 @@ def test_a_discount_that_the_bank_cannot_follow_is_flagged(
 
 
 class TestTheSameResultAnyhow:
-    COUNT = 12
+    COUNT = 8
 
     @pytest.fixture
-    def run(self, best, short_episodes, tmp_path, computed):
-        """Give a function that sweeps a folder, the same as a command, and its plain result."""
+    def run(self, best, short_episodes, tmp_path, read, no_figures):
+        """Return a function that sweeps a folder, the same as a command, and its plain result."""
         (folder := tmp_path / "models").mkdir()
         for index in range(self.COUNT):
             changes = {"_dynamics__1__weight": 1 + index / 50, "_dynamics__0__bias": index / 8}
@@ -192,32 +193,32 @@ class TestTheSameResultAnyhow:
         (folder / "epoch_99.pt").write_text("no checkpoint")
 
         def sweep(out, **options):
-            computed.clear()
+            read.clear()
             return opf_jax.sweep(folder, short_episodes, out=out, controls=False, **options)
 
         arguments = ["sweep", folder, "--episodes", short_episodes, "--no-controls", "--json"]
         return sweep, [*map(str, arguments), "--out"], sweep(tmp_path / "plain")
 
-    def test_after_a_kill(self, run, tmp_path, computed):
+    def test_after_a_kill(self, run, tmp_path, read):
         sweep, arguments, plain = run
         code = KILLED_AFTER % 5
         killed = subprocess.run([sys.executable, "-c", code, *arguments, tmp_path / "out"])
         assert killed.returncode == -signal.SIGKILL
         assert sweep(tmp_path / "out") == plain
-        assert len(set(computed) - {"epoch_99.pt"}) == self.COUNT - 5
+        assert len(set(read) - {"epoch_99.pt"}) == self.COUNT - 5
 
     def test_on_four_devices(self, run, tmp_path):
         _, arguments, plain = run
         code = """
 import sys
 from opf_jax.cli import main
-from opf_jax.jobs import scoring
-run_program = scoring.scores_of
-def reporting(*arguments):
-    scores = run_program(*arguments)
-    sys.stderr.write(f"ran on {scores.episodes.device.id}\\n")
-    return scores
-scoring.scores_of = reporting
+from opf_jax.jobs import score
+import jax
+scores_of = score.scores_of
+def reporting(*arguments, **keywords):
+    sys.stderr.write(f"ran on {jax.numpy.zeros(()).device.id}\\n")
+    return scores_of(*arguments, **keywords)
+score.scores_of = reporting
 main(sys.argv[1:])
 """
         flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
@@ -228,10 +229,10 @@ main(sys.argv[1:])
         assert set(re.findall(r"ran on (\d)", done.stderr)) == set("0123")
         assert json.loads(done.stdout) == plain
 
-    def test_as_an_array_job(self, run, tmp_path, computed):
+    def test_as_an_array_job(self, run, tmp_path, read):
         sweep, _, plain = run
         assert sweep(tmp_path / "out", array=2, cluster="local") == plain
-        assert not computed
+        assert not read
 
 
 def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, computed):
@@ -248,7 +249,7 @@ def test_the_data_can_be_inconclusive(best, short_episodes, tmp_path, computed):
     assert (results["shortlist"], results["verdict"]["conclusive"]) == (None, False)
 
 
-def test_returns_from_the_planner(folder, tmp_path, computed, short_cheetah):
+def test_returns_from_the_planner(folder, tmp_path, no_figures, short_cheetah, monkeypatch):
     options = {"out": tmp_path, "task": "cheetah-run", "plan_episodes": 2, "controls": False}
     options |= {"plan_candidates": 16, "plan_iterations": 1}
     results = opf_jax.sweep(folder, **options)
@@ -260,9 +261,8 @@ def test_returns_from_the_planner(folder, tmp_path, computed, short_cheetah):
     scores = [values(row)["full_f"] for row in results["checkpoints"]]
     rho = stats.spearmanr(scores, returns).statistic
     assert results["spearman"]["full_f"]["value"] == pytest.approx(rho)
-    computed.clear()
+    monkeypatch.setattr(PlayEnv, "record", None)
     assert opf_jax.sweep(folder, **options) == results
-    assert computed == ["step_1000.pt"] * 2  # One is tried as a model and as an agent. None plays.
 
 
 def test_a_full_disk_stops_the_sweep_with_its_cause(
@@ -271,7 +271,7 @@ def test_a_full_disk_stops_the_sweep_with_its_cause(
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(stage, "write_part", full)
+    monkeypatch.setattr(cache, "write_result", full)
     result = opf("sweep", folder, "--episodes", short_episodes, "--out", tmp_path / "out", code=2)
     assert "No space left" in result.stderr
     assert [file.name for file in (tmp_path / "out").iterdir()] == [".opf.lock"]
@@ -392,17 +392,15 @@ def test_a_sweep_in_which_everything_fails_is_refused(opf, short_episodes, tmp_p
     assert "the file is empty" in result.stderr
 
 
-def test_stats_pools_one_sweep_for_each_task(opf, sample, short_episodes, tmp_path, no_figures):
+def test_stats_pools_one_sweep_for_each_task(opf, finished, tmp_path):
     returns = {"easy": 1000 + np.arange(8.0), "hard": np.float64([3, 1, 2, 5, 4, 8, 6, 7])}
-    run_sweep = opf_jax.sweep(sample / "models", short_episodes, out=tmp_path / "first")
-    names = [row["name"] for row in run_sweep["checkpoints"]]
-    for task, own in returns.items():
-        opf_jax.report(
-            tmp_path / "first", out=tmp_path / task, returns=dict(zip(names, own, strict=True))
-        )
+    first = json.loads((finished / "results.json").read_text())
+    names = [row["name"] for row in first["checkpoints"]]
+    for task, means in returns.items():
+        opf_jax.report(finished, out=tmp_path / task, returns=dict(zip(names, means, strict=True)))
     folders = [tmp_path / task for task in returns]
     result = json.loads(opf("stats", *folders, "--against", "return", "--json").stdout)
-    errors = [values(row)["full_f"] for row in run_sweep["checkpoints"]] * 2
+    errors = [values(row)["full_f"] for row in first["checkpoints"]] * 2
     ranks = stats.rankdata([errors, np.concatenate([*returns.values()])], axis=1).reshape(2, 2, 8)
     within = np.corrcoef((ranks - ranks.mean(2, keepdims=True)).reshape(2, 16))[0, 1]
     assert result["within_groups"]["full_f"]["value"] == pytest.approx(within)

@@ -8,7 +8,8 @@ from opf_jax import InputError
 from opf_jax.data.cost_table import read_costs
 from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.files.names import step_in_name
-from opf_jax.jobs.returns import ReturnsTable, known_returns
+from opf_jax.jobs.returns import known_returns
+from opf_jax.options import Options
 
 NAMES = ["step_9.pt", "run/step_10.pt"]
 
@@ -16,7 +17,10 @@ NAMES = ["step_9.pt", "run/step_10.pt"]
 def known(tmp_path, text, names=NAMES, folder="/x", **choices):
     (tmp_path / "x.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     checkpoints = [ReturnsQuery(name, f"{folder}/{name}", step_in_name(name)) for name in names]
-    return known_returns(ReturnsTable(tmp_path / "x.csv", **choices), checkpoints)
+    return known_returns(
+        Options(returns=tmp_path / "x.csv", **{f"returns_{key}": x for key, x in choices.items()}),
+        checkpoints,
+    )
 
 
 def returns_of(*arguments, **choices):

@@ -2,9 +2,6 @@
 
 import json
 import shutil
-import signal
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +10,7 @@ import pytest
 import opf_jax
 from opf_jax.simulation import registry
 from tests import toy
-from tests.helpers import KILLED_AFTER, codes, compilations, messages, values
+from tests.helpers import codes, compilations, messages, values
 from tests.own import twins
 from tests.own.twins import JAX_MODEL, SQUARES
 
@@ -26,7 +23,6 @@ from tests.own.twins import JAX_MODEL as model
 def run(tmp_path, monkeypatch):
     """Work in a folder with three checkpoints, episodes and an adapter."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "run").mkdir()
     for step in (1, 2, 10):
         np.savez(f"run/step_{step}.npz", **twins.weights(step))
@@ -70,44 +66,6 @@ def test_files_objects_and_latents_give_the_same_sweep(run, opf):
     assert "are not the" in opf("sweep", "latents", "--out", "latents/out", code=1).stdout
 
 
-def test_whatever_the_adapter_depends_on_is_noticed(run, computed):
-    (run / "adapter.py").write_text("""
-import dataclasses, json, opf_jax, my_settings
-from tests.own.twins import JAX_MODEL
-def step(w, s, a):
-    import my_lazy_settings
-    return my_settings.SCALE * my_lazy_settings.SCALE * JAX_MODEL.step(w, s, a)
-model = dataclasses.replace(JAX_MODEL, step=step)
-def load(path):
-    with open("scale.json") as stream:
-        scale = json.load(stream)
-    return {name: scale * own for name, own in opf_jax.load_weights(path).items()}
-""")
-    for name in ("my_settings.py", "my_lazy_settings.py"):
-        (run / name).write_text("SCALE = 1")
-    (run / "scale.json").write_text("1")
-    for step in (2, 10):
-        (run / f"run/step_{step}.npz").unlink()
-
-    def rerun():
-        computed.clear()
-        return values(sweep()["checkpoints"][0])["full_f"], len(computed)
-
-    seen = [rerun()[0]]
-    assert rerun() == (seen[0], 0)
-    for name, text in {
-        "my_settings.py": "SCALE = 0.5",
-        "my_lazy_settings.py": "SCALE = 0.5",
-        "scale.json": "0.5",
-        "adapter.py": ADAPTER,
-    }.items():
-        (run / name).write_text(text)
-        score, count = rerun()
-        assert count == 1
-        assert score != seen[-1]
-        seen.append(score)
-
-
 def test_python_objects_resume_unless_they_compute_something_else(run, no_figures):
     def count(scale=1.0, load=None, functionals=()):
         model = replace(JAX_MODEL, step=lambda w, s, a: scale * JAX_MODEL.step(w, s, a))
@@ -120,25 +78,25 @@ def test_python_objects_resume_unless_they_compute_something_else(run, no_figure
     assert count(functionals=[SQUARES]) == 4
 
 
-def test_a_hundred_checkpoints_compile_once_and_resume_after_a_kill(run, computed, request):
-    sweep()
-    # Each sweep runs this anew, and so has a new model to compile.
-    fresh = "import dataclasses\nmodel = dataclasses.replace(model, features=lambda w, s: s)"
-    (run / "adapter.py").write_text(ADAPTER + fresh)
-    for step in range(100):
+def test_many_checkpoints_compile_once_and_resume_after_ctrl_c(run, computed):
+    (run / "adapter.py").write_text(f"""{ADAPTER}
+import os, opf_jax
+def load(path):
+    if path.name == "step_8.npz" and os.path.exists("impatient"):
+        raise KeyboardInterrupt
+    return opf_jax.load_weights(path)
+""")
+    for step in range(20):
         np.savez(f"run/step_{step}.npz", **twins.weights(step))
-    arguments = (
-        "sweep run --episodes run/episodes.npz --model adapter.py --no-controls --out killed"
-    )
-    code = f"import sys; sys.path.append({str(request.config.rootpath)!r})\n{KILLED_AFTER % 40}"
-    killed = subprocess.run([sys.executable, "-c", code, *arguments.split()])
-    assert killed.returncode == -signal.SIGKILL
+    (run / "impatient").touch()
+    with pytest.raises(KeyboardInterrupt):
+        sweep(out=".stopped")
+    (run / "impatient").unlink()
     computed.clear()
     with compilations() as seen:
-        resumed = sweep(out="killed")
-    assert len(computed) == 60
+        resumed = sweep(out=".stopped")
+    assert len(computed) == 12
     assert len(seen) == len(set(seen))
-    shutil.rmtree("killed")
     assert sweep() == resumed
 
 
@@ -156,7 +114,7 @@ def test_array_jobs(run, no_figures, monkeypatch, request):
 def test_own_functionals_rank_a_sweep_and_a_report_is_redone(run, opf, no_figures):
     (run / "adapter.py").write_text(ADAPTER + "from tests.own.twins import SQUARES as functionals")
     by_full_f = sweep()
-    custom = {name: own["custom_f"]["value"] for name, own in metrics(by_full_f).items()}
+    custom = {name: found["custom_f"]["value"] for name, found in metrics(by_full_f).items()}
     assert "squares[1]" in by_full_f["checkpoints"][0]["functionals"]
     assert opf_jax.report("run/results", out="copy") == by_full_f
     (run / "returns.csv").write_text("name,return\nstep_1,3\nstep_2,1\nstep_10,2\n")

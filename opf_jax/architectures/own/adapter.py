@@ -1,25 +1,18 @@
 """An adapter: a user's model, with the way in which its checkpoints are loaded."""
 
-import os
 import runpy
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from opf_jax.architectures.own.users_code import (
-    Dependencies,
-    faults_of,
-    files_read,
-    forget_edited_modules,
-    imported_sources,
-)
 from opf_jax.errors import InputError
 from opf_jax.files.digests import file_digest
-from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.files.paths import StrPath, existing_file, is_path
 from opf_jax.models.model import AnyModel, Functional
+from opf_jax.users_code import faults_of
 
 Load = Callable[[Path], Any]
 ModelArgument = AnyModel | StrPath
@@ -30,27 +23,29 @@ class Adapter:
     """What an adapter file defines, or what was passed in its place.
 
     Attributes:
-        name: The file's name, or "model" for Python objects.
-        load: It maps a checkpoint's path to the first argument of the model's functions.
+        file: The adapter file, or None for Python objects.
+        digest: The digest of that file, unless Python objects were added to it.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
         functionals: The user's own functionals.
         discount: The model's own discount.
         action_range: The lowest and the highest action that the model takes.
         pattern: A glob of the names that are checkpoints in a folder.
         frame_size: The side at which frames are rendered for the model.
-        program: The digest of the file, if the file alone defines all of this.
-        dependencies: The files that were read when it ran.
     """
 
-    name: str
     model: AnyModel
+    file: Path | None = None
+    digest: str | None = None
     load: Load | None = None
     functionals: tuple[Functional, ...] = ()
     discount: float | None = None
     action_range: Sequence[float] | None = None
     pattern: str | None = None
     frame_size: int | None = None
-    program: str | None = None
-    dependencies: Dependencies = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.file.name if self.file else "model"
 
     def __post_init__(self) -> None:
         self._require("model", self.model, AnyModel, "an opf.WorldModel or opf.TorchWorldModel")
@@ -77,12 +72,9 @@ def _as_tuple(functionals: Any) -> tuple[Any, ...]:
 
 def _run(file: Path) -> Adapter:
     """Run an adapter file. As with a script, it can import the modules that lie beside it."""
-    folder = file.resolve().parent
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    forget_edited_modules(folder)
-    program = file_digest(file)
-    with faults_of(file, "running it"), files_read(file) as read:
+    sys.path.insert(0, str(file.resolve().parent))
+    digest = file_digest(file)
+    with faults_of(file, "running it"):
         names = runpy.run_path(str(file), run_name="opf_adapter")
     if "model" not in names:
         raise InputError(
@@ -90,7 +82,8 @@ def _run(file: Path) -> Adapter:
             "an opf.TorchWorldModel."
         )
     return Adapter(
-        name=file.name,
+        file=file,
+        digest=digest,
         model=names["model"],
         load=names.get("load"),
         functionals=_as_tuple(names.get("functionals", ())),
@@ -98,29 +91,22 @@ def _run(file: Path) -> Adapter:
         action_range=names.get("action_range"),
         pattern=names.get("pattern"),
         frame_size=names.get("frame_size"),
-        program=program,
-        dependencies=read | imported_sources(),
     )
 
 
-@dataclass(frozen=True)
-class AdapterArguments:
-    """The arguments that make an adapter. They travel to other hosts, which open it themselves."""
-
-    model: ModelArgument
-    load: Load | None = None
-    functionals: Sequence[Functional] = ()
-
-    def open(self) -> Adapter:
-        functionals = _as_tuple(self.functionals)
-        if not isinstance(self.model, str | os.PathLike):
-            return Adapter(name="model", model=self.model, load=self.load, functionals=functionals)
-        adapter = _run(existing_file(self.model).absolute())
-        if self.load is None and not functionals:
-            return adapter
-        return replace(
-            adapter,
-            load=self.load or adapter.load,
-            functionals=(*adapter.functionals, *functionals),
-            program=None,
-        )
+def open_adapter(
+    model: ModelArgument, load: Load | None, functionals: Sequence[Functional]
+) -> Adapter:
+    """Make the adapter of a file or of Python objects. `load` replaces the file's."""
+    functionals = _as_tuple(functionals)
+    if not is_path(model):
+        return Adapter(model=cast(AnyModel, model), load=load, functionals=functionals)
+    adapter = _run(existing_file(model).absolute())
+    if load is None and not functionals:
+        return adapter
+    return replace(
+        adapter,
+        load=load or adapter.load,
+        functionals=(*adapter.functionals, *functionals),
+        digest=None,
+    )

@@ -1,95 +1,98 @@
-"""Load checkpoints through a user's adapter."""
+"""Load checkpoints through a user's adapter, alone or beside built-in ones."""
 
-import uuid
-from contextlib import AbstractContextManager, nullcontext
+import gc
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from opf_jax.agents.agent import Acting, Agent
-from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Source
+from opf_jax.agents.player import model_agent
+from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Opened, Source
 from opf_jax.architectures.fit import action_range_flags
-from opf_jax.architectures.loading import discount_for, task_flags
-from opf_jax.architectures.own.adapter import AdapterArguments
-from opf_jax.architectures.own.agent import own_agent
-from opf_jax.architectures.own.users_code import (
-    Dependencies,
-    faults_of,
-    files_read,
-    imported_sources,
-)
+from opf_jax.architectures.loading import BuiltInLoader, discount_for, task_flags
+from opf_jax.architectures.own.adapter import Adapter, Load, ModelArgument, open_adapter
+from opf_jax.architectures.own.imports import sources_digest
 from opf_jax.architectures.own.weights import count_weights, weights_digest
 from opf_jax.data.dummy import dummy_episode
 from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import TrainingEnv
-from opf_jax.errors import InputError
+from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.files.weights import load_weights
-from opf_jax.models.model import TorchWorldModel
+from opf_jax.models.model import Functional, TorchWorldModel
 from opf_jax.models.preflight import preflight
+from opf_jax.users_code import faults_of
 
 ARCHITECTURE = "own"
 FRAME_SIZE = 64
 
 
 class AdapterLoader:
-    """Loads checkpoints as the user's model, under one run's task and discount.
+    """Loads checkpoints as the user's model, under one run's task and discount."""
 
-    `run_name` stands in for a program that cannot be named, so that no other run reuses its work.
-    """
+    runs_users_code = True
 
     def __init__(
         self,
-        arguments: AdapterArguments,
+        model: ModelArgument,
+        load: Load | None = None,
+        functionals: Sequence[Functional] = (),
         task: str | None = None,
         discount: float | None = None,
-        run_name: str | None = None,
     ) -> None:
-        self._arguments = arguments
+        self._arguments = (model, load, functionals)
         self._task = task
         self._discount = discount
-        self._run_name = run_name or uuid.uuid4().hex
-        self.adapter = arguments.open()
-        self._read_in_loading: dict[Path, Dependencies] = {}
+        self._last_networks: WeakSet[Any] = WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._arguments, self._task, self._discount, self._run_name)
+        """Send another host the arguments alone, so that it runs the adapter file itself."""
+        return type(self), (*self._arguments, self._task, self._discount)
 
-    def _alone(self) -> AbstractContextManager[Any]:
-        """Keep a new Torch network from drawing random numbers while another one is running."""
-        if not isinstance(self.adapter.model, TorchWorldModel):
-            return nullcontext()
-        from opf_jax.models.torch_calls import TORCH_LOCK
+    @cached_property
+    def adapter(self) -> Adapter:
+        return open_adapter(*self._arguments)
 
-        return TORCH_LOCK
+    @property
+    def _is_torch(self) -> bool:
+        return isinstance(self.adapter.model, TorchWorldModel)
 
     def _params(self, source: Source) -> Any:
         if isinstance(source, InMemory):
             return source.params
-        load = self.adapter.load
-        if load is None:
-            if isinstance(self.adapter.model, TorchWorldModel):
+        if self.adapter.load is None:
+            if self._is_torch:
                 raise InputError(
                     f"{self.adapter.name}: a TorchWorldModel needs a load(path) that returns the "
                     "network with a checkpoint's weights."
                 )
             return load_weights(source)
-        with faults_of(source, "load"), self._alone(), files_read(source.absolute()) as read:
-            params = load(source)
-        self._read_in_loading[source] = read
+        if self._last_networks:  # A reference cycle may keep the last one in the device's memory.
+            gc.collect()
+        with faults_of(source, "load"):
+            params = self.adapter.load(source)
         if params is None:
             raise InputError(f"{source}: load returned None, but it must return the weights.")
+        if self._is_torch:
+            from opf_jax.models.torch_calls import modules_in
+
+            self._last_networks = WeakSet(modules_in(params))
         return params
 
-    def load(self, source: Source, recording: Recording | None = None) -> Checkpoint:
+    def _load(self, source: Source, recording: Recording | None) -> Checkpoint:
         adapter = self.adapter
         params = self._params(source)
-        checked = None
+        program, flags = None, task_flags(self._task, recording)
         if recording is not None:
             with faults_of(source, "the model"):
                 checked = preflight(adapter.model, params, recording.episodes, adapter.functionals)
-        flags = task_flags(self._task, recording) + (checked.flags if checked else ())
-        if recording is not None and adapter.action_range is not None:
-            flags += tuple(action_range_flags(recording, *adapter.action_range))
+            program, flags = checked.program, flags + checked.flags
+            if adapter.action_range is not None:
+                flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount
         return Checkpoint(
             model=adapter.model,
@@ -97,55 +100,116 @@ class AdapterLoader:
             num_parameters=count_weights(adapter.model, params),
             discount=discount_for(given_discount, self._task, recording),
             reads_vectors=False,
-            program=checked.program if checked else None,
+            program=program,
             frame_size=adapter.frame_size,
             functionals=adapter.functionals,
-            settings={
-                "architecture": ARCHITECTURE,
-                "model": adapter.name,
-                "model_digest": adapter.program,
-            },
+            settings={"architecture": ARCHITECTURE},
             flags=flags,
         )
 
-    def _program(self, source: Source, recording: Recording | None) -> Any:
-        """Name the code: by the adapter file, or else by what the loaded model really computes."""
-        adapter = self.adapter
-        if adapter.program is not None and not isinstance(source, InMemory):
-            return adapter.program
-        if recording is None:
-            return self._run_name
-        params = self._params(source)
-        with faults_of(source, "the model"):
-            text = preflight(adapter.model, params, recording.episodes, adapter.functionals).program
-        return {
-            "text": text_digest(text),
-            "weights": weights_digest(adapter.model, params),
-            "functionals": {own.name: float(own.weight) for own in adapter.functionals},
-            "adapter": [adapter.name, adapter.program, adapter.discount],
+    def _sources(self) -> str:
+        """Digest a Torch model's sources, since its few recorded calls may miss a branch."""
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        has_objects = self.adapter.digest is None
+        files = [self.adapter.file, Path(script) if script and has_objects else None]
+        return sources_digest(*filter(None, files))
+
+    def open(self, source: Source, recording: Recording | None) -> Opened[Checkpoint]:
+        """Load a checkpoint, and key it on what will run."""
+        checkpoint = self._load(source, recording)
+        weights = weights_digest(checkpoint.params)
+        key = checkpoint.code_key | {
+            "weights": weights,
+            "discount": checkpoint.discount,
+            "action_range": self.adapter.action_range,
+            "frame_size": self.adapter.frame_size,
+            "sources": self._sources() if self._is_torch else None,
         }
+        settings = {
+            "model": self.adapter.name,
+            "model_digest": self.adapter.digest,
+            "loaded_digest": text_digest(f"{weights} {checkpoint.program}"),
+        }
+        return Opened(key, lambda: checkpoint, settings)
 
-    def identity(self, source: Source, recording: Recording | None) -> dict[str, Any]:
-        program = self._program(source, recording)
-        return {"task": self._task, "discount": self._discount, "program": program}
+    def open_agent(self, source: Source, acting: Callable[[], Acting]) -> Opened[Agent]:
+        how = acting()
+        frame_size = self.training_env(source).frame_size
+        opened = self.open(source, dummy_episode(how.spec, frame_size))
+        checkpoint = opened.load()
+        if any(flag.code == "action_range" for flag in checkpoint.flags):
+            raise InputError(
+                f"{source}: its action_range is {self.adapter.action_range}, and the actions of "
+                f"{how.spec.task} have other bounds. Rescale them in the model's functions."
+            )
+        with faults_of(source, "acting"):
+            agent = model_agent(
+                source.name,
+                checkpoint.model,
+                checkpoint.params,
+                how,
+                discount=checkpoint.discount,
+                frame_size=frame_size,
+                program=checkpoint.program,
+            )
 
-    def dependencies(self, source: Source) -> Dependencies:
-        if self.adapter.program is None or isinstance(source, InMemory):
-            return {}  # The identity covers all that such a model computes.
-        read = self._read_in_loading.get(source, {})
-        return self.adapter.dependencies | read | imported_sources()
+        def act(*arguments: Any) -> tuple[Any, Any]:
+            with faults_of(source, "acting"):
+                return agent.act(*arguments)
+
+        return Opened(opened.key, lambda: agent._replace(act=act), opened.settings)
 
     def training_env(self, source: Source) -> TrainingEnv:
         if not self.adapter.model.reads_pixels:
             return TrainingEnv()
         return TrainingEnv(frame_size=self.adapter.frame_size or FRAME_SIZE)
 
-    def agent(self, source: Source, acting: Acting) -> Agent:
-        frame_size = self.training_env(source).frame_size
-        checkpoint = self.load(source, dummy_episode(acting.spec, frame_size))
-        if any(flag.code == "action_range" for flag in checkpoint.flags):
-            raise InputError(
-                f"{source}: its action_range is {self.adapter.action_range}, and the actions of "
-                f"{acting.spec.task} have other bounds. Rescale them in the model's functions."
-            )
-        return own_agent(source, checkpoint, acting, frame_size)
+    def trained_task(self, source: Source) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class MixedLoader:
+    """Tries the adapter first, and falls back for a file that a built-in architecture recognises.
+
+    The adapter comes first because it may be for a changed version of a built-in architecture.
+    """
+
+    through_adapter: AdapterLoader
+    built_in: BuiltInLoader
+    runs_users_code = True
+
+    def _is_built_in(self, source: Any) -> bool:
+        return isinstance(source, Path) and self.built_in.recognises(source)
+
+    def _load_built_in(self, path: Path, recording: Recording | None) -> Checkpoint:
+        checkpoint = self.built_in.load(path, recording)
+        message = (
+            f"{self.through_adapter.adapter.name} does not fit this checkpoint, so it was read as "
+            f"the built-in architecture {checkpoint.settings['architecture']}."
+        )
+        return replace(checkpoint, flags=(Flag("built_in_model", message), *checkpoint.flags))
+
+    def open(self, source: Any, recording: Recording | None) -> Opened[Checkpoint]:
+        try:
+            return self.through_adapter.open(source, recording)
+        except InputError:
+            if not self._is_built_in(source):
+                raise
+        key = self.built_in.key | {"unfit_adapter": self.through_adapter.adapter.name}
+        return Opened(key, lambda: self._load_built_in(source, recording))
+
+    def open_agent(self, source: Any, acting: Callable[[], Acting]) -> Opened[Agent]:
+        try:
+            return self.through_adapter.open_agent(source, acting)
+        except InputError:
+            if not self._is_built_in(source):
+                raise
+        return self.built_in.open_agent(source, acting)
+
+    def training_env(self, source: Any) -> TrainingEnv:
+        loader = self.built_in if self._is_built_in(source) else self.through_adapter
+        return loader.training_env(source)
+
+    def trained_task(self, source: Any) -> str | None:
+        return self.built_in.trained_task(source) if isinstance(source, Path) else None

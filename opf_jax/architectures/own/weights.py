@@ -1,6 +1,14 @@
-"""Count and hash the weights of a user's model, in either framework."""
+"""Count and digest the weights of a user's model, in either framework."""
 
-from collections.abc import Iterator
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from numbers import Number
+from pathlib import PurePath
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -9,7 +17,8 @@ import numpy as np
 from opf_jax.architectures.checkpoint import count_parameters
 from opf_jax.files.digests import array_digest
 from opf_jax.models.model import AnyModel, TorchWorldModel
-from opf_jax.models.params import Params
+
+_PLAIN = (type(None), Number, str, bytes, PurePath, Enum, range, np.dtype, type, ModuleType)
 
 
 def count_weights(model: AnyModel, params: Any) -> int:
@@ -20,20 +29,97 @@ def count_weights(model: AnyModel, params: Any) -> int:
     return sum(parameter.numel() for parameter in parameters_in(params))
 
 
-def _torch_arrays(net: Any) -> Iterator[np.ndarray]:
-    from opf_jax.models.torch_calls import modules_in, parameters_in, to_numpy
-
-    buffers = [buffer for module in modules_in(net) for buffer in module.buffers()]
-    for tensor in (*parameters_in(net), *buffers):
-        yield to_numpy(tensor.detach())
-
-
-def _jax_arrays(params: Any) -> Iterator[np.ndarray]:
-    for leaf in jax.tree.leaves(Params.split(params)):
-        is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-        yield np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+def _is_torch(node: Any, kind: str) -> bool:
+    """Check for a "Tensor" or a "Module" without importing Torch."""
+    torch = sys.modules.get("torch")
+    kinds = {"Tensor": torch.Tensor, "Module": torch.nn.Module} if torch else {}
+    return isinstance(node, kinds.get(kind, ()))
 
 
-def weights_digest(model: AnyModel, params: Any) -> str:
-    is_torch = isinstance(model, TorchWorldModel)
-    return array_digest(_torch_arrays(params) if is_torch else _jax_arrays(params))
+def _text(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(errors="backslashreplace"), np.uint8)
+
+
+def _tensor_arrays(tensor: Any) -> list[np.ndarray]:
+    import torch
+
+    if torch.nn.parameter.is_lazy(tensor):
+        return []
+    dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    content = dense.cpu().resolve_conj().contiguous().reshape(-1).view(torch.uint8)
+    return [_text(f"{tensor.dtype}{tensor.shape}"), content.numpy()]
+
+
+def _leaf_arrays(node: Any) -> list[np.ndarray] | None:
+    """Return the content of an array, a tensor or a plain value, or None for anything else."""
+    if isinstance(node, jax.Array):
+        is_key = jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key)
+        return [np.asarray(jax.random.key_data(node) if is_key else node)]
+    if isinstance(node, np.ndarray | np.generic) and not node.dtype.hasobject:
+        return [np.asarray(node)]
+    if _is_torch(node, "Tensor"):
+        return _tensor_arrays(node)
+    return [_text(repr(node))] if isinstance(node, _PLAIN) else None
+
+
+def _module_parts(module: Any) -> list[tuple[str, Any]]:
+    """List a Torch module's weights and attributes, without Torch's hooks and its mode."""
+    torchs_attributes = vars(sys.modules["torch"].nn.Module())
+    return [
+        *module.named_parameters(recurse=False),
+        *module.named_buffers(recurse=False),
+        *module.named_children(),
+        *(item for item in vars(module).items() if item[0] not in torchs_attributes),
+    ]
+
+
+def _closure(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            yield cell.cell_contents
+
+
+def _parts(node: Any) -> list[Any]:
+    """List what a container or an object holds, each part with its key or name."""
+    if _is_torch(node, "Module"):
+        return _module_parts(node)
+    if isinstance(node, Mapping):
+        return sorted(node.items(), key=lambda item: repr(item[0]))
+    if isinstance(node, set | frozenset):
+        return sorted(node, key=repr)
+    if isinstance(node, list | tuple | deque):
+        return list(node)
+    if isinstance(node, np.ndarray):
+        return [node.tolist()]
+    if isinstance(node, FunctionType):
+        return [node.__qualname__, node.__defaults__, *_closure(node)]
+    if isinstance(node, MethodType):
+        return [node.__func__, node.__self__]
+    if isinstance(node, partial):
+        return [node.func, node.args, node.keywords]
+    leaves = jax.tree.leaves(node, is_leaf=lambda inner: inner is not node)
+    if not any(leaf is node for leaf in leaves):
+        return leaves  # A registered pytree, whose static fields are part of the program.
+    return [object.__getstate__(node)]  # Its `__dict__` and its `__slots__`.
+
+
+def _arrays(weights: Any) -> Iterator[np.ndarray]:
+    # Each container is held on to, since Python reuses the `id` of one that has been freed.
+    visited: dict[int, tuple[int, Any]] = {}
+    pending = [weights]
+    while pending:
+        node = pending.pop()
+        if (arrays := _leaf_arrays(node)) is not None:
+            yield from arrays
+        elif id(node) in visited:
+            yield _text(f"container {visited[id(node)][0]}")
+        else:
+            visited[id(node)] = len(visited), node
+            parts = _parts(node)
+            yield _text(f"{type(node).__name__}[{len(parts)}]")
+            pending += parts
+
+
+def weights_digest(weights: Any) -> str:
+    """Digest all arrays, tensors and plain values in what `load` returned, at any depth."""
+    return array_digest(_arrays(weights))
