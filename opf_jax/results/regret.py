@@ -12,7 +12,13 @@ import numpy as np
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural
 from opf_jax.kernel.plan import MIN_EPISODES
-from opf_jax.kernel.statistics.bootstrap import TAIL, Estimate, draw_counts, small_sample_factor
+from opf_jax.kernel.statistics.bootstrap import (
+    TAIL,
+    Estimate,
+    draw_counts,
+    percentile_interval,
+    small_sample_factor,
+)
 from opf_jax.kernel.statistics.regret import ELITES, Regret, one_choice
 from opf_jax.results.across.ranking import stack_samples
 from opf_jax.results.records.checkpoint import (
@@ -65,12 +71,8 @@ def _estimate(samples: np.ndarray, units: int) -> Estimate:
     Regret is often exactly zero, which rules out the log scale. So the correction for few units
     moves the quantiles instead, and the interval never leaves the range of what can occur.
     """
-    value, draws = samples[0], samples[1:]
-    draws = draws[np.isfinite(draws)]
-    if np.isnan(value) or not len(draws):
-        return as_estimate(value)
-    tail = math.erfc(small_sample_factor(units) / math.sqrt(2)) / 2
-    return as_estimate(value, *np.quantile(draws, [tail, 1 - tail]).astype(samples.dtype))
+    tail = math.erfc(small_sample_factor(max(units, 2)) / math.sqrt(2)) / 2
+    return as_estimate(*percentile_interval(samples, tail))
 
 
 def _num_elites(candidates: int) -> int:

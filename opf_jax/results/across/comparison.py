@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from opf_jax.kernel.functionals import GOOD_R2
@@ -23,17 +22,13 @@ from opf_jax.results.records.conclusions import Comparison, Group, Ratio, Sample
 
 _ALL_PAIRS_UP_TO = 12  # With more groups than this, each is compared with the best alone.
 _SHOWN = ("shared_f", "persistence.shared_f", "restricted_f", "full_f")
-_interval = jax.jit(interval, static_argnames=("protocol", "units"))
 
 
 def _estimates(
     samples: np.ndarray, units: int | None, all_episodes: np.ndarray | None
 ) -> list[Estimate]:
     """Return the protocol's estimate for each row of positive samples [N, 1+R]."""
-    protocol = "paper" if units is None else "episode"
-    found = jax.device_get(
-        _interval(samples, protocol=protocol, units=units, all_episodes=all_episodes)
-    )
+    found = interval(samples, "paper" if units is None else "episode", units or 0, all_episodes)
     return list(map(as_estimate, found.value, found.low, found.high))
 
 
