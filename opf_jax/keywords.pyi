@@ -13,7 +13,7 @@ from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.choices import ProbeKind
 from opf_jax.kernel.choices import Protocol
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.kernel.scores import Scores
 from opf_jax.models.model import Functional
 from opf_jax.models.model import TorchWorldModel
@@ -70,7 +70,8 @@ def collect(
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
-        pixels: The side of the frames to render, in pixels.
+        pixels: The side of the frames to render, in pixels. Default: frames only for a model that
+            reads them.
         shadows: If False: render without shadows and reflections, several times as fast.
         renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -408,7 +409,8 @@ def regret(
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
-        pixels: The side of the frames to render, in pixels.
+        pixels: The side of the frames to render, in pixels. Default: frames only for a model that
+            reads them.
         shadows: If False: render without shadows and reflections, several times as fast.
         renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and

@@ -396,6 +396,7 @@ class Options:
     pixels: int | None = _option(
         None, "The side of the frames to render, in pixels.",
         at_least(1, metavar="SIZE"), RENDERING, RECORDERS, purpose="bank",
+        default_means="frames only for a model that reads them",
     )
     shadows: bool = _option(
         True, "Render without shadows and reflections, several times as fast.",

@@ -26,10 +26,6 @@ class Simulator(Protocol):
     """One episode of a task, from its first observation on."""
 
     @property
-    def spec(self) -> Spec:
-        """Describe the observations and actions."""
-
-    @property
     def can_end_early(self) -> bool:
         """Say whether an episode of this task can end before its last step."""
 
