@@ -8,19 +8,18 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.errors import SquaredErrors, squared_errors
+from opf_jax.kernel.errors import SquaredErrors
 from opf_jax.kernel.functionals import Points
-from opf_jax.kernel.numerics.arrays import Array, PyTree, namespace, take
+from opf_jax.kernel.numerics.arrays import Array, PyTree, light, namespace, stack, take
 from opf_jax.kernel.numerics.chunks import map_each
 from opf_jax.kernel.numerics.moments import Moments
 from opf_jax.kernel.numerics.sums import Sums
 from opf_jax.kernel.plan import ControlAnchors
-from opf_jax.kernel.readings import while_alive
-from opf_jax.kernel.targets import Spread, Targets, Yardstick, error_terms
+from opf_jax.kernel.readings import Reading, while_alive
+from opf_jax.kernel.targets import Spread, Targets, error_terms
 
 SHIFTS = (-1, 0, 1)  # The alignment check takes the row before, the right row and the row after.
 
@@ -42,61 +41,6 @@ class Controls(NamedTuple):
     alignment: dict[str, Array]  # mean one-step errors, one for each of `SHIFTS`
 
 
-class _Path(NamedTuple):
-    """The points along N rollouts of S steps."""
-
-    start: Points  # [N, ...]
-    predicted: Points  # [S, N, ...]
-    true: Points  # [S, N, ...]
-    true_latents: Moments  # [S, D]
-
-
-class _Rewards(NamedTuple):
-    predicted: Array  # [S, N]
-    terminal: Array | None  # [S, N]
-    logged: Array  # [N, 1 + H + 1], with the rows before and after the anchor's own
-
-
-def _curve_terms(path: _Path, discount: jax.Array) -> SquaredErrors:
-    """Return the errors [N, S, 2, ...] of the model and of persistence after each step."""
-
-    def after_one_step(predicted: Points, true: Points, latents: Moments) -> SquaredErrors:
-        both = [squared_errors(x, true, latents, discount) for x in (predicted, path.start)]
-        return jax.tree.map(lambda *fields: jnp.stack(fields, axis=1), *both)
-
-    return jax.vmap(after_one_step, out_axes=1)(path.predicted, path.true, path.true_latents)
-
-
-def _reward_terms(rewards: _Rewards) -> tuple[jax.Array, jax.Array]:
-    """Return the squared errors against the logged rewards [N], and under each shift [N, 3]."""
-    steps, count = rewards.predicted.shape
-    logged = rewards.logged.astype(jnp.float32)
-    of_each_step = logged[:, 1:-1].reshape(count, steps, -1)
-    missed = while_alive(rewards.predicted, rewards.terminal).T - of_each_step.sum(-1)
-    rows = of_each_step.shape[-1]
-    nearby = jnp.stack([logged[:, 1 + shift :][:, :rows].sum(1) for shift in SHIFTS], axis=1)
-    return (missed**2).mean(1), (rewards.predicted[0][:, None] - nearby) ** 2
-
-
-@jax.jit
-def _terms(
-    predicted: Points,
-    true: Points,
-    yardstick: Yardstick,
-    path: _Path | None,
-    rewards: _Rewards | None,
-    shifted: tuple[jax.Array, jax.Array],
-) -> Sums:
-    errors = error_terms(predicted, true, yardstick)
-    curve = None if path is None else _curve_terms(path, yardstick.discount)
-    under_each_shift, after_one_step = shifted
-    alignment = {"action": ((under_each_shift - after_one_step[None]) ** 2).mean(-1).T}
-    logged_reward = None
-    if rewards is not None:
-        logged_reward, alignment["reward"] = _reward_terms(rewards)
-    return Sums((errors.by_unit, logged_reward), (errors.overall, curve, alignment))
-
-
 def recorded_actions(
     targets: Targets, episodes: Episodes, frame_ids: Array, rows: int, shift: Array = 0
 ) -> PyTree:
@@ -110,36 +54,81 @@ def predict(targets: Targets, episodes: Episodes, start: Array, actions_after: A
     return targets.functionals(targets.runner.rollout(start, actions).last)
 
 
-def _arguments(
+def _curve_terms(
+    targets: Targets, start: Array, every_step: Reading, reached: Array, spreads: Spread
+) -> SquaredErrors:
+    """Return the errors [N, S, 2, ...] of the model and of persistence after each step."""
+    unchanged = targets.at(start)
+
+    def after_one_step(step: tuple[Reading, Array, Moments]) -> list[SquaredErrors]:
+        reading, frame_ids, true_latents = step
+        true, yardstick = (
+            targets.at(frame_ids),
+            targets.yardstick._replace(true_latents=true_latents),
+        )
+        predictions = targets.functionals(reading), unchanged
+        return [error_terms(predicted, true, yardstick).by_unit.errors for predicted in predictions]
+
+    return _anchors_first(map_each(after_one_step, (every_step, reached, spreads.latent)))
+
+
+@light
+def _anchors_first(kinds: list[SquaredErrors]) -> SquaredErrors:
+    return jax.tree.map(lambda field: field.swapaxes(0, 1), stack(kinds, axis=2))
+
+
+@light
+def _reward_terms(predicted: Array, terminal: Array | None, logged: Array) -> tuple[Array, Array]:
+    """Return the squared errors against the logged rewards [N], and under each shift [N, 3].
+
+    `logged` [N, 1 + H + 1] also has the rows before and after the anchor's own.
+    """
+    (steps, count), logged = predicted.shape, logged.astype(np.float32)
+    of_each_step = logged[:, 1:-1].reshape(count, steps, -1)
+    missed = while_alive(predicted, terminal).T - of_each_step.sum(-1)
+    rows = of_each_step.shape[-1]
+    nearby = stack([logged[:, 1 + shift :][:, :rows].sum(1) for shift in SHIFTS], axis=1)
+    return (missed**2).mean(1), (predicted[0][:, None] - nearby) ** 2
+
+
+@light
+def _mean_squared_gaps(predicted: Array, true: Array) -> Array:
+    return ((predicted - true[None]) ** 2).mean(-1).T
+
+
+def _action_alignment(targets: Targets, episodes: Episodes, start: Array, reached: Array) -> Array:
+    """Return the latent's squared error [N, 3] after one step, under each shift of the actions."""
+    runner = targets.runner
+
+    def one_step(shift: Array) -> Array:
+        actions = recorded_actions(targets, episodes, start, runner.action_rows, shift)
+        return runner.rollout(start, actions, outputs=False).last.latent
+
+    shifts = namespace(start).array(SHIFTS, np.int32)
+    return _mean_squared_gaps(map_each(one_step, shifts), runner.latents(reached))
+
+
+def _terms(
     targets: Targets, episodes: Episodes, spreads: Spread | None, chunk: ControlAnchors
-) -> tuple:
-    """Run the model on a chunk of anchors, and return the arguments of `_terms`."""
+) -> Sums:
+    """Roll the model out from a chunk of anchors, and return all that they add to the sums."""
     runner, plan, rows = targets.runner, targets.plan, targets.runner.action_rows
     actions = recorded_actions(targets, episodes, chunk.start, plan.horizon)
     rollout = runner.rollout(chunk.start, actions, every_step=plan.curve, rewards=True)
-    reached = chunk.path[:, rows - 1 :: rows].T  # [S, N]
-
-    path = None
-    if spreads is not None:
-        predicted = map_each(targets.functionals, rollout.every_step)
-        true = map_each(targets.at, reached)
-        path = _Path(targets.at(chunk.start), predicted, true, spreads.latent)
-
-    rewards = None
-    if rollout.rewards is not None and episodes.reward is not None:
-        around = plan.frames.rows_after(chunk.start, plan.horizon + 2, shift=-1)
-        rewards = _Rewards(rollout.rewards, rollout.terminal, episodes.reward[around])
-
-    def one_step(shift: Array) -> Array:
-        actions = recorded_actions(targets, episodes, chunk.start, rows, shift)
-        return runner.rollout(chunk.start, actions, outputs=False).last.latent
-
-    shifted = (
-        map_each(one_step, namespace(plan).array(SHIFTS, np.int32)),
-        runner.latents(reached[0]),
+    errors = error_terms(
+        targets.functionals(rollout.last), targets.at(chunk.end), targets.yardstick
     )
-    last = targets.functionals(rollout.last)
-    return last, targets.at(chunk.end), targets.yardstick, path, rewards, shifted
+    reached = chunk.path[:, rows - 1 :: rows].T  # [S, N]
+    curve = logged_reward = None
+    if rollout.every_step is not None and spreads is not None:
+        curve = _curve_terms(targets, chunk.start, rollout.every_step, reached, spreads)
+    alignment = {"action": _action_alignment(targets, episodes, chunk.start, reached[0])}
+    if rollout.rewards is not None and episodes.reward is not None:
+        logged = episodes.reward[plan.frames.rows_after(chunk.start, plan.horizon + 2, shift=-1)]
+        logged_reward, alignment["reward"] = _reward_terms(
+            rollout.rewards, rollout.terminal, logged
+        )
+    return Sums((errors.by_unit, logged_reward), (errors.overall, curve, alignment))
 
 
 def run_controls(targets: Targets, episodes: Episodes, anchors: ControlAnchors) -> Controls:
@@ -149,7 +138,7 @@ def run_controls(targets: Targets, episodes: Episodes, anchors: ControlAnchors) 
     if plan.curve:
         reached = anchors.path[: plan.num_controlled, rows - 1 :: rows]
         spreads = map_each(targets.spread_at, reached.T)
-    sums = targets.sum(_terms, partial(_arguments, targets, episodes, spreads), anchors)
+    sums = targets.sum(partial(_terms, targets, episodes, spreads), anchors)
     by_unit, logged_reward = sums.by_unit
     overall, curve, alignment = sums.overall
     count = anchors.weight[: plan.num_controlled].sum()

@@ -193,6 +193,15 @@ def fingerprint(batch: PyTree) -> Array:
     return ((bits ^ (bits >> 16)) * odd_numbers).sum(dtype=np.uint32)
 
 
+class Jumps(NamedTuple):
+    """The squared, standardised change of the observation in some steps. Padding comes last."""
+
+    usual: Array  # [N], within episodes
+    around_resets: Array  # [3, N], in the step before a marked reset, in it, and after it
+    num_usual: Array
+    num_resets: Array
+
+
 class Sample(NamedTuple):
     """What some scores were measured on, as far as that is known only when the program runs.
 
@@ -200,11 +209,13 @@ class Sample(NamedTuple):
         fingerprint: A hash of the evaluated anchors' data, by which samples are told apart.
         reward_spread: The SD of their logged rewards, or 0.
         num_valid: The real anchors and units, if those of the design are only the most.
+        jumps: How the observations move, where flags mark the episodes' ends.
     """
 
     fingerprint: jax.Array
     reward_spread: jax.Array
     num_valid: ValidCounts | None
+    jumps: Jumps | None = None
 
 
 @dataclass(frozen=True)

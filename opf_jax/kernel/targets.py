@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from opf_jax.kernel.errors import SquaredErrors, squared_errors
 from opf_jax.kernel.functionals import Functionals, Groups, Points
-from opf_jax.kernel.numerics.arrays import Array, constant, namespace
+from opf_jax.kernel.numerics.arrays import Array, compiled, constant, light, matmul, namespace
 from opf_jax.kernel.numerics.chunks import Batched, tabulate
 from opf_jax.kernel.numerics.moments import Moments, moments
 from opf_jax.kernel.numerics.sums import Sums, sum_terms
@@ -62,7 +62,7 @@ class Yardstick(NamedTuple):
     refits: Refits | None
 
 
-@jax.jit
+@compiled
 def error_terms(predicted: Points, true: Points, yardstick: Yardstick) -> Sums:
     """Return what each anchor adds to `UnitErrors` and to `OverallErrors`."""
     true_latents, discount, refits = yardstick
@@ -72,13 +72,17 @@ def error_terms(predicted: Points, true: Points, yardstick: Yardstick) -> Sums:
     return Sums(UnitErrors(jnp.ones_like(errors.latent), errors), OverallErrors(gap**2, refitted))
 
 
-@jax.jit
-def _target_terms(true: Points, spread: Spread, weights: jax.Array) -> Sums:
-    centred = true.functionals - spread.functionals.mean[None]
-    latent_squares = (true.latent - spread.latent.mean[None]) ** 2
+@compiled
+def _latent_spread(latents: jax.Array, mean: jax.Array, weights: jax.Array) -> jax.Array:
     # On the data itself its mean is 1, whatever the model is.
-    latent_spread = constant((latent_squares[:, None] * weights[None]).sum(-1))
-    return Sums(TargetSums(jnp.ones(len(centred), jnp.float32), centred, centred**2, latent_spread))
+    return constant(matmul((latents - mean[None]) ** 2, weights.T))
+
+
+@light
+def _target_terms(functionals: Array, mean: Array, latent_spread: Array) -> Sums:
+    centred = functionals - mean[None]
+    ones = namespace(centred).ones_like(centred[:, 0])
+    return Sums(TargetSums(ones, centred, centred**2, latent_spread))
 
 
 class Targets:
@@ -117,18 +121,13 @@ class Targets:
         num_valid = self.plan.num_valid and self.plan.num_valid.evaluated
         return Spread(*moments(self.at, frame_ids, self.runner.chunk, num_valid))
 
-    def sum(self, terms_of: Any, arguments_of: Callable[[Any], tuple], anchors: Any) -> Sums:
+    def sum(self, terms_of: Callable[[Any], Sums], anchors: Any) -> Sums:
         """Sum some anchors' terms by unit in both halves, and overall in the evaluation half."""
-        num_units = self.plan.num_all_units
-        return sum_terms(terms_of, arguments_of, anchors, num_units, self.runner.chunk)
+        return sum_terms(terms_of, anchors, self.plan.num_all_units, self.runner.chunk)
 
     def sum_errors(self, predict: Callable[[Any], Points], anchors: Any) -> Sums:
         """Sum the errors of `predict(chunk)` against the ends of some anchors."""
-
-        def arguments_of(chunk: Anchors) -> tuple:
-            return predict(chunk), self.at(chunk.end), self.yardstick
-
-        return self.sum(error_terms, arguments_of, anchors)
+        return self.sum(lambda x: error_terms(predict(x), self.at(x.end), self.yardstick), anchors)
 
     def sum_targets(self, distances: Array) -> TargetSums:
         """Sum what a resample needs in order to recompute the σ of every functional and dimension.
@@ -142,10 +141,12 @@ class Targets:
         shares = (distances + 1e-30) * inverse_variance
         weights = shares / shares.sum(1, keepdims=True) * inverse_variance
 
-        def arguments_of(chunk: Anchors) -> tuple:
-            return self.at(chunk.end), self.spread, weights
+        def terms_of(chunk: Anchors) -> Sums:
+            true = self.at(chunk.end)
+            latent_spread = _latent_spread(true.latent, self.spread.latent.mean, weights)
+            return _target_terms(true.functionals, self.spread.functionals.mean, latent_spread)
 
-        return self.sum(_target_terms, arguments_of, self.plan.rolled_out).by_unit
+        return self.sum(terms_of, self.plan.rolled_out).by_unit
 
     def probe_r2(self, observables: Batched) -> Array:
         """Return each probe's R² [O] on the evaluation half, and NaN for a constant observable."""

@@ -10,8 +10,8 @@ import numpy as np
 from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.frames import FrameSet
-from opf_jax.kernel.numerics.arrays import Array, PyTree, namespace, take
-from opf_jax.kernel.numerics.chunks import Batched, count_items, keep, scan
+from opf_jax.kernel.numerics.arrays import Array, PyTree, keep, namespace, take
+from opf_jax.kernel.numerics.chunks import Batched, count_items, scan
 from opf_jax.kernel.readings import Reading, Rollout
 from opf_jax.models.model import AnyModel
 

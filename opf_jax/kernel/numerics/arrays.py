@@ -29,6 +29,19 @@ def fetch(tree: PyTree) -> PyTree:
     return tree if is_traced(tree) else jax.device_get(tree)
 
 
+def keep(tree: PyTree) -> PyTree:
+    """View results on a CPU as NumPy arrays, which can be indexed without compiling anything."""
+
+    def view(leaf: Array) -> Array:
+        is_plain = isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)
+        is_on_cpu = (
+            is_plain and not is_traced(leaf) and next(iter(leaf.devices())).platform == "cpu"
+        )
+        return np.asarray(leaf) if is_on_cpu else leaf
+
+    return jax.tree.map(view, tree)
+
+
 def constant(tree: PyTree) -> PyTree:
     """Stop gradients, and leave NumPy arrays as they are."""
     return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
@@ -54,6 +67,21 @@ def compiled(function: Function, **jit_options: Any) -> Function:
     def call(*arguments: Any) -> Any:
         is_outermost = _quick_compilation() and not is_traced(arguments)
         return (outermost() if is_outermost else nested)(*arguments)
+
+    return cast(Function, call)
+
+
+def light(function: Function, **jit_options: Any) -> Function:
+    """Run a function in NumPy on a CPU, where compiling it would take longer than all its calls.
+
+    On an accelerator it is compiled, so that its arrays stay there.
+    """
+    on_device = compiled(function, **jit_options)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        arguments = keep(arguments)
+        return (function if namespace(arguments) is np else on_device)(*arguments)
 
     return cast(Function, call)
 

@@ -19,6 +19,7 @@ from opf_jax.kernel.numerics.arrays import (
     compiled,
     fetch,
     is_traced,
+    keep,
     merge_leading_axes,
     namespace,
     stack,
@@ -65,19 +66,6 @@ def chunks_of(items: PyTree, limit: int, num_valid: Array | None = None) -> Chun
     numbers = xp.arange(num_chunks * size).reshape(num_chunks, size)
     is_real = numbers < (count if num_valid is None else num_valid)
     return Chunk(take(items, xp.minimum(numbers, count - 1)), is_real)
-
-
-def keep(tree: PyTree) -> PyTree:
-    """View results on a CPU as NumPy arrays, which can be indexed without compiling anything."""
-
-    def view(leaf: Array) -> Array:
-        is_plain = isinstance(leaf, jax.Array) and isinstance(leaf.dtype, np.dtype)
-        is_on_cpu = (
-            is_plain and not is_traced(leaf) and next(iter(leaf.devices())).platform == "cpu"
-        )
-        return np.asarray(leaf) if is_on_cpu else leaf
-
-    return jax.tree.map(view, tree)
 
 
 def scan(step: Callable[[Any, Any], tuple], carry: PyTree, inputs: PyTree) -> tuple[Any, Any]:

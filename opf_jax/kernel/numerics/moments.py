@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled, fetch, matmul, namespace
+from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled, fetch, light, matmul, namespace
 from opf_jax.kernel.numerics.chunks import Batched, chunks_of, fold
 
 CONSTANT_BELOW = 1e-4  # An entry is constant if its σ is at most this share of its RMS.
@@ -51,13 +50,14 @@ class _Summary(NamedTuple):
     covariance: Array | None  # [D, D]
 
 
-def _merged(vectors: jax.Array, seen: _Summary, is_real: jax.Array) -> _Summary:
-    size = is_real.sum(dtype=jnp.float32)
-    offsets = jnp.where(is_real[:, None], vectors - vectors[:1], 0)
-    mean = vectors[0] + offsets.sum(0) / jnp.maximum(size, 1)
-    centred = jnp.where(is_real[:, None], vectors - mean[None], 0)
+def _merged(vectors: Array, seen: _Summary, is_real: Array) -> _Summary:
+    xp = namespace(vectors, seen)
+    size = is_real.sum(dtype=np.float32)
+    offsets = xp.where(is_real[:, None], vectors - vectors[:1], 0)
+    mean = vectors[0] + offsets.sum(0) / xp.maximum(size, 1)
+    centred = xp.where(is_real[:, None], vectors - mean[None], 0)
 
-    total = jnp.maximum(seen.size + size, 1)
+    total = xp.maximum(seen.size + size, 1)
     new_share, old_share = size / total, seen.size / total
     shift = mean - seen.mean
     between = shift * (old_share * new_share)
@@ -65,14 +65,17 @@ def _merged(vectors: jax.Array, seen: _Summary, is_real: jax.Array) -> _Summary:
     covariance = None
     if seen.covariance is not None:
         products = matmul(centred.T, centred)
-        covariance = old_share * seen.covariance + products / total + jnp.outer(between, shift)
+        covariance = old_share * seen.covariance + products / total + xp.outer(between, shift)
     return _Summary(seen.size + size, seen.mean + new_share * shift, variance, covariance)
 
 
-@partial(compiled, donate_argnums=0)
-def _merge(seen: PyTree, chunk: tuple[PyTree, jax.Array]) -> PyTree:
+def _merge(seen: PyTree, chunk: tuple[PyTree, Array]) -> PyTree:
     vectors, is_real = chunk
     return jax.tree.map(partial(_merged, is_real=is_real), vectors, seen)
+
+
+_merge_moments = light(_merge)
+_merge_covariance = compiled(_merge, donate_argnums=0)
 
 
 def _summarise(read: Batched, chunks: Any, *, with_covariance: bool) -> PyTree:
@@ -84,7 +87,8 @@ def _summarise(read: Batched, chunks: Any, *, with_covariance: bool) -> PyTree:
 
         return jax.tree.map(of_nothing, example[0])
 
-    return fold(lambda chunk: (read(chunk.items), chunk.is_real), _merge, empty, chunks)
+    merge = _merge_covariance if with_covariance else _merge_moments
+    return fold(lambda chunk: (read(chunk.items), chunk.is_real), merge, empty, chunks)
 
 
 def moments(read: Batched, items: PyTree, limit: int, num_valid: Array | None = None) -> Any:

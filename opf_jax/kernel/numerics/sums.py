@@ -6,16 +6,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.numerics.arrays import (
     Array,
     PyTree,
-    compiled,
     concatenate,
     fetch,
     is_traced,
+    light,
     matmul,
     namespace,
     take,
@@ -49,10 +48,10 @@ def as_table(tree: PyTree) -> tuple[Array, Callable[[Array], PyTree]]:
 
 
 def add_by_unit(totals: Array, rows: Array, unit: Array) -> Array:
-    """Add the `rows` [N, ...] to the `totals` [U, ...] of their `unit` [N]."""
+    """Add the `rows` [N, ...] to the `totals` [U, ...] of their `unit` [N], perhaps in place."""
     if namespace(totals, rows, unit) is np:
-        totals = totals.copy()
-        np.add.at(totals, unit, rows)
+        starts = np.flatnonzero(np.diff(unit, prepend=-1))  # A unit's anchors come in runs.
+        np.add.at(totals, unit[starts], np.add.reduceat(rows, starts))
         return totals
     if len(totals) > _PRODUCT_UP_TO:
         return totals.at[unit].add(rows)
@@ -68,27 +67,19 @@ class Sums(NamedTuple):
     overall: PyTree = None
 
 
-class Weights(NamedTuple):
-    """How each of some anchors [N] enters the sums."""
+@partial(light, donate_argnums=0)
+def _add(sums: Sums, chunk: tuple[Sums, Array, Array, Array]) -> Sums:
+    xp, (terms, unit, weight, is_evaluated) = namespace(chunk), chunk
 
-    unit: Array
-    weight: Array  # the number of anchors that each stands for, or 0 for padding
-    is_evaluated: Array  # whether it enters the overall sums
-
-
-@partial(compiled, static_argnums=0, donate_argnums=1)
-def _add(terms_of: Callable[..., Sums], sums: Sums, arguments: tuple, anchors: Weights) -> Sums:
-    terms, counts = terms_of(*arguments), anchors.weight > 0
-
-    def for_each_anchor(vector: jax.Array, like: jax.Array) -> jax.Array:
+    def for_each_anchor(vector: Array, like: Array) -> Array:
         return vector.reshape(-1, *[1] * (like.ndim - 1))
 
-    def add_weighted(totals: jax.Array, values: jax.Array) -> jax.Array:
-        weight = for_each_anchor(anchors.weight, values)
-        return add_by_unit(totals, jnp.where(weight > 0, values, 0) * weight, anchors.unit)
+    def add_weighted(totals: Array, values: Array) -> Array:
+        factor = for_each_anchor(weight, values)
+        return add_by_unit(totals, xp.where(factor > 0, values, 0) * factor, unit)
 
-    def add_evaluated(total: jax.Array, values: jax.Array) -> jax.Array:
-        return total + values.sum(0, where=for_each_anchor(counts & anchors.is_evaluated, values))
+    def add_evaluated(total: Array, values: Array) -> Array:
+        return total + values.sum(0, where=for_each_anchor((weight > 0) & is_evaluated, values))
 
     return Sums(
         jax.tree.map(add_weighted, sums.by_unit, terms.by_unit),
@@ -96,32 +87,19 @@ def _add(terms_of: Callable[..., Sums], sums: Sums, arguments: tuple, anchors: W
     )
 
 
-def sum_terms(
-    terms_of: Callable[..., Sums],
-    arguments_of: Callable[[Any], tuple],
-    anchors: Any,
-    num_units: int,
-    limit: int,
-) -> Sums:
-    """Sum `terms_of(*arguments_of(chunk))` over chunks of `anchors`, which have `Weights`' fields.
+def sum_terms(terms_of: Callable[[Any], Sums], anchors: Any, num_units: int, limit: int) -> Sums:
+    """Sum `terms_of(chunk)` over some anchors, which have a `unit`, `weight` and `is_evaluated`."""
 
-    `arguments_of` may run a model. `terms_of` is a jitted function, and is compiled with the sum.
-    """
-
-    def read(chunk: Chunk) -> tuple[tuple, Weights]:
+    def read(chunk: Chunk) -> tuple[Sums, Array, Array, Array]:
         items = chunk.items
-        weights = Weights(items.unit, items.weight * chunk.is_real, items.is_evaluated)
-        return arguments_of(items), weights
+        return terms_of(items), items.unit, items.weight * chunk.is_real, items.is_evaluated
 
     def empty(xp: Any, example: tuple) -> Sums:
         def zeros(terms: PyTree, *leading: int) -> PyTree:
             return jax.tree.map(lambda x: xp.zeros((*leading, *x.shape[1:]), x.dtype), terms)
 
-        terms = terms_of.eval_shape(*example[0])  # type: ignore[attr-defined]
-        return Sums(zeros(terms.by_unit, padded_units(num_units, anchors)), zeros(terms.overall))
+        by_unit, overall = example[0]
+        return Sums(zeros(by_unit, padded_units(num_units, anchors)), zeros(overall))
 
-    def add(sums: Sums, chunk: tuple) -> Sums:
-        return _add(terms_of, sums, *chunk)
-
-    sums = fetch(fold(read, add, empty, chunks_of(anchors, limit)))
+    sums = fetch(fold(read, _add, empty, chunks_of(anchors, limit)))
     return Sums(take(sums.by_unit, slice(num_units)), sums.overall)

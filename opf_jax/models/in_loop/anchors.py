@@ -36,7 +36,7 @@ def _below(uniform: np.ndarray, limit: jax.Array) -> jax.Array:
     return jnp.minimum((np.float32(uniform) * limit).astype(jnp.int32), jnp.maximum(limit - 1, 0))
 
 
-def _spread_sample(
+def spread_sample(
     is_candidate: jax.Array, size: int, rng: np.random.Generator
 ) -> tuple[jax.Array, jax.Array]:
     """Take one candidate from each of `size` equal stretches of them, and count those taken."""
@@ -51,7 +51,7 @@ def _spread_sample(
 
 def subsample(num_valid: jax.Array, size: int, rng: np.random.Generator, count: int) -> jax.Array:
     """Spread `size` positions over the first `num_valid` of `count`. The real ones come first."""
-    return _spread_sample(jnp.arange(count) < num_valid, size, rng)[0]
+    return spread_sample(jnp.arange(count) < num_valid, size, rng)[0]
 
 
 def _draw_counts(rng: np.random.Generator, is_used: jax.Array, resamples: int) -> jax.Array:
@@ -89,8 +89,8 @@ def choose_anchors(
     is_evaluated = episode % 2 == coins[episode // 2 % _COINS]
 
     size = min(anchors // 2, time.size)
-    fit, num_fit = _spread_sample(is_anchor & ~is_evaluated, size, rng)
-    evaluated, num_evaluated = _spread_sample(is_anchor & is_evaluated, size, rng)
+    fit, num_fit = spread_sample(is_anchor & ~is_evaluated, size, rng)
+    evaluated, num_evaluated = spread_sample(is_anchor & is_evaluated, size, rng)
     most_units = min(MAX_TRACED_UNITS, size)
     evaluated_episode = episode[evaluated]
     unit, is_used = _deal(evaluated_episode, most_units, num_evaluated > 0)

@@ -15,6 +15,7 @@ from opf_jax.kernel.scores import Scores
 from opf_jax.kernel.scoring import score
 from opf_jax.models.evaluate import on_any_mesh, placed, with_observations
 from opf_jax.models.in_loop.planning import LoopSettings, plan_buffer
+from opf_jax.models.in_loop.resets import jumps_of
 from opf_jax.models.in_loop.states import states_at
 from opf_jax.models.in_loop.timeline import Autoreset, Buffer, Timeline
 from opf_jax.models.jax_calls import JaxNetworks
@@ -45,7 +46,9 @@ def _evaluate(model: WorldModel, *arrays: Any, settings: LoopSettings) -> Scores
             finite_weights=all_finite(params),
         )
         seen = buffer.pixels if buffer.obs is None else buffer.obs
-        return with_observations(scores, plan, lambda ids: timeline.frames(seen, take(frames, ids)))
+        scores = with_observations(scores, plan, lambda x: timeline.frames(seen, take(frames, x)))
+        assert scores.sample is not None
+        return scores._replace(sample=scores.sample._replace(jumps=jumps_of(seen, timeline)))
 
     return on_any_mesh(run, *arrays)
 
