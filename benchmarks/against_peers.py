@@ -15,10 +15,10 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import peers, workloads
 from benchmarks.harness import Bench, Measurements, milliseconds, ratio, ratio_of, seconds_of
 from opf_jax.data.episodes import load_episodes
+from opf_jax.jobs.cache import Cache
+from opf_jax.jobs.devices import run_here
 from opf_jax.jobs.models import Models
-from opf_jax.jobs.options import Options
-from opf_jax.jobs.runner import run_here
-from opf_jax.jobs.scoring import Scoring
+from opf_jax.jobs.score import score_job, scoring_on
 from opf_jax.kernel.errors import SquaredErrors, metrics
 from opf_jax.kernel.functionals import Groups, sets_of
 from opf_jax.kernel.intervals import UnitSums, resample_metrics
@@ -28,6 +28,7 @@ from opf_jax.kernel.numerics.ridge import fit_ridge
 from opf_jax.kernel.plan import Plan, make_plan
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval
 from opf_jax.kernel.targets import TargetSums, UnitErrors
+from opf_jax.options import Options
 from opf_jax.results.records.checkpoint import Failed
 from opf_jax.results.store.to_json import Json
 
@@ -41,12 +42,12 @@ def sweeper(
 ) -> Callable[[Sequence[Path]], list[Estimates]]:
     """Make the sweep's own loop, from files to saved results: digest, read, score and write."""
     options = Options(**changes)
-    stage = Scoring(None, options, episodes)
+    job = score_job(scoring_on(episodes, options))
 
     def sweep(paths: Sequence[Path]) -> list[Estimates]:
-        stage.folder = Path(tempfile.mkdtemp(dir=bench.scratch))  # So nothing is reused.
+        cache = Cache(Path(tempfile.mkdtemp(dir=bench.scratch)))  # So nothing is reused.
         results = []
-        for outcome in run_here(stage, Models(options).many(paths)):
+        for outcome in run_here(job, Models(options).many(paths), cache):
             if isinstance(outcome, Failed):
                 raise RuntimeError(outcome.cause)
             results.append(outcome.metrics)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import opf_jax as opf
-from benchmarks.harness import Bench, Measurements, measured, milliseconds
+from benchmarks.harness import Bench, Measurements, measured, milliseconds, ratio_of
+from benchmarks.processes import run_module
 from opf_jax.kernel.anchors import FIT_SAMPLING
 from opf_jax.kernel.choices import CONTROL_ANCHORS
 
@@ -25,8 +27,8 @@ def network_calls(model: Any, *, controls: bool) -> Callable[..., Any]:
             for function in (model.encode, model.step, model.heads, model.reward)
         )
 
-        def rollout(start: jax.Array, own_actions: jax.Array) -> jax.Array:
-            return jax.lax.scan(lambda z, a: (step(z, a),) * 2, start, own_actions)[1]
+        def rollout(start: jax.Array, sequence: jax.Array) -> jax.Array:
+            return jax.lax.scan(lambda z, a: (step(z, a),) * 2, start, sequence)[1]
 
         # The batches of frames are the fit half's, the anchors' ends, their starts, and the rest.
         fit = encode(obs[0, : len(obs[0]) * FIT_SAMPLING // (FIT_SAMPLING + 1)]).sum()
@@ -41,7 +43,7 @@ def network_calls(model: Any, *, controls: bool) -> Callable[..., Any]:
         shuffled = rollout(start, actions[2])[-1]
         shifted = [step(start, actions[2, row]).sum() for row in (1, 2, 3)]
         before = jnp.concatenate([start[None], predicted[:-1]])
-        rewards = jax.lax.map(lambda own: reward(*own), (before, actions[1], predicted))
+        rewards = jax.lax.map(lambda step: reward(*step), (before, actions[1], predicted))
         between = jax.lax.map(encode, obs[3:, :subset])
         along = jnp.concatenate([between, predicted, shuffled[None]])
         return results, jax.lax.map(heads, along), shifted, rewards
@@ -74,6 +76,20 @@ def in_training(bench: Bench) -> Measurements:
         }
         seconds = bench.time(contenders, rounds=7)
         share = seconds["ours"] / seconds["calls"]
-        found |= {f"{name}.{who}": milliseconds(own) for who, own in seconds.items()}
+        found |= {f"{name}.{who}": milliseconds(x) for who, x in seconds.items()}
         found[f"{name}.over_calls"] = measured(share, "× the time", "lower", cpu=1.3, gpu=1.3)
     return found
+
+
+def log_against_baseline(bench: Bench) -> Measurements:
+    """Time the same default log in this checkout and in the baseline, in turns."""
+    if not bench.baseline:
+        return {}
+    script = (str(Path(__file__).with_name("one_log.py")), bench.checkpoint("5M"))
+
+    def seconds(checkout: Path) -> float:
+        return float(run_module(*script, cache=bench.cache, checkout=checkout).printed)
+
+    rounds = [[seconds(x) for x in bench.checkouts.values()] for _ in range(bench.process_rounds)]
+    ours, baseline = zip(*rounds, strict=True)
+    return {"log.against_baseline": ratio_of(baseline, ours, cpu=1 / 1.05)}

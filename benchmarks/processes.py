@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 _WITH_PEAK = """
 import atexit, runpy, sys
 atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
-runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+name = sys.argv.pop(1)
+(runpy.run_path if name.endswith(".py") else runpy.run_module)(name, run_name="__main__")
 """
 
 
@@ -27,7 +28,7 @@ class Process(NamedTuple):
 
 
 def run_module(module: str, *arguments: object, cache: Path, checkout: Path = ROOT) -> Process:
-    """Run `python -m MODULE` from a checkout, with its compiled code kept in `cache`."""
+    """Run a module or a script from a checkout, with its compiled code kept in `cache`."""
     variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     command = [sys.executable, "-u", "-c", _WITH_PEAK, module, *map(str, arguments)]
     start = time.perf_counter()

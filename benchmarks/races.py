@@ -30,7 +30,7 @@ def _equally(returns: np.ndarray, budget: int, rng: np.random.Generator) -> int:
 
 
 def simulate(correlation: float, noise: float, trials: int) -> dict[str, Any]:
-    """Give the mean return that each way of picking loses, and the bias of a race's figure."""
+    """Return the mean return that each way of picking loses, and the bias of a race's figure."""
     rng = np.random.default_rng(0)
     found = defaultdict(list)
     for _ in range(trials):

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from opf_jax.jobs.options import LEADERS, Options
+from opf_jax.jobs.runner import run_here
+from opf_jax.jobs.scoring import Scoring
+from opf_jax.jobs.screening import screen
 from scipy.signal import lfilter
 
 import opf_jax as opf
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.writing import write_text
 from opf_jax.jobs.models import Models
-from opf_jax.jobs.options import LEADERS, Options
-from opf_jax.jobs.runner import run_here
-from opf_jax.jobs.scoring import Scoring
-from opf_jax.jobs.screening import screen
 from opf_jax.kernel.statistics.bootstrap import draw_counts
 from opf_jax.results.across.correlation_test import RunOrder, correlation_test
 from opf_jax.results.store.to_json import as_text

@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks import peers
 from benchmarks.against_peers import SAME_WORK, agree, sweeper
 from benchmarks.harness import Bench, Measurements, measured, ratio_of, seconds_of
-from benchmarks.processes import Process, run_module
+from benchmarks.processes import ROOT, Process, run_module
 from opf_jax.data.episodes import load_episodes
 
 EPISODES = 32
@@ -59,21 +61,21 @@ def each_checkpoint(bench: Bench) -> Measurements:
     return results
 
 
-def _sweep_arguments(bench: Bench) -> tuple[list[Path], list[object]]:
-    """Write the checkpoints and a table of returns, and give the files and the common options."""
-    paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(CHECKPOINTS, 2))]
+def _sweep_arguments(bench: Bench, count: int = CHECKPOINTS) -> tuple[list[Path], list[object]]:
+    """Write the checkpoints and a table of returns, and return the files and the common options."""
+    paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(count, 2))]
     returns = bench.scratch / "returns.csv"
     rows = (f"{path.name},{37 * index % 101}" for index, path in enumerate(paths))
     returns.write_text("\n".join(["name,return", *rows]))
     return paths, ["--episodes", bench.episodes(EPISODES), "--returns", returns]
 
 
-def _sweep(bench: Bench, count: int, *options: object) -> Process:
+def _sweep(bench: Bench, count: int, *options: object, checkout: Path = ROOT) -> Process:
     """Sweep the first `count` checkpoints into a new folder."""
-    paths, common = _sweep_arguments(bench)
+    paths, common = _sweep_arguments(bench, count)
     out = tempfile.mkdtemp(prefix="sweep-", dir=bench.scratch)
-    arguments = ("sweep", *paths[:count], *common, "--out", out, *options)
-    return run_module("opf_jax", *arguments, cache=bench.cache)
+    arguments = ("sweep", *paths, *common, "--out", out, *options)
+    return run_module("opf_jax", *arguments, cache=bench.cache, checkout=checkout)
 
 
 def _stock_seconds(bench: Bench) -> float:
@@ -100,6 +102,29 @@ def whole_sweep(bench: Bench) -> Measurements:
         "sweep.verdict": seconds_of([ours.first_line]),
         "sweep.peak": measured(ours.peak_gb, "GB", "lower"),
         "sweep.against_stock": ratio_of(stock, [ours.whole] * len(stock)),
+    }
+
+
+def each_against_baseline(bench: Bench) -> Measurements:
+    """Time what further checkpoints add to a warm `opf sweep`, in turns with the baseline."""
+    if not bench.baseline:
+        return {}
+    few, many = 2, 10 if bench.torch_device == "cpu" else CHECKPOINTS
+
+    def each(checkout: Path) -> tuple[float, float]:
+        short, long = (_sweep(bench, count, checkout=checkout) for count in (few, many))
+        return (long.first_line - short.first_line) / (many - few), long.peak_gb
+
+    for checkout in bench.checkouts.values():
+        _sweep(bench, few, checkout=checkout)
+    rounds = [[each(x) for x in bench.checkouts.values()] for _ in range(bench.process_rounds)]
+    (ours, baseline), (our_peak, baseline_peak) = np.transpose(rounds)
+    return {
+        "each.ours": seconds_of(ours),
+        "each.baseline": seconds_of(baseline),
+        "each.against_baseline": ratio_of(baseline, ours, cpu=1 / 1.05),
+        "each.ours.peak": measured(our_peak.max(), "GB", "lower"),
+        "each.baseline.peak": measured(baseline_peak.max(), "GB", "lower"),
     }
 
 

@@ -52,7 +52,7 @@ class Spec(NamedTuple):
 
     @property
     def action_bounds(self) -> np.ndarray | None:
-        """Give the bounds [2, ...] of continuous actions, unless they are the usual -1 and 1."""
+        """Return the bounds [2, ...] of continuous actions, unless they are the usual -1 and 1."""
         is_unit = (self.action_low == -1).all() and (self.action_high == 1).all()
         if self.is_discrete or is_unit:
             return None
@@ -66,7 +66,7 @@ class Spec(NamedTuple):
         return rng.uniform(self.action_low, self.action_high, shape)
 
     def applicable(self, actions: np.ndarray) -> np.ndarray:
-        """Give actions within the bounds, in the type in which they are applied and stored."""
+        """Return actions within the bounds, in the type in which they are applied and stored."""
         whole = np.rint(actions) if self.is_discrete else actions
         return np.clip(whole, self.action_low, self.action_high).astype(self.action_dtype)
 

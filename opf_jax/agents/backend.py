@@ -45,7 +45,7 @@ class Backend(Protocol):
         """Take in the frames of this step, and the `action` that led to them after the first."""
 
     def policy(self, params: Any, states: PyTree, keys: jax.Array) -> Any:
-        """Give the policy's actions."""
+        """Return the policy's actions."""
 
     def plan(
         self, params: Any, states: PyTree, proposals: Proposal, keys: jax.Array, is_running: Any

@@ -18,12 +18,12 @@ def plan_in_each(plan: Callable[..., PyTree], episodes: tuple, is_running: Any) 
     if jax.default_backend() != "cpu":
         return jax.vmap(plan)(*episodes)
     if is_running is None:
-        return jax.lax.map(lambda own: plan(*own), episodes)
+        return jax.lax.map(lambda episode: plan(*episode), episodes)
     plan = jax.jit(plan)  # With jit, it is traced only once.
     nothing = partial(zeros_like_shapes, jax.eval_shape(plan, *take(episodes, 0)))
 
     def plan_if_running(item: tuple[jax.Array, tuple]) -> PyTree:
-        runs, own = item
-        return jax.lax.cond(runs, lambda: plan(*own), nothing)
+        runs, episode = item
+        return jax.lax.cond(runs, lambda: plan(*episode), nothing)
 
     return jax.lax.map(plan_if_running, (is_running, episodes))

@@ -21,7 +21,7 @@ from opf_jax.models.model import AnyModel, TorchWorldModel
 
 
 class _Memory(NamedTuple):
-    recent: tuple[PyTree, ...] = ()  # These are the latest inputs, oldest first.
+    recent: tuple[PyTree, ...] = ()  # the latest inputs, oldest first
     belief: Belief | None = None
     proposals: Proposal | None = None  # A model that acts by its policy has none.
 

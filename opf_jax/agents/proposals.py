@@ -92,7 +92,7 @@ def refitted(proposal: Proposal, actions: jax.Array, values: jax.Array) -> Propo
 
 
 def chosen_action(proposal: Proposal, values: jax.Array) -> jax.Array:
-    """Give the plan's first action as floats, which are NaN if no candidate had a value."""
+    """Return the plan's first action as floats, which are NaN if no candidate had a value."""
     return jnp.where(jnp.isfinite(values).any(), proposal.first_action(), jnp.nan)
 
 

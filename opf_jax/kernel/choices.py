@@ -13,7 +13,7 @@ AnchorCount = int | Literal["all"]
 HEADS = ("reward", "value")
 BUILT_IN = (*HEADS, "geometry", "probes")  # the groups of functionals that are not the user's
 CONTROL_ANCHORS = 400
-USUAL_CHUNK = 512  # This suits a CPU's cache.
+USUAL_CHUNK = 512  # It suits a CPU's cache.
 
 
 class PlanSizes(NamedTuple):
@@ -35,7 +35,7 @@ GENERAL_PLANNER = PlanSizes(horizon=15, candidates=256, iterations=3)
 
 
 def count_controlled(wanted: AnchorCount, evaluated: int) -> int:
-    """Say how many of the evaluated anchors the controls run on."""
+    """Return how many of the evaluated anchors the controls run on."""
     return evaluated if wanted == "all" else min(evaluated, int(wanted))
 
 

@@ -16,11 +16,11 @@ class FrameIndex(NamedTuple):
     time: Any
 
     def later(self, rows: Any) -> "FrameIndex":
-        """Give the frames that lie `rows` later in the same episodes."""
+        """Return the frames that lie `rows` later in the same episodes."""
         return FrameIndex(self.episode, self.time + rows)
 
     def spans(self, offsets: np.ndarray) -> "FrameIndex":
-        """Give the frames at several offsets from each frame, along a new last axis."""
+        """Return the frames at several offsets from each frame, along a new last axis."""
         offsets = offsets.reshape((1,) * self.time.ndim + (-1,))
         return FrameIndex(self.episode[..., None], self.time[..., None] + offsets)
 
@@ -64,7 +64,7 @@ class Episodes(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Give (E, T), as the actions have them."""
+        """Return (E, T), as the actions have them."""
         leaves = jax.tree.leaves(self.action)
         if not leaves or len(leaves[0].shape) < 2:
             raise InputError("action must have the shape [episodes, steps, ...].")
@@ -81,7 +81,7 @@ class Episodes(NamedTuple):
         check_leading_axes("pixels", self.pixels, (count, steps + 1))
 
     def lengths(self) -> np.ndarray:
-        """Give the steps [E] in each episode, on the host."""
+        """Return the steps [E] in each episode, on the host."""
         self.check()
         count, steps = self.shape
         if self.length is None:

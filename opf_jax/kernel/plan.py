@@ -128,10 +128,6 @@ class Plan:
         return self.num_units if self.all_episodes is None else self.all_episodes.counts.shape[1]
 
     @property
-    def pooling(self) -> AllEpisodes | None:
-        return self.all_episodes
-
-    @property
     def design(self) -> Design:
         return Design(
             protocol=self.protocol,

@@ -107,7 +107,7 @@ def check_heads(returned: Any, batch: Shape = ()) -> dict[str, Any]:
 
 
 def wants_key(function: Callable[..., Any], num_arguments: int) -> bool:
-    """Say whether a function has a required parameter named `key` after its usual arguments."""
+    """Return whether a function has a required parameter named `key` after its usual arguments."""
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):  # Built-in functions may have no signature.

@@ -38,7 +38,7 @@ class Params:
         return cls(arrays, static, structure)
 
     def join(self) -> PyTree:
-        """Give back the tree that was split."""
+        """Return the tree that was split."""
         pairs = zip(self.arrays, self.static, strict=True)
         leaves = [static if array is None else array for array, static in pairs]
         return jax.tree.unflatten(self.structure, leaves)

@@ -14,13 +14,13 @@ from opf_jax.kernel.numerics.arrays import PyTree
 
 _JAX_NAMES = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "bfloat16"}
 _NARROWED_FROM = 64  # A smaller product gains less than its conversion costs.
-_QUICK_ON_CPUS_FROM = (0, 10)  # This is the oldest JAX whose bfloat16 products were measured.
+_QUICK_ON_CPUS_FROM = (0, 10)  # the oldest JAX whose bfloat16 products were measured
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
 @cache
 def gains_from(precision: Precision) -> bool:
-    """Say whether this device has a faster way to multiply in this precision than in float32."""
+    """Return whether this device has a faster way to multiply in this precision than in float32."""
     device = jax.local_devices()[0]
     if precision == "float32":
         return False
@@ -37,12 +37,12 @@ def _is_worth_narrowing(equation: Any) -> bool:
     if equation.primitive is not jax.lax.dot_general_p:
         return False
     (contracted, _), (batched, _) = equation.params["dimension_numbers"]
-    inputs, output = [own.aval for own in equation.invars], equation.outvars[0].aval
+    inputs, output = [operand.aval for operand in equation.invars], equation.outvars[0].aval
     depth = math.prod(inputs[0].shape[axis] for axis in contracted)
-    widths = [own.size // max(depth, 1) for own in inputs]
+    widths = [operand.size // max(depth, 1) for operand in inputs]
     return (
         equation.params["precision"] == (jax.lax.Precision.DEFAULT,) * 2
-        and all(own.dtype == jnp.float32 for own in (*inputs, output))
+        and all(array.dtype == jnp.float32 for array in (*inputs, output))
         and not batched
         and min(depth, *widths) >= _NARROWED_FROM
     )
@@ -53,9 +53,11 @@ def _in_bfloat16(equation: Any) -> list[Any]:
 
     def product(*operands: jax.Array) -> jax.Array:
         settings = equation.params | {"preferred_element_type": jnp.dtype("float32")}
-        return equation.primitive.bind(*(own.astype(jnp.bfloat16) for own in operands), **settings)
+        return equation.primitive.bind(*(x.astype(jnp.bfloat16) for x in operands), **settings)
 
-    left, right, multiply = jax.make_jaxpr(product)(*(own.aval for own in equation.invars)).eqns
+    left, right, multiply = jax.make_jaxpr(product)(
+        *(operand.aval for operand in equation.invars)
+    ).eqns
     return [
         left.replace(invars=equation.invars[:1]),
         right.replace(invars=equation.invars[1:]),
@@ -76,7 +78,7 @@ def _narrowed(part: Any) -> Any:
         if _is_worth_narrowing(equation):
             equations += _in_bfloat16(equation)
         else:
-            settings = {name: _narrowed(own) for name, own in equation.params.items()}
+            settings = {name: _narrowed(value) for name, value in equation.params.items()}
             equations.append(equation.replace(params=settings))
     return part.replace(eqns=equations)
 

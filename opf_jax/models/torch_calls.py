@@ -21,7 +21,6 @@ from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.models.checks import check_arrays, check_heads, check_scalar, check_state, wants_key
 from opf_jax.models.model import Functional, TorchWorldModel
 
-TORCH_LOCK = __import__("threading").RLock()
 _OPAQUE = (str, bytes, int, float, type, ModuleType, np.ndarray, torch.Tensor)
 
 

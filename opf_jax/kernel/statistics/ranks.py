@@ -23,7 +23,7 @@ class RankInterval(NamedTuple):
 
 
 def centred_ranks(xp: Any, *columns: Any) -> list[Any]:
-    """Give each column's average ranks less their mean, and 0 where any column is NaN.
+    """Return each column's average ranks less their mean, and 0 where any column is NaN.
 
     `xp` is `jax.numpy`, or NumPy for a caller that needs float64.
     """

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from opf_jax.errors import InputError
+from opf_jax.kernel.numerics.arrays import Array, namespace, ratio
+from opf_jax.kernel.numerics.sums import add_by_unit
 from opf_jax.kernel.statistics.bootstrap import (
     Estimate,
     percentile_interval,
@@ -89,24 +92,24 @@ def planning_regret(true: jax.Array, predicted: jax.Array, elites: int = ELITES)
     return jax.tree.map(lambda field: field.reshape(leading), choices)
 
 
-def resampled_means(values: jax.Array, unit: jax.Array, counts: jax.Array) -> jax.Array:
-    """Average `values` [B, ...] over the starts, skipping NaN, to get samples [..., 1+R].
+def resampled_means(values: Array, unit: Array, counts: Array) -> Array:
+    """Average `values` [B, ...] over the starts, skipping NaN, and return samples [..., 1+R].
 
     `unit` [B] gives each start's column of `counts`, so that an episode's starts move together.
     """
+    xp = namespace(values)
+    known = ~xp.isnan(values)
 
-    def by_unit(terms: jax.Array) -> jax.Array:
-        return jax.ops.segment_sum(terms.astype(jnp.float32), unit, counts.shape[1])
+    def by_unit(terms: Array) -> Array:
+        nothing = xp.zeros((counts.shape[1], *terms.shape[1:]), np.float32)
+        return add_by_unit(nothing, terms.astype(np.float32), unit)
 
-    known = ~jnp.isnan(values)
-    sums = {"total": by_unit(jnp.where(known, values, 0)), "count": by_unit(known)}
-    means = resample(lambda own: own["total"] / own["count"], sums, counts)
-    return jnp.moveaxis(means, 0, -1)
+    sums = by_unit(xp.where(known, values, 0)), by_unit(known)
+    return xp.moveaxis(resample(lambda totals: ratio(*totals), sums, counts), 0, -1)
 
 
-@partial(jax.jit, static_argnames="units")
-def regret_interval(samples: jax.Array, units: int) -> Estimate:
-    """Give the expanded percentile interval of `samples` [..., 1+R].
+def regret_interval(samples: Array, units: int) -> Estimate:
+    """Return the expanded percentile interval of `samples` [..., 1+R].
 
     Regret is often exactly zero, which rules out the log scale. So the correction for few units
     moves the quantiles instead, and the interval never leaves the range of what can occur.

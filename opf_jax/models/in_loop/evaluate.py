@@ -143,7 +143,7 @@ def evaluate_rollouts(
         anchors: The most anchors. Half fit the directions, and half are evaluated.
         autoreset: With "same_step", as in gymnax and Brax, `obs[t+1]` is the reset observation.
             With "next_step", as in Gymnasium 1.0, it is the last one, and `obs[t+2]` the reset one.
-        time_axis: It is 1 for arrays [environment, time, ...], such as flashbax's.
+        time_axis: 1 for arrays [environment, time, ...], such as flashbax's.
         cursor: The row that a ring buffer writes next.
         full: Whether that buffer has wrapped. If not, the rows from `cursor` on are unused.
         valid: A mask like `done` that is false on any other rows that are to be left out.

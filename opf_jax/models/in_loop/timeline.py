@@ -72,7 +72,7 @@ class Timeline:
         return self._read(field, index.episode, (time + self._oldest) % self._rows)
 
     def within_episode(self, index: FrameIndex, offsets: Any, *, steps: bool = False) -> FrameIndex:
-        """Give the frames, or `steps`, at these offsets. Each stays within its own episode."""
+        """Return the frames, or `steps`, at these offsets. Each stays within its own episode."""
         spans = index.spans(offsets)
         first, last = self.first[index][..., None], self.last[index][..., None] - int(steps)
         return FrameIndex(spans.episode, spans.time.clip(first, last))
