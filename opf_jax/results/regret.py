@@ -12,14 +12,14 @@ import numpy as np
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural
 from opf_jax.kernel.plan import MIN_EPISODES
-from opf_jax.kernel.statistics.bootstrap import (
-    TAIL,
-    Estimate,
-    draw_counts,
-    percentile_interval,
-    small_sample_factor,
+from opf_jax.kernel.statistics.bootstrap import TAIL, draw_counts
+from opf_jax.kernel.statistics.regret import (
+    ELITES,
+    Regret,
+    one_choice,
+    regret_interval,
+    resampled_means,
 )
-from opf_jax.kernel.statistics.regret import ELITES, Regret, one_choice
 from opf_jax.results.across.ranking import stack_samples
 from opf_jax.results.records.checkpoint import (
     CheckpointResult,
@@ -33,7 +33,6 @@ from opf_jax.results.records.conclusions import Reversal, Reversals
 from opf_jax.results.records.metrics import REGRET_METRICS
 
 MAX_REVERSALS = 1000
-_BLOCK = 1 << 20  # counts that are widened to float64 at a time
 
 
 class Resampling(NamedTuple):
@@ -52,27 +51,6 @@ class Resampling(NamedTuple):
     @property
     def num_units(self) -> int:
         return self.counts.shape[1]
-
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """Average `values` [B, K] over the starts, skipping NaN, and return samples [K, 1+R]."""
-        known = ~np.isnan(values)
-        by_unit = np.zeros((self.num_units, 2 * values.shape[1]))
-        np.add.at(by_unit, self.unit, np.c_[np.where(known, values, 0), known])
-        blocks = np.array_split(self.counts, 1 + self.counts.size // _BLOCK)
-        with np.errstate(invalid="ignore"):
-            sums = np.vstack([by_unit.sum(0), *(block @ by_unit for block in blocks)])
-            totals, counts = np.split(sums.T, 2)
-            return (totals / counts).astype(values.dtype)
-
-
-def _estimate(samples: np.ndarray, units: int) -> Estimate:
-    """Return the value and the expanded percentile interval of `samples` [1+R].
-
-    Regret is often exactly zero, which rules out the log scale. So the correction for few units
-    moves the quantiles instead, and the interval never leaves the range of what can occur.
-    """
-    tail = math.erfc(small_sample_factor(max(units, 2)) / math.sqrt(2)) / 2
-    return as_estimate(*percentile_interval(samples, tail))
 
 
 def _num_elites(candidates: int) -> int:
@@ -120,11 +98,12 @@ def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampli
     for start, step in np.ndindex(starts, steps):
         choice = _judge(true[start, :, step], predicted[start, :, step])
         values[start, :, step] = [getattr(choice, name) for name in REGRET_METRICS]
-    means = resampling.means(values.reshape(starts, -1)).reshape(len(REGRET_METRICS), steps, -1)
+    means = resampled_means(values, resampling.unit, resampling.counts)
     by_step = dict(zip(REGRET_METRICS, means, strict=True))
     samples = {name: table[-1] for name, table in by_step.items()}
-    metrics = {name: _estimate(row, resampling.num_units) for name, row in samples.items()}
-    flags += _interval_flags(metrics["regret"].value, resampling.num_units, "source episodes")
+    units = resampling.num_units
+    metrics = {name: as_estimate(*regret_interval(row, units)) for name, row in samples.items()}
+    flags += _interval_flags(metrics["regret"].value, units, "source episodes")
     curve = {name: as_floats(table[:, 0]) for name, table in by_step.items()}
     return RegretScores(
         metrics=metrics,
@@ -168,12 +147,15 @@ def regret_on_table(choices: Mapping[str, NamedChoice], resampling: Resampling) 
     """Average one model's choices, which are given by the names of their starts."""
     starts = sorted(choices, key=natural)
     values = np.array([list(choices[start].metrics.values()) for start in starts])
-    samples = dict(zip(REGRET_METRICS, resampling.means(values), strict=True))
-    metrics = {name: _estimate(row, resampling.num_units) for name, row in samples.items()}
+    samples = resampled_means(values, resampling.unit, resampling.counts)
+    intervals = regret_interval(samples, resampling.num_units)
+    in_float64 = np.ma.masked_invalid(values).mean(0).filled(math.nan)
+    estimates = map(as_estimate, in_float64, intervals.low, intervals.high)
+    metrics = dict(zip(REGRET_METRICS, estimates, strict=True))
     flags = _interval_flags(metrics["regret"].value, len(starts), "starts")
     return RegretScores(
         metrics=metrics,
-        samples=samples,
+        samples=dict(zip(REGRET_METRICS, samples, strict=True)),
         elites=min(choice.elites for choice in choices.values()),
         chosen={start: choices[start].chosen for start in starts},
         flags=tuple(flags),
@@ -193,7 +175,7 @@ def find_reversals(models: Sequence[CheckpointResult], units: int) -> Reversals:
 
     def reversal(pair: int) -> Reversal:
         first, second = lower_mse[pair], lower_regret[pair]
-        _, low, high = _estimate(samples[first] - samples[second], units)
+        _, low, high = regret_interval(samples[first] - samples[second], units)
         return Reversal(
             lower_mse=models[first].name,
             lower_regret=models[second].name,
