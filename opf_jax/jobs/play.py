@@ -235,6 +235,7 @@ def _play_checkpoint(
 
 def play_job(play_env: PlayEnv, count: int) -> Job[PlayedEpisodes]:
     """Make the job in which each checkpoint plays `count` episodes."""
+    _ = play_env.key  # A faulty environment is refused now, and not once for each checkpoint.
     run = partial(_play_checkpoint, play_env, count)
     return Job(PLAYING, run, runs_users_code=play_env.is_gymnasium)
 

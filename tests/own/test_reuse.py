@@ -4,6 +4,7 @@ import importlib
 import os
 import py_compile
 import sys
+from collections import UserDict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -169,11 +170,17 @@ class Slotted:
         self.content, self.itself = content, self
 
 
+class Config(UserDict):
+    def items(self):
+        raise KeyError("A value is unset.")
+
+
 @pytest.mark.parametrize(
     "hide",
     [
         lambda x: {"a": [(SimpleNamespace(inner={1: x, "b": None}),)]},
         Slotted,
+        lambda x: Config(value=x),
         lambda x: lambda: x,
     ],
 )

@@ -113,6 +113,12 @@ def test_steps_sets_the_limit_and_cut_episodes_are_flagged_also_on_a_rerun(how):
     assert list(map(played, (5, 5, 12, 20))) == [(5, True), (5, True), (12, False), (12, False)]
 
 
+def test_a_faulty_environment_is_refused_once_before_returns_are_measured():
+    write("env.py", ENV, "Env.reward = lambda self: 1 / 0")
+    with pytest.raises(opf_jax.InputError, match=r"^gym:env.py:make.*ZeroDivisionError"):
+        race(race=None, plan_episodes=2)
+
+
 def test_known_returns_of_longer_episodes_are_flagged():
     write("returns.csv", "name,return,episode_length\nexact,-9,50\ntimid,-20,50")
     flag = messages(race(returns="returns.csv"), "episode_length")

@@ -79,11 +79,11 @@ def _current_code(loader: Any, name: str) -> CodeType | None:
 
 def _is_shadowed(found: _UsersModule, folders: Sequence[Path]) -> bool:
     """Say whether one of these folders has another module or package of the same name."""
-    others = [str(folder) for folder in folders if folder != found.root]
-    spec = PathFinder.find_spec(found.name.partition(".")[0], others)
+    spec = PathFinder.find_spec(found.name.partition(".")[0], list(map(str, folders)))
     if spec is None or found.root in folders:
         return False
-    return spec.origin is not None or sys.modules[spec.name].__file__ is None
+    # Any plain subfolder counts as a package, but Python prefers one that has a file.
+    return spec.origin is not None or not getattr(sys.modules.get(spec.name), "__file__", None)
 
 
 @contextmanager
@@ -106,13 +106,15 @@ def fresh_imports(files: Sequence[Path]) -> Iterator[None]:
         yield
     finally:
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
-        added = [Path(place).resolve() for place in sys.path if place not in path]
+        added = [place for place in sys.path if place not in path]
+        of_libraries = [place for place in added if not is_users_file(os.path.join(place, ""))]
+        roots = {*folders, *edited, *(Path(place).resolve() for place in added)}
         for found in _users_modules():
             is_new = found.name.partition(".")[0] not in shared
-            if is_new and found.root in (*folders, *added, *edited):
+            if is_new and found.root in roots:
                 del sys.modules[found.name]
             else:
                 found.digests()  # So that a later command notices an edit.
         sys.modules.update(set_aside)
-        sys.path[:] = path
+        sys.path[:] = path + of_libraries
         _imported_now.clear()

@@ -1,14 +1,16 @@
 """Count and digest the weights of a user's model, in either framework."""
 
 import sys
+import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
+from logging import Logger
 from numbers import Number
 from pathlib import PurePath
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 import jax
@@ -18,7 +20,8 @@ from opf_jax.architectures.checkpoint import count_parameters
 from opf_jax.files.digests import array_digest
 from opf_jax.models.model import AnyModel, TorchWorldModel
 
-_PLAIN = (type(None), Number, str, bytes, PurePath, Enum, range, np.dtype, type, ModuleType)
+# These are told by their `repr`. A logger would lead to all of the process's other loggers.
+_PLAIN = (NoneType, Number, str, bytes, PurePath, Enum, range, np.dtype, type, ModuleType, Logger)
 
 
 def count_weights(model: AnyModel, params: Any) -> int:
@@ -29,13 +32,6 @@ def count_weights(model: AnyModel, params: Any) -> int:
     return sum(parameter.numel() for parameter in parameters_in(params))
 
 
-def _is_torch(node: Any, kind: str) -> bool:
-    """Check for a "Tensor" or a "Module" without importing Torch."""
-    torch = sys.modules.get("torch")
-    kinds = {"Tensor": torch.Tensor, "Module": torch.nn.Module} if torch else {}
-    return isinstance(node, kinds.get(kind, ()))
-
-
 def _text(text: str) -> np.ndarray:
     return np.frombuffer(text.encode(errors="backslashreplace"), np.uint8)
 
@@ -43,7 +39,7 @@ def _text(text: str) -> np.ndarray:
 def _tensor_arrays(tensor: Any) -> list[np.ndarray]:
     import torch
 
-    if torch.nn.parameter.is_lazy(tensor):
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return []
     dense = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
     content = dense.cpu().resolve_conj().contiguous().reshape(-1).view(torch.uint8)
@@ -57,7 +53,8 @@ def _leaf_arrays(node: Any) -> list[np.ndarray] | None:
         return [np.asarray(jax.random.key_data(node) if is_key else node)]
     if isinstance(node, np.ndarray | np.generic) and not node.dtype.hasobject:
         return [np.asarray(node)]
-    if _is_torch(node, "Tensor"):
+    torch = sys.modules.get("torch")  # A JAX model does not import it.
+    if torch and isinstance(node, torch.Tensor):
         return _tensor_arrays(node)
     return [_text(repr(node))] if isinstance(node, _PLAIN) else None
 
@@ -81,10 +78,12 @@ def _closure(function: FunctionType) -> Iterator[Any]:
 
 def _parts(node: Any) -> list[Any]:
     """List what a container or an object holds, each part with its key or name."""
-    if _is_torch(node, "Module"):
+    torch = sys.modules.get("torch")
+    if torch and isinstance(node, torch.nn.Module):
         return _module_parts(node)
     if isinstance(node, Mapping):
-        return sorted(node.items(), key=lambda item: repr(item[0]))
+        with suppress(Exception):  # A configuration may refuse to read a value that is unset.
+            return sorted(node.items(), key=lambda item: repr(item[0]))
     if isinstance(node, set | frozenset):
         return sorted(node, key=repr)
     if isinstance(node, list | tuple | deque):
@@ -122,4 +121,7 @@ def _arrays(weights: Any) -> Iterator[np.ndarray]:
 
 def weights_digest(weights: Any) -> str:
     """Digest all arrays, tensors and plain values in what `load` returned, at any depth."""
-    return array_digest(_arrays(weights))
+    try:
+        return array_digest(_arrays(weights))
+    except Exception:  # An object of the user's may raise anything. Nothing is then reused.
+        return uuid.uuid4().hex
