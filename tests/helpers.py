@@ -124,16 +124,16 @@ def codes(result):
 
 
 def values(result):
-    return {name: entry["value"] for name, entry in result["metrics"].items()}
+    return {name: estimate["value"] for name, estimate in result["metrics"].items()}
 
 
 @contextlib.contextmanager
-def compilations():
-    """Yield a list that gains the name of each program that is lowered meanwhile."""
+def compilations(phase="jaxpr_to_mlir_module"):
+    """Yield a list that gains the name of each program that is lowered, or in another phase."""
     seen, active = [], [True]
 
     def listen(event, *_, fun_name="", **__):
-        if active and event.endswith("jaxpr_to_mlir_module_duration"):
+        if active and event.endswith(f"{phase}_duration"):
             seen.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(listen)

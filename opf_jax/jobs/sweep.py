@@ -100,44 +100,41 @@ def run_sweep(given: Checkpoints, out: Path, options: Options) -> Iterator[Sweep
     outputs = [*SWEEP_FILES, *([PLAYED] if scoring is None else [])]
     with lock_output(out, outputs, inputs) as lock_flags:
         cache = Cache(out / "parts")
-        nothing = [None] * len(refs)
-        played: Sequence[PlayedEpisodes | Failed | None] = nothing
+        played: Sequence[PlayedEpisodes | Failed | None] = [None] * len(refs)
         if play_env and options.plan_episodes:
             played = run_job(play_job(play_env, options.plan_episodes), refs, cache, options)
-            for outcome in played:
-                flags += outcome.flags if isinstance(outcome, PlayedEpisodes) else []
         if scoring is None:
             assert play_env is not None
             scoring, episode_flags = _scoring_on_played(refs, play_env, played, out / PLAYED)
             flags += episode_flags
         scored, screened = _score(scoring, refs, cache)
         require_a_success(scored)
-        regrets = run_job(regret_job(on_bank), refs, cache, options) if on_bank else nothing
+        regrets: Sequence[RegretScores | Failed | None] = [None] * len(refs)
+        if on_bank:
+            regrets = run_job(regret_job(on_bank), refs, cache, options)
+
         returns = [known.by_name.get(ref.name) for ref in refs]
         results = list(map(_result, queries, scored, regrets, played, returns, screened))
-
         results = without_copies(results, group_of, built_in_loader(options), cache)
-        flags += [
-            *lock_flags,
-            *copy_flags(results),
-            *_unused_flags(options, scoring, results, refs),
-        ]
+        flags += lock_flags + _played_flags(played) + copy_flags(results)
         flags += missing_flags(results) if options.returns else []
+        flags += _unused_flags(options, scoring, results, refs)
         results, run = _run_of(results, scoring, on_bank, options)
-        race = failure = None
+        run = replace(run, flags=[*run.flags, *flags])
+
+        failure = None
+        if play_env:
+            run = replace(run, settings={**run.settings, **play_env.settings()})
         if play_env and options.race:
             try:
-                race, race_flags = _race(results, refs, play_env, scoring, cache)
+                race, flags = _race(results, refs, play_env, scoring, cache)
             except InputError as error:
                 failure = as_failure("the race", error)
-                race_flags = [Flag("race_failed", f"The race has no result. {failure.cause}")]
-            flags += race_flags
-        if race is None and all(math.isnan(result.value(options.metric)) for result in results):
-            refuse_to_lose_scores(out / RESULTS, "checkpoints", options.metric)
-        settings = {**run.settings, **(play_env.settings() if play_env else {})}
-        yield conclude(
-            results, replace(run, race=race, flags=[*run.flags, *flags], settings=settings)
-        )
+                race, flags = None, [Flag("race_failed", f"The race has no result. {error}")]
+            run = replace(run, race=race, flags=[*run.flags, *flags])
+        if not run.race and all(math.isnan(result.value(run.metric)) for result in results):
+            refuse_to_lose_scores(out / RESULTS, "checkpoints", run.metric)
+        yield conclude(results, run)
     if failure:
         raise as_error(failure, "The scores are in the report, but the race failed. ")
 
@@ -331,6 +328,11 @@ def _race(
         repeat = task.spec.action_repeat
         flags += length_flags(options.returns, lengths, play_env.steps, repeat, longest)
     return race, flags
+
+
+def _played_flags(played: Sequence[PlayedEpisodes | Failed | None]) -> list[Flag]:
+    finished = [outcome for outcome in played if isinstance(outcome, PlayedEpisodes)]
+    return [flag for outcome in finished for flag in outcome.flags]
 
 
 def _bank_flags(scoring: Scoring, on_bank: OnBank) -> list[Flag]:

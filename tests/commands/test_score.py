@@ -32,7 +32,7 @@ def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, prot
         known = expected[row["name"]][protocol]
         assert {name: values(row)[name] for name in known} == pytest.approx(known, rel=1e-3)
         assert not {"shifted_actions", "shifted_rewards"} & codes(row)
-    rho = {name: round(entry["value"], 2) for name, entry in results["spearman"].items()}
+    rho = {name: round(estimate["value"], 2) for name, estimate in results["spearman"].items()}
     assert (rho["full_f"], rho["bellman_residual"]) == (-0.98, 0.93)
 
 
@@ -55,9 +55,11 @@ def test_exported_latents_score_as_the_checkpoint_does(opf, best, short_episodes
     replayed = opf_jax.score(latents=tmp_path / "z.npz", probe="ridge")
     assert {"persistence.full_f", "shared_f", "bellman_residual"} < replayed["metrics"].keys()
     assert replayed["probes"].keys() == direct["probes"].keys()
-    for name, entry in replayed["metrics"].items():
-        assert entry["value"] == pytest.approx(values(direct)[name], rel=1e-3)
-        assert (entry["ci"] or []) == pytest.approx(direct["metrics"][name]["ci"] or [], rel=2e-3)
+    for name, estimate in replayed["metrics"].items():
+        assert estimate["value"] == pytest.approx(values(direct)[name], rel=1e-3)
+        assert (estimate["ci"] or []) == pytest.approx(
+            direct["metrics"][name]["ci"] or [], rel=2e-3
+        )
 
 
 class TestLatents:
@@ -195,7 +197,7 @@ def test_streamed_frames_give_what_the_kernel_gives(data, checkpoint, context):
     for episodes in (on_disk, jax.tree.map(np.asarray, on_disk)):
         found = opf_jax.evaluate(model, params, episodes, plan).metrics["latent_mse"].value
         assert values(streamed)["latent_mse"] == pytest.approx(float(found), rel=1e-4)
-    with pytest.raises(opf_jax.InputError, match="cannot be read under jit"):
+    with pytest.raises(opf_jax.InputError, match="on the disk cannot be read"):
         jax.jit(lambda params: opf_jax.evaluate(model, params, on_disk, plan))(params)
 
 

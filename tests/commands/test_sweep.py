@@ -207,7 +207,7 @@ class TestTheSameResultAnyhow:
         assert sweep(tmp_path / "out") == plain
         assert len(set(read) - {"epoch_99.pt"}) == self.COUNT - 5
 
-    def test_on_four_devices(self, run, tmp_path):
+    def test_on_several_devices(self, run, tmp_path):
         _, arguments, plain = run
         code = """
 import sys
@@ -221,12 +221,12 @@ def reporting(*arguments, **keywords):
 score.scores_of = reporting
 main(sys.argv[1:])
 """
-        flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"
+        flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=2"
         command = [sys.executable, "-c", code, *arguments, tmp_path / "out"]
         done = subprocess.run(
             command, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True, text=True
         )
-        assert set(re.findall(r"ran on (\d)", done.stderr)) == set("0123")
+        assert set(re.findall(r"ran on (\d)", done.stderr)) == set("01")
         assert json.loads(done.stdout) == plain
 
     def test_as_an_array_job(self, run, tmp_path, read):

@@ -93,7 +93,7 @@ def load(path):
         sweep(out=".stopped")
     (run / "impatient").unlink()
     computed.clear()
-    with compilations() as seen:
+    with compilations("backend_compile") as seen:
         resumed = sweep(out=".stopped")
     assert len(computed) == 12
     assert len(seen) == len(set(seen))
