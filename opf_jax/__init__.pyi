@@ -33,7 +33,7 @@ from opf_jax.models.in_loop.evaluate import evaluate_rollouts as evaluate_rollou
 from opf_jax.models.model import Functional as Functional
 from opf_jax.models.model import TorchWorldModel as TorchWorldModel
 from opf_jax.models.model import WorldModel as WorldModel
-from opf_jax.results.own_scores import flags as flags
+from opf_jax.results.words.flags import flags as flags
 from opf_jax.version import __version__ as __version__
 
 # The commands get their keywords from the table of options, so editors read a generated stub.

@@ -13,10 +13,9 @@ from opf_jax.architectures.registry import companion_names, save_at
 from opf_jax.architectures.store import is_converted
 from opf_jax.data.layouts.detect import holds_episodes
 from opf_jax.errors import InputError
-from opf_jax.files.hub import local_path
 from opf_jax.files.names import natural
 from opf_jax.files.orbax_folders import is_orbax
-from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.files.paths import StrPath, existing_file, local_path
 from opf_jax.files.torch_file import is_torch_file
 
 _USUAL_SUFFIXES = (".pt", ".pth", ".ckpt")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from opf_jax.results.regret import choose
+from opf_jax.results.records.regret import choose
 from opf_jax.results.store.to_json import Json, choice_json
 
 

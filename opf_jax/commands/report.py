@@ -14,8 +14,8 @@ from opf_jax.jobs.startup import BEFORE_DRAWING
 from opf_jax.kernel.scores import Scores
 from opf_jax.options import Options
 from opf_jax.render.figure_names import REPORT_FIGURES, kept_flags
-from opf_jax.results.conclude import check_ranking_metric, conclude
-from opf_jax.results.from_scores import from_scores
+from opf_jax.results.across.conclude import check_ranking_metric, conclude
+from opf_jax.results.across.from_scores import from_scores
 from opf_jax.results.records.conclusions import SweepResult
 from opf_jax.results.store.folder import (
     PAGE,

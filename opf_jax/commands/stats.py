@@ -93,7 +93,9 @@ def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options)
         if group
     }
     tests = within or {
-        name: correlation.link for name, correlation in found.items() if correlation.link
+        name: correlation.correlation_test
+        for name, correlation in found.items()
+        if correlation.correlation_test
     }
     ceiling = math.nan if group else rho_ceiling(target, standard_errors)
     sentences = _sentences(tests, against) + ceiling_sentences(ceiling)

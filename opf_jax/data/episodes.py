@@ -19,8 +19,7 @@ from opf_jax.data.recording import Recording, named_leaves, on_host
 from opf_jax.data.selection import Alignment, Resets, Selection
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import reading
-from opf_jax.files.hub import local_path
-from opf_jax.files.paths import StrPath, is_path
+from opf_jax.files.paths import StrPath, is_path, local_path
 from opf_jax.kernel.episodes import Episodes
 
 _WARNED = ("unused_rows", "unmarked_padding", "unmarked_resets", "repeated_episodes")

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from opf_jax.agents.agent import to_unit_range
+from opf_jax.agents.agent import Spec, to_unit_range
 from opf_jax.data.frames import Frames
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
@@ -18,6 +18,7 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.chunks import PyTree
 
 _FRAMES_AT_ONCE = 64
+_DUMMY_STEPS = 32
 
 
 def named_leaves(tree: PyTree, name: str) -> dict[str, Any]:
@@ -192,3 +193,23 @@ class Recording:
                         yield frames[episode, times]
 
         return array_digest(blocks())
+
+
+def dummy_episode(spec: Spec, frame_size: int | None) -> Recording:
+    """Return an episode in a simulator's shapes, to try a model on before anything is played."""
+    pixels = (
+        np.zeros((1, _DUMMY_STEPS + 1, frame_size, frame_size, 3), np.uint8) if frame_size else None
+    )
+    episodes = Episodes(
+        obs=jax.tree.map(lambda leaf: np.stack([leaf] * (_DUMMY_STEPS + 1))[None], spec.obs),
+        action=spec.applicable(spec.random_actions(np.random.default_rng(0), 1, _DUMMY_STEPS)),
+        reward=np.zeros((1, _DUMMY_STEPS), np.float32),
+        pixels=pixels,
+    )
+    return Recording(
+        episodes=episodes,
+        name=spec.task,
+        numbers=[0],
+        task=spec.task,
+        action_bounds=spec.action_bounds,
+    )

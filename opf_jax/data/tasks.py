@@ -1,5 +1,6 @@
-"""The benchmark tasks that datasets and multitask models refer to by their position here."""
+"""The benchmark tasks: their names, positions, widths, settings and the order of their entries."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 ACTION_REPEAT = 2
@@ -48,6 +49,22 @@ _OTHER_DM_CONTROL = """
 """
 _GYM = ("mujoco-walker", "mujoco-halfcheetah", "bipedal-walker", "lunarlander-continuous")
 _MANISKILL = ("lift-cube", "pick-cube", "stack-cube", "pick-ycb", "turn-faucet")
+# dm_control's order of an observation's entries, which is alphabetical in the other domains.
+_ORDERS = {
+    "dog": "joint_angles joint_velocites torso_pelvis_height z_projection torso_com_velocity "
+    "inertial_sensors foot_forces touch_sensors actuator_state ball_state target_position",
+    "finger": "position velocity touch target_position dist_to_target",
+    "fish": "joint_angles upright target velocity",
+    "hopper": "position velocity touch",
+    "humanoid": "joint_angles head_height extremities torso_vertical com_velocity "
+    "position velocity",
+    "manipulator": "arm_pos arm_vel touch hand_pos object_pos object_vel target_pos",
+    "quadruped": "egocentric_state torso_velocity torso_upright imu force_torque origin "
+    "rangefinder ball_state target_position",
+    "stacker": "arm_pos arm_vel touch hand_pos box_pos box_vel target_pos",
+    "swimmer": "joints to_target body_velocities",
+    "walker": "orientations height velocity",
+}
 
 
 class BenchmarkTask(NamedTuple):
@@ -108,3 +125,11 @@ def discount_of(task: str | None) -> float:
     """Return a task's usual discount, 1 - 5/T, for episodes of 500 steps or of 100."""
     short = ("mw-", "myo-", *_MANISKILL)
     return 0.95 if task and canonical(task).startswith(short) else DISCOUNT
+
+
+def in_suite_order(task: str, entries: Iterable[str]) -> list[str] | None:
+    """Order the entries of a task of the suite, unless one of them is not the suite's."""
+    domain, _, _ = canonical(task).partition("-")
+    names = sorted(entries)
+    order = _ORDERS[domain].split() if domain in _ORDERS else names
+    return sorted(names, key=order.index) if set(names) <= set(order) else None

@@ -9,10 +9,9 @@ import numpy as np
 
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz
-from opf_jax.files.hub import local_path
 from opf_jax.files.inert_pickle import load_inert, walk
 from opf_jax.files.orbax_folders import is_orbax, restore_step
-from opf_jax.files.paths import StrPath, existing_file, first_bytes
+from opf_jax.files.paths import StrPath, existing_file, first_bytes, local_path
 from opf_jax.files.pickle_file import as_array, children
 from opf_jax.files.torch_file import TorchFile, is_torch_file
 

@@ -33,7 +33,7 @@ from opf_jax.kernel.anchors import anchor_starts
 from opf_jax.kernel.plan import MIN_ANCHORS
 from opf_jax.options import Options, names_for, unused
 from opf_jax.results.records.checkpoint import Scored
-from opf_jax.results.summarise import summarise
+from opf_jax.results.records.summarise import summarise
 from opf_jax.results.words.flags import Described, design_flags, resample_flags
 from opf_jax.version import __version__
 

@@ -30,8 +30,8 @@ from opf_jax.files.paths import first_bytes, is_path
 from opf_jax.files.writing import writable_folder, write_text
 from opf_jax.results.store.folder import (
     PAGE,
+    PLANNERS_POLICY,
     PLAYED,
-    POOLED_POLICY,
     RANDOM_POLICY,
     RESAMPLES,
     RESULTS,
@@ -99,7 +99,7 @@ def _is_our_result(file: Path) -> bool:
     if file.name in _BEGINNINGS:
         return bool(re.match(_BEGINNINGS[file.name], first_bytes(file, 1 << 10), re.DOTALL))
     if file.name == PLAYED:  # `opf collect` writes the same format, with another policy.
-        policies = (POOLED_POLICY, RANDOM_POLICY)
+        policies = (PLANNERS_POLICY, RANDOM_POLICY)
         return are_our_episodes(file) and scalar(Npz(file), "policy") in policies
     return {"format", "full_f"} <= _array_names(file)
 

@@ -13,9 +13,8 @@ import numpy as np
 from opf_jax.agents.agent import Acting, Agent
 from opf_jax.architectures.own.imports import sources_digest
 from opf_jax.architectures.refs import CheckpointRef
-from opf_jax.data.dummy import dummy_episode
 from opf_jax.data.episodes import obs_arrays
-from opf_jax.data.recording import Recording
+from opf_jax.data.recording import Recording, dummy_episode
 from opf_jax.data.tasks import GYMNASIUM, canonical
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.arrays import under_prefix
@@ -28,7 +27,7 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.arrays import take
 from opf_jax.options import Options, names_for
 from opf_jax.results.records.checkpoint import Failed
-from opf_jax.results.store.folder import POOLED_POLICY, RANDOM_POLICY
+from opf_jax.results.store.folder import PLANNERS_POLICY, RANDOM_POLICY
 from opf_jax.results.store.from_json import read_flags
 from opf_jax.results.store.to_json import Json, flags_json
 from opf_jax.simulation.defaults import SAMPLED_EPISODES
@@ -248,7 +247,7 @@ def sample_of(played: Sequence[PlayedEpisodes | Failed | None], play_env: PlayEn
     shuffled = np.random.default_rng(play_env.options.seed).permutation(len(everything))
     chosen = np.sort(shuffled[: play_env.options.max_episodes or SAMPLED_EPISODES])
     episodes = joined([everything[index] for index in chosen])
-    return recording_of(play_env.task, episodes, "the sweep's own episodes", POOLED_POLICY)
+    return recording_of(play_env.task, episodes, "the sweep's own episodes", PLANNERS_POLICY)
 
 
 def random_episodes(play_env: PlayEnv, frame_size: int | None) -> tuple[Recording, Flag]:

@@ -30,10 +30,10 @@ from opf_jax.jobs.returns import known_returns, missing_flags, returns_settings
 from opf_jax.jobs.running import device_name, frames_setting, predicted_costs
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_without_frames
 from opf_jax.options import Options, names_for, spelled, unused
-from opf_jax.results.conclude import conclude_regret
+from opf_jax.results.across.conclude import conclude_regret
 from opf_jax.results.records.checkpoint import CheckpointResult, Failed, RegretScores
 from opf_jax.results.records.conclusions import RegretResult
-from opf_jax.results.regret import (
+from opf_jax.results.records.regret import (
     NamedChoice,
     Resampling,
     choose,

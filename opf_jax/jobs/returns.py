@@ -13,7 +13,7 @@ from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, ReturnsQuery
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.options import Options
-from opf_jax.results.conclude import Run
+from opf_jax.results.across.conclude import Run
 from opf_jax.results.records.checkpoint import CheckpointResult, Return
 
 # As in episode_length, episode/length and rollout/ep_len_mean.
@@ -44,7 +44,7 @@ def _summary(logged: Logged) -> Return:
 def _with_frames_per_step(checkpoint: ReturnsQuery) -> ReturnsQuery:
     if checkpoint.location is None:
         return checkpoint
-    return checkpoint._replace(frames_per_step=frames_per_step(Path(checkpoint.location)))
+    return checkpoint._replace(action_repeat=frames_per_step(Path(checkpoint.location)))
 
 
 def known_returns(options: Options, checkpoints: Sequence[ReturnsQuery]) -> KnownReturns:

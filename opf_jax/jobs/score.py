@@ -23,10 +23,10 @@ from opf_jax.kernel.scores import Design
 from opf_jax.models.precision import gains_from
 from opf_jax.options import Options
 from opf_jax.results.records.checkpoint import ProbeSamples, Scored
+from opf_jax.results.records.summarise import summarise
 from opf_jax.results.store.folder import ALL_EPISODES
 from opf_jax.results.store.from_json import read_scored
 from opf_jax.results.store.to_json import Json, scored_json
-from opf_jax.results.summarise import summarise
 from opf_jax.results.words.flags import Described, design_flags, resample_flags
 from opf_jax.version import __version__
 
@@ -115,7 +115,7 @@ def to_cached(scored: Scored) -> CachedResult:
     if scored.probe_samples is not None:
         arrays[_PROBE_R2] = scored.probe_samples.r2
         arrays |= with_prefix(_PROBE_ERRORS, scored.probe_samples.squared_errors)
-        arrays |= with_prefix(_ALL_EPISODES_PROBE_ERRORS, scored.probe_samples.pooled_errors)
+        arrays |= with_prefix(_ALL_EPISODES_PROBE_ERRORS, scored.probe_samples.all_episodes_errors)
     return CachedResult(scored_json(scored), arrays)
 
 
@@ -128,7 +128,7 @@ def from_cached(result: CachedResult, scoring: Scoring, settings: Json) -> Score
         probes = ProbeSamples(
             r2=arrays[_PROBE_R2],
             squared_errors=under_prefix(_PROBE_ERRORS, arrays),
-            pooled_errors=under_prefix(_ALL_EPISODES_PROBE_ERRORS, arrays),
+            all_episodes_errors=under_prefix(_ALL_EPISODES_PROBE_ERRORS, arrays),
         )
     scored = read_scored(result.json, samples, under_prefix(ALL_EPISODES, arrays), probes)
     return replace(

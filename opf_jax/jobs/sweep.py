@@ -53,9 +53,9 @@ from opf_jax.jobs.screen import Screening, screen, why_not_screened
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_discount
 from opf_jax.options import Options, names_for, unused
 from opf_jax.results.across.comparison import restrict
+from opf_jax.results.across.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.across.race import Race, check_budget
 from opf_jax.results.across.ranking import order_by
-from opf_jax.results.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.records.checkpoint import (
     CheckpointResult,
     Failed,
@@ -66,7 +66,7 @@ from opf_jax.results.records.checkpoint import (
 )
 from opf_jax.results.records.conclusions import SweepResult
 from opf_jax.results.records.metrics import METRICS
-from opf_jax.results.regret import find_reversals
+from opf_jax.results.records.regret import find_reversals
 from opf_jax.results.store.folder import PLAYED, RESAMPLES, RESULTS
 from opf_jax.results.store.to_json import Json
 

@@ -146,7 +146,7 @@ def test_a_flat_observation_is_split_in_dm_controls_order(folder):
 
 
 def test_the_table_of_orders_is_the_suites(simulator):
-    from opf_jax.data.dm_control_entries import in_suite_order
+    from opf_jax.data.tasks import in_suite_order
     from opf_jax.simulation.registry import open_task
 
     tasks = "walker-run finger-turn-easy fish-swim hopper-hop humanoid-run humanoid-run-pure-state"

@@ -153,3 +153,19 @@ def test_leaving_out_the_units_is_warned_of(function):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         np.testing.assert_array_equal(unstated, call(function, values, resampled, units=None))
+
+
+@pytest.mark.parametrize(("units", "halves"), [(None, 1), (16, 1), (16, 2)])
+def test_numpy_and_jit_select_alike(units, halves):
+    rng = np.random.default_rng(0)
+    errors = np.float32([1.3, 1, np.nan, 1.02, 1.02, 2])[:, None]
+    evaluated, of_all = errors * np.float32(rng.lognormal(0, 0.03, (2, 6, 201)))
+    arrays = (evaluated[:, 0], evaluated[:, 1:], of_all if halves == 2 else None)
+
+    def select(values, resampled, all_episodes):
+        gaps = opf.paired_difference(values, resampled, units, all_episodes)
+        return opf.shortlist(values, resampled, units, all_episodes), *gaps
+
+    on_host, jitted = jax.device_get((select(*arrays), jax.jit(select)(*jax.device_put(arrays))))
+    np.testing.assert_allclose(on_host, jitted, atol=1e-6)
+    assert on_host[0].tolist() == [False, True, False, True, True, False]

@@ -11,10 +11,10 @@ import pytest
 import opf_jax as opf
 from opf_jax.data.episodes import read_recording
 from opf_jax.kernel.scores import Design
-from opf_jax.results.conclude import Run, conclude
+from opf_jax.results.across.conclude import Run, conclude
 from opf_jax.results.records.checkpoint import CheckpointResult
-from opf_jax.results.regret import Resampling, regret_on_bank
-from opf_jax.results.summarise import summarise
+from opf_jax.results.records.regret import Resampling, regret_on_bank
+from opf_jax.results.records.summarise import summarise
 from opf_jax.results.words.flags import Described
 from tests.helpers import codes, messages
 

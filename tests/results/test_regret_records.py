@@ -6,7 +6,7 @@ from scipy import stats
 
 import opf_jax as opf
 from opf_jax.render import terminal
-from opf_jax.results.regret import Resampling, regret_on_bank
+from opf_jax.results.records.regret import Resampling, regret_on_bank
 
 
 def elite_regret(true, predicted, elites):

@@ -14,7 +14,7 @@ from opf_jax.architectures.tdmpc2 import model as tdmpc2
 from opf_jax.architectures.tdmpc2 import planner
 from opf_jax.architectures.tdmpc2.agent import make_agent
 from opf_jax.data.bank import read_bank, write_bank
-from opf_jax.results.regret import Resampling, regret_on_bank
+from opf_jax.results.records.regret import Resampling, regret_on_bank
 from opf_jax.simulation import defaults
 from opf_jax.simulation.banks import BankShape, build_bank
 from opf_jax.simulation.play import Behaviour, record

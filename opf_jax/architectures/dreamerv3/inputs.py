@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField
-from opf_jax.data.dm_control_entries import in_suite_order
 from opf_jax.data.recording import named_leaves
+from opf_jax.data.tasks import in_suite_order
 from opf_jax.errors import InputError, listed
 from opf_jax.kernel.numerics.chunks import PyTree
 

@@ -16,9 +16,8 @@ from opf_jax.architectures.lewm import CONFIG_NAMES
 from opf_jax.data.episodes import load_episodes
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import Npz, open_hdf5, reading
-from opf_jax.files.hub import local_path
 from opf_jax.files.inert_pickle import Record
-from opf_jax.files.paths import StrPath
+from opf_jax.files.paths import StrPath, local_path
 from opf_jax.kernel.episodes import Episodes
 
 Stats = dict[str, np.ndarray]  # The "mean" and "std" of the actions.

@@ -17,8 +17,7 @@ from opf_jax.architectures.loading import BuiltInLoader, discount_for, task_flag
 from opf_jax.architectures.own.adapter import Adapter, Load, ModelArgument, open_adapter
 from opf_jax.architectures.own.imports import sources_digest
 from opf_jax.architectures.own.weights import count_weights, weights_digest
-from opf_jax.data.dummy import dummy_episode
-from opf_jax.data.recording import Recording
+from opf_jax.data.recording import Recording, dummy_episode
 from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest

@@ -28,13 +28,13 @@ class Logged(NamedTuple):
 class ReturnsQuery(NamedTuple):
     """A checkpoint whose return is looked for.
 
-    `frames_per_step` is its action repeat, if its files say that its log counts simulator steps.
+    It has an `action_repeat` if its files say that its run's log counts simulator steps.
     """
 
     name: str
     location: str | None = None
     step: int | None = None
-    frames_per_step: int | None = None
+    action_repeat: int | None = None
 
 
 class Matches(NamedTuple):

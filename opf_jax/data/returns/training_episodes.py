@@ -69,7 +69,7 @@ def _action_repeat(log: Path, checkpoints: Sequence[ReturnsQuery]) -> int | None
     candidates = (run_settings(log), *map(_settings_of, checkpoints))
     if settings := next(filter(None, candidates), None):
         return training_env_of(settings).action_repeat or 1
-    repeats = {save.frames_per_step for save in checkpoints if save.frames_per_step}
+    repeats = {save.action_repeat for save in checkpoints if save.action_repeat}
     if len(repeats) > 1:
         raise InputError(
             f"{log}: it is of one run, and the checkpoints have several action repeats. Give a "

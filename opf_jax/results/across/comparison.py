@@ -46,7 +46,7 @@ def _restricted_to(scored: Scored, good: np.ndarray, units: int | None) -> Score
         return found
 
     samples = restricted(scored.probe_samples.squared_errors)
-    on_all = restricted(scored.probe_samples.pooled_errors)
+    on_all = restricted(scored.probe_samples.all_episodes_errors)
     stacked = np.stack([on_all[name] for name in samples]) if on_all else None
     estimates = _estimates(np.stack(list(samples.values())), units, stacked)
     all_episodes = dict(scored.all_episodes)

@@ -62,7 +62,9 @@ def _correlation(table: np.ndarray, against: np.ndarray, run_order: RunOrder) ->
     draws = rhos[1:][~np.isnan(rhos[1:])]
     ends = np.quantile(draws, [TAIL, 1 - TAIL]).astype(np.float32) if len(draws) else ()
     return Correlation(
-        link=None if run_order.group.any() else correlation_test(values, against, run_order),
+        correlation_test=None
+        if run_order.group.any()
+        else correlation_test(values, against, run_order),
         rho=as_estimate(rhos[0], *ends),
         p_negative=as_float(np.float32((draws < 0).mean())) if len(draws) else math.nan,
         leave_one_out=as_floats(_left_out(values, against)),
@@ -167,12 +169,12 @@ def track_returns(
         values = samples[name][:, 0]
         errors = -values if METRICS[name].higher_is_better else values
         comes_last = screened.get(name, np.zeros(len(values), bool))
-        test = correlation.link
+        test = correlation.correlation_test
         assert test is not None
         if not can_find and not test.doubt:
             test = replace(test, doubt="untrusted", follows_neighbours=None)
         tracking[name] = Tracking(
-            correlation=replace(correlation, link=test),
+            correlation=replace(correlation, correlation_test=test),
             lost_by_top_1=_return_lost(errors, comes_last, returns, 1),
             lost_by_top_3=_return_lost(errors, comes_last, returns, 3),
             finding=_finding(name, test),

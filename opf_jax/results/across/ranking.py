@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from opf_jax.kernel.statistics.selection import gaps_to, shortlist
@@ -70,7 +69,7 @@ def rank(
         }
         in_full = np.where(is_screened[:, None], np.float32(np.nan), table)
         members = frozenset(members_of(in_full, units, on_all) | kept)
-    gaps = jax.device_get(gaps_to(order[0], values, resampled, units, on_all))
+    gaps = gaps_to(order[0], values, resampled, units, on_all)
     return Ranking(
         metric=metric,
         order=order,

@@ -58,7 +58,7 @@ class ProbeSamples:
 
     r2: np.ndarray
     squared_errors: Mapping[str, np.ndarray]  # [1+R, O], by the prefix of the metrics
-    pooled_errors: Mapping[str, np.ndarray]  # [1+R′, O], the same on all episodes
+    all_episodes_errors: Mapping[str, np.ndarray]  # [1+R′, O], the same on all episodes
 
 
 @dataclass(frozen=True, kw_only=True)

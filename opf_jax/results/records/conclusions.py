@@ -37,11 +37,11 @@ class Ranking:
 class Correlation:
     """Spearman's ρ of one metric with another quantity, over `count` checkpoints.
 
-    The interval of `rho` resamples the episodes. `link` has the interval for the
+    The interval of `rho` resamples the episodes. `correlation_test` has the interval for the
     choice of checkpoints, unless they are of several tasks.
     """
 
-    link: CorrelationTest | None
+    correlation_test: CorrelationTest | None
     rho: Estimate
     p_negative: float
     leave_one_out: Sequence[float]
@@ -62,8 +62,8 @@ class Tracking:
 
     @property
     def correlation_test(self) -> CorrelationTest:
-        assert self.correlation.link is not None  # A sweep is of one task.
-        return self.correlation.link
+        assert self.correlation.correlation_test is not None  # A sweep is of one task.
+        return self.correlation.correlation_test
 
 
 @dataclass(frozen=True)

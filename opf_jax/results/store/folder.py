@@ -23,7 +23,7 @@ TABLE = "results.csv"
 RESAMPLES = "resamples.npz"
 PLAYED = "played.npz"
 # The `policy` in that file: the first if the checkpoints played it, the second if only a race did.
-POOLED_POLICY = "the sweep's planners"
+PLANNERS_POLICY = "the sweep's planners"
 RANDOM_POLICY = "the sweep's random actions"
 PAGE = "report.html"
 ALL_EPISODES = "all_episodes/"  # the prefix of the samples on both halves

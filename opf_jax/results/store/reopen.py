@@ -3,7 +3,7 @@
 import math
 
 from opf_jax.files.names import step_in_name
-from opf_jax.results.conclude import DERIVED_FLAGS, Run
+from opf_jax.results.across.conclude import DERIVED_FLAGS, Run
 from opf_jax.results.records.checkpoint import CheckpointResult, Failed, Return, Screened
 from opf_jax.results.records.metrics import REGRET_METRICS
 from opf_jax.results.store.folder import StoredSweep

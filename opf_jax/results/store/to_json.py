@@ -31,7 +31,7 @@ from opf_jax.results.records.conclusions import (
     Tracking,
     Verdict,
 )
-from opf_jax.results.regret import NamedChoice
+from opf_jax.results.records.regret import NamedChoice
 
 FORMAT = 1
 Json = dict[str, Any]
@@ -158,7 +158,7 @@ def _correlation(correlation: Correlation) -> Json:
         "p_negative": plain(correlation.p_negative),
         "leave_one_out": plain(correlation.leave_one_out),
         "n": correlation.count,
-        **(_correlation_test(correlation.link) if correlation.link else {}),
+        **(_correlation_test(correlation.correlation_test) if correlation.correlation_test else {}),
     }
 
 

@@ -1,17 +1,18 @@
-"""The caveats that a score needs, so that no misleading number looks clean."""
+"""The caveats on a score, so that no misleading number looks clean. This needs only JAX."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import jax
 import numpy as np
 
-from opf_jax.errors import Flag, listed
+from opf_jax.errors import Flag, InputError, listed
 from opf_jax.kernel.choices import HEADS
 from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.kernel.numerics.pca import DIRECTIONS
 from opf_jax.kernel.numerics.probes import GRIDS
 from opf_jax.kernel.plan import MIN_EPISODES
-from opf_jax.kernel.scores import Design, ProbeScores, Scores, Status
+from opf_jax.kernel.scores import Design, ProbeScores, Scores, Status, actual_design
 from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.words.numbers import shown
 
@@ -237,3 +238,40 @@ def score_flags(scores: Scores, data: Described) -> list[Flag]:
     if scores.probes and scores.design and scores.design.probe:
         flags += _probe_flags(scores.probes, scores.design.probe, data.observables)
     return flags
+
+
+def on_host(scores: Scores, name: str = "These") -> Scores:
+    """Fetch one model's scores from the device. A refusal begins with their `name`."""
+    if not isinstance(scores, Scores):
+        raise InputError(f"{name} must be opf.Scores, not a {type(scores).__name__}.")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(scores)):
+        raise InputError(f"{name} are traced; return them from jit, or use jax.debug.callback.")
+    if np.ndim(scores.status.collapsed):
+        raise InputError(
+            f"{name} are stacked, as vmap and scan leave them; take one with "
+            "jax.tree.map(lambda x: x[i], scores)."
+        )
+    return jax.device_get(scores)
+
+
+def described(scores: Scores) -> Described:
+    count = 0 if scores.probes is None else len(scores.probes.r2)
+    return Described(observables=[f"observables[{index}]" for index in range(count)])
+
+
+def data_flags(scores: Scores) -> list[Flag]:
+    """Flag too few episodes or resamples."""
+    if not scores.status.enough_episodes:
+        return []
+    evaluated = int((scores.episodes >= 0).sum())
+    resamples = len(scores.resampled["full_f"])
+    return design_flags(actual_design(scores), evaluated) + resample_flags(resamples)
+
+
+def flags(scores: Scores) -> list[Flag]:
+    """Return the flags that a sweep would raise on these scores, each a `code` and a `message`.
+
+    Call it outside `jit`. The flags on files and on the data themselves are not among them.
+    """
+    scores = on_host(scores)
+    return score_flags(scores, described(scores)) + data_flags(scores)

@@ -62,7 +62,7 @@ def _probe_samples(scores: Scores) -> ProbeSamples | None:
     }
     on_all = {prefix: np.asarray(errors) for prefix, errors in scores.pooled_probe_errors.items()}
     return ProbeSamples(
-        r2=np.asarray(scores.probes.r2), squared_errors=squared, pooled_errors=on_all
+        r2=np.asarray(scores.probes.r2), squared_errors=squared, all_episodes_errors=on_all
     )
 
 

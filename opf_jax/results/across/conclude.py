@@ -28,7 +28,7 @@ from opf_jax.results.records.conclusions import (
     SweepResult,
 )
 from opf_jax.results.records.metrics import METRICS
-from opf_jax.results.regret import find_reversals
+from opf_jax.results.records.regret import find_reversals
 from opf_jax.results.words.flags import resample_flags
 from opf_jax.results.words.race import with_race
 from opf_jax.results.words.verdict import Evidence, diagnose, make_verdict

@@ -8,10 +8,10 @@ from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import differing_numbers, step_in_name
 from opf_jax.kernel.plan import MIN_EPISODES
 from opf_jax.kernel.scores import Scores, actual_design
-from opf_jax.results.conclude import Run
-from opf_jax.results.own_scores import data_flags, described, on_host
+from opf_jax.results.across.conclude import Run
 from opf_jax.results.records.checkpoint import CheckpointResult, Scored
-from opf_jax.results.summarise import summarise
+from opf_jax.results.records.summarise import summarise
+from opf_jax.results.words.flags import data_flags, described, on_host
 from opf_jax.version import __version__
 
 
