@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from opf_jax.jobs.options import LEADERS, Options
-from opf_jax.jobs.runner import run_here
-from opf_jax.jobs.scoring import Scoring
-from opf_jax.jobs.screening import screen
 from scipy.signal import lfilter
 
 import opf_jax as opf
 from opf_jax.commands.demo import SAMPLE
 from opf_jax.files.writing import write_text
+from opf_jax.jobs.cache import Cache
+from opf_jax.jobs.devices import run_here
 from opf_jax.jobs.models import Models
+from opf_jax.jobs.score import score_job, scoring_on
+from opf_jax.jobs.screen import screen
 from opf_jax.kernel.statistics.bootstrap import draw_counts
+from opf_jax.options import Options
 from opf_jax.results.across.correlation_test import RunOrder, correlation_test
 from opf_jax.results.store.to_json import as_text
 
@@ -112,11 +113,11 @@ def screening(models: Path, trials: int, scratch: Path) -> dict[str, float]:
     changed, kept, excess, in_full = [], [], [], []
     for seed in range(trials):
         options = Options(seed=seed, controls=False)
-        stage = Scoring(scratch / "parts", options, SAMPLE / "episodes.npz")
-        entries = Models(options).many(models)
-        outcomes: Any = run_here(stage, entries)
+        scoring, cache = scoring_on(SAMPLE / "episodes.npz", options), Cache(scratch / "parts")
+        refs = Models(options).many(models)
+        outcomes: Any = run_here(score_job(scoring), refs, cache)
         values = np.array([own.metrics["full_f"].value for own in outcomes])
-        screened = screen(stage, entries, "full_f", LEADERS, run_here).screened
+        screened = screen(scoring, refs, cache).screened
         is_leader = np.array([own is None for own in screened])
         changed.append(not is_leader[values.argmin()])
         kept.append(screened[int(values.argmin())] != "dropped")

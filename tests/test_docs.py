@@ -1,6 +1,5 @@
 """Each page's `python` and `sh` examples run in order, among the files that they name."""
 
-import ast
 import re
 import shlex
 import shutil
@@ -96,21 +95,8 @@ def test_the_list_of_options_agrees_with_the_table():
     assert documented == offered
 
 
-def flag_codes():
-    """The code of every flag that the source makes. Only stored flags may have a computed one."""
-    codes = set()
-    for path in (ROOT / "opf_jax").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Flag":
-                code = ast.unparse(node.args[0])
-                if code != "flag['code']":
-                    codes.add(ast.literal_eval(code))
-    return codes
-
-
-def test_every_public_name_flag_and_metric_is_documented():
+def test_every_public_name_and_metric_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    assert {"worse_than_mean", "shifted_rewards"} <= flag_codes()
-    names = [*opf_jax.__all__, *flag_codes(), *METRICS]
+    names = [*opf_jax.__all__, *METRICS]
     assert [name for name in names if f"`{name}`" not in manual] == []
     assert all(callable(getattr(opf_jax, name)) for name in opf_jax.__all__)

@@ -8,7 +8,7 @@ import numpy as np
 from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import TrainingEnv, is_same_task
 from opf_jax.errors import Flag, InputError
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 
 def check_width(

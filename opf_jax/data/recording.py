@@ -15,7 +15,7 @@ from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
 from opf_jax.files.digests import array_digest
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 _FRAMES_AT_ONCE = 64
 _DUMMY_STEPS = 32

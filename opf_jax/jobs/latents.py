@@ -23,7 +23,6 @@ from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.failures import errors_naming
 from opf_jax.jobs.running import (
     anchor_latents,
-    design_of,
     device_name,
     latents_plan,
     latents_scores,
@@ -119,7 +118,7 @@ def scoring_like(typical: Path, options: Options) -> Scoring:
         options = replace(options, protocol="paper")
     with errors_naming(typical):
         plan = latents_plan(latents, labels, **options.plan_keywords())
-    design = design_of(plan)
+    design = plan.design
     flags = design_flags(design, len(plan.episodes))
     if latents.episode is None:
         message = (

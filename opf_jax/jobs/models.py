@@ -51,7 +51,7 @@ def option_files(options: Options) -> list[Any]:
 
 def users_imports(options: Options) -> AbstractContextManager[None]:
     """Return the context for a command, in which the user's files import their modules afresh."""
-    gymnasium_tasks._names_in.cache_clear()  # An environment's file has to be run again too.
+    gymnasium_tasks.forget_environment_files()
     files = _users_files(options)
     return fresh_imports(files) if files else nullcontext()
 

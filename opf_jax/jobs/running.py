@@ -14,6 +14,7 @@ from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.data.bank import Bank
 from opf_jax.data.latents import Latents
 from opf_jax.data.recording import Recording, is_frames, named_leaves
+from opf_jax.errors import Flag
 from opf_jax.kernel import costs
 from opf_jax.kernel.choices import USUAL_CHUNK, Precision
 from opf_jax.kernel.controls import SHIFTS
@@ -21,7 +22,7 @@ from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameIds, FrameSet
 from opf_jax.kernel.numerics.arrays import take
 from opf_jax.kernel.plan import Plan, host_plan
-from opf_jax.kernel.scores import Design, Scores
+from opf_jax.kernel.scores import Scores
 from opf_jax.kernel.scoring import score
 from opf_jax.models.frames import inputs_of
 from opf_jax.models.latents_runner import LatentsRunner, as_episodes, latents_arrays
@@ -30,10 +31,6 @@ from opf_jax.models.runner import ModelRunner, check_horizon
 from opf_jax.models.running import has_finite_weights, host_loop, on_host, open_runner
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
-
-
-def design_of(plan: Plan) -> Design:
-    return plan.design
 
 
 @contextmanager
@@ -178,6 +175,21 @@ def device_name(checkpoint: Checkpoint | None = None) -> str:
 
         return torch_calls.device_name(checkpoint.params)
     return (jax.config.values["jax_default_device"] or jax.local_devices()[0]).device_kind
+
+
+def precision_flags(checkpoint: Checkpoint, precision: Precision) -> list[Flag]:
+    """Say what a lower precision means for a Torch model, whose own types are left as they are."""
+    if precision == "float32" or not isinstance(checkpoint.model, TorchWorldModel):
+        return []
+    is_on_cpu = device_name(checkpoint) == "cpu"
+    if precision == "tf32" and not is_on_cpu:
+        return []
+    effect = "has no effect on a CPU" if is_on_cpu else "means TF32"
+    message = (
+        f"For a Torch model, --precision {precision} {effect}. To run it in bfloat16, have `load` "
+        "return net.bfloat16()."
+    )
+    return [Flag("unused_option", message)]
 
 
 def frames_setting(checkpoint: Checkpoint, recording: Recording) -> dict[str, str]:

@@ -16,9 +16,9 @@ from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
 from opf_jax.jobs.cluster import read_again
 from opf_jax.jobs.devices import Job, SharedDevice
 from opf_jax.jobs.failures import errors_naming
-from opf_jax.jobs.running import design_of, device_name, frames_setting, host_plan, scores_of
+from opf_jax.jobs.running import device_name, frames_setting, precision_flags, scores_of
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.plan import Plan
+from opf_jax.kernel.plan import Plan, host_plan
 from opf_jax.kernel.scores import Design
 from opf_jax.models.precision import gains_from
 from opf_jax.options import Options
@@ -85,7 +85,7 @@ def with_anchors(
     """Place the anchors in episodes that have been read and checked."""
     with errors_naming(recording.name):
         plan = host_plan(recording.episodes, **options.plan_keywords())
-    design = design_of(plan)
+    design = plan.design
     flags = [*recording.flags, *design_flags(design, len(plan.episodes))]
     flags += resample_flags(options.resamples)
     if too_short := len(recording.numbers) - design.usable_episodes:
@@ -162,7 +162,7 @@ def score_checkpoint(
             "device": hardware,
             **frames_setting(checkpoint, recording),
         }
-        flags = (*scored.flags, *checkpoint.flags)
+        flags = (*scored.flags, *checkpoint.flags, *precision_flags(checkpoint, plan.precision))
         parameters = checkpoint.num_parameters
         return to_cached(replace(scored, parameters=parameters, flags=flags, settings=settings))
 

@@ -12,7 +12,7 @@ from opf_jax.data.bank import Bank
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes, FrameIndex
-from opf_jax.kernel.numerics.chunks import take
+from opf_jax.kernel.numerics.arrays import take
 from opf_jax.simulation.defaults import Proposal
 from opf_jax.simulation.simulator import Task, episode_seeds, padded
 from opf_jax.simulation.workers import Start, execute_candidates, workers

@@ -32,6 +32,11 @@ def _names_in(file: Path, _modified: int) -> dict[str, Any]:
     return runpy.run_path(str(file), run_name="opf_environment")
 
 
+def forget_environment_files() -> None:
+    """Have every environment's file run again, since a module that it imports may have changed."""
+    _names_in.cache_clear()
+
+
 @dataclass(frozen=True)
 class _InFile:
     """A factory that is named as FILE.py:FUNCTION."""

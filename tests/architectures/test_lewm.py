@@ -9,7 +9,7 @@ import pytest
 import opf_jax as opf
 from examples.train_lewm import sigreg
 from opf_jax.architectures.lewm.vit import preprocess
-from opf_jax.kernel.numerics.chunks import take
+from opf_jax.kernel.numerics.arrays import take
 from tests.architectures.stepping import rollout
 from tests.helpers import read_weights, save_torch
 

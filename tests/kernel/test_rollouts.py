@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import opf_jax as opf
+from tests.helpers import codes
 from tests.kernel.linear import ACTIONS, DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
 
 _, PARAMS = world()
@@ -17,8 +18,8 @@ WRONG = PARAMS | {"A": PARAMS["A"] * np.float32(0.9)}
 ROWS, ENVIRONMENTS = 120, 6
 
 
-def rollouts(rate, autoreset="same_step", seed=0):
-    """Give obs, action, reward and done of a world that `PARAMS` predicts exactly."""
+def rollouts(rate, autoreset="same_step", seed=0, world=PARAMS):
+    """Return obs, action, reward and done of a world that these parameters predict exactly."""
     rng = np.random.default_rng(seed)
     obs = rng.normal(size=(ROWS, ENVIRONMENTS, WIDTH))
     action = rng.uniform(-1, 1, (ROWS, ENVIRONMENTS, ACTIONS))
@@ -26,7 +27,7 @@ def rollouts(rate, autoreset="same_step", seed=0):
     reward = np.zeros((ROWS, ENVIRONMENTS))
     resets = np.zeros(ENVIRONMENTS, bool)
     for t in range(ROWS - 1):
-        following = obs[t] @ PARAMS["A"] + action[t] @ PARAMS["B"]
+        following = obs[t] @ world["A"] + action[t] @ world["B"]
         if autoreset == "next_step":
             resets = done[t - 1] & (t > 0)
             done[t] &= ~resets
@@ -60,6 +61,22 @@ def test_a_perfect_model_scores_zero_at_any_rate_of_resets(autoreset):
         assert scores.metrics["full_f"].value < 1e-5
         assert scores.metrics["logged_reward_error"].value < 1e-5
         assert full_f(WRONG, arrays, autoreset=autoreset) > 0.1
+
+
+def test_resets_that_are_marked_a_row_off_are_flagged():
+    def message(arrays, **options):
+        flags = dict(opf.flags(scores_of(PARAMS, arrays, **options)))
+        return flags.get("shifted_resets")
+
+    slow = partial(rollouts, world={"A": 0.95 * np.eye(WIDTH), "B": PARAMS["B"] / 3})
+    obs, action, reward, done = same_step = slow(0.04)
+    next_step = slow(0.04, "next_step")
+    for rate in (0, 0.01, 0.04, 0.3):
+        assert message(slow(rate)) is message(rollouts(rate)) is None
+    assert message(next_step, autoreset="next_step") is None
+    assert 'autoreset="next_step"' in message(next_step)
+    assert "a row before" in message((obs, action, reward, np.roll(done, 1, 0)))
+    assert "a row before" in message(same_step, autoreset="next_step")
 
 
 def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
@@ -317,6 +334,11 @@ class TestReport:
         results = opf.report(self.curve([0, 0, 1]), out=tmp_path)
         assert [flag["code"] for flag in results["flags"]] == ["different_episodes"]
         assert not results["verdict"]["conclusive"]
+
+    def test_other_observations_under_the_same_actions_get_no_verdict(self, tmp_path):
+        obs, *rest = rollouts(0.04)
+        named = {scale: scores_of(WRONG, (scale * obs, *rest)) for scale in (1, 3)}
+        assert "different_episodes" in codes(opf.report(named, out=tmp_path))
 
     def test_stacked_scores_are_refused(self, tmp_path):
         stacked = jax.tree.map(lambda *x: np.stack(x), *self.curve([0, 0, 0]).values())

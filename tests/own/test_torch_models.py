@@ -12,7 +12,7 @@ import opf_jax as opf
 from opf_jax.agents.agent import Acting, Seen, Spec
 from opf_jax.agents.player import model_agent
 from opf_jax.kernel.choices import PlanSizes
-from tests.helpers import codes, values
+from tests.helpers import codes, messages, values
 from tests.kernel.on_host import score_on_host
 from tests.own import twins
 from tests.own.twins import JAX_MODEL, SQUARES
@@ -171,6 +171,11 @@ def test_noise_that_was_not_asked_for_is_flagged():
     assert "not_deterministic" in flags(lambda _, z, a: z + np.random.default_rng().random())
     assert "not_deterministic" not in flags(lambda _, z, a: z + 0 * torch.randn_like(z))
     assert "not_deterministic" not in flags(lambda _, z, a, key: z + torch.rand(1, generator=key))
+
+
+def test_a_precision_that_a_torch_model_does_not_take_is_flagged():
+    result = opf.score(TENSORS, EPISODES, model=TORCH_MODEL, controls=False, precision="bfloat16")
+    assert "net.bfloat16()" in messages(result, "unused_option")
 
 
 def test_actions_stored_as_bytes_arrive_as_long():

@@ -21,7 +21,7 @@ from opf_jax.architectures.fit import (
 from opf_jax.data.recording import Recording, is_frames, named_leaves
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.models.frames import inputs_of
 from opf_jax.models.model import WorldModel
 

@@ -11,7 +11,7 @@ from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField
 from opf_jax.data.recording import named_leaves
 from opf_jax.data.tasks import in_suite_order
 from opf_jax.errors import InputError, listed
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 
 _MISSING_INTEGER = -1
 

@@ -16,7 +16,7 @@ from opf_jax.architectures.dreamerv3.inputs import (
 )
 from opf_jax.architectures.dreamerv3.networks import Normal, Params
 from opf_jax.errors import InputError
-from opf_jax.kernel.numerics.chunks import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.models.model import WorldModel
 
 

@@ -12,7 +12,7 @@ from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.kernel.numerics.pca import DIRECTIONS
 from opf_jax.kernel.numerics.probes import GRIDS
 from opf_jax.kernel.plan import MIN_EPISODES
-from opf_jax.kernel.scores import Design, ProbeScores, Scores, Status, actual_design
+from opf_jax.kernel.scores import Design, Jumps, ProbeScores, Scores, Status, actual_design
 from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.words.numbers import shown
 
@@ -21,6 +21,8 @@ IGNORED_ACTIONS = 1.05  # Shuffled actions must raise the error by at least this
 SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below this share.
 PLAINLY_SHIFTED = 0.25  # the same share, where no setting would take that row
 FEW_RESAMPLES = 100
+_JUMP = 3  # A reset moves the observation by so many times the squared change of a step.
+_FEWEST_RESETS = 5
 _HEADLINES = ("full_f", "shared_f", "custom_f")
 
 
@@ -259,19 +261,35 @@ def described(scores: Scores) -> Described:
     return Described(observables=[f"observables[{index}]" for index in range(count)])
 
 
+def _reset_flags(jumps: Jumps | None) -> list[Flag]:
+    """Flag observations that jump a row beside the marked resets, and far less at them."""
+    if jumps is None or min(jumps.num_resets, jumps.num_usual) < _FEWEST_RESETS:
+        return []
+    usual = np.median(jumps.usual[: jumps.num_usual])
+    before, marked, after = np.median(jumps.around_resets[:, : jumps.num_resets], axis=1)
+    if max(before, after) <= _JUMP * max(usual, marked):
+        return []
+    where, remedy = "before", "Let `done[t]` say that `action[t]` ended the episode."
+    if after > before:
+        where, remedy = "after", 'For Gymnasium 1.0, pass autoreset="next_step".'
+    message = f"The observations jump a row {where} the marked resets, so resets count as steps."
+    return [Flag("shifted_resets", f"{message} {remedy}")]
+
+
 def data_flags(scores: Scores) -> list[Flag]:
-    """Flag too few episodes or resamples."""
+    """Flag too few episodes or resamples, and misplaced resets."""
     if not scores.status.enough_episodes:
         return []
     evaluated = int((scores.episodes >= 0).sum())
     resamples = len(scores.resampled["full_f"])
-    return design_flags(actual_design(scores), evaluated) + resample_flags(resamples)
+    resets = _reset_flags(scores.sample.jumps if scores.sample else None)
+    return design_flags(actual_design(scores), evaluated) + resample_flags(resamples) + resets
 
 
 def flags(scores: Scores) -> list[Flag]:
     """Return the flags that a sweep would raise on these scores, each a `code` and a `message`.
 
-    Call it outside `jit`. The flags on files and on the data themselves are not among them.
+    Call it outside `jit`. The flags on files are not among them.
     """
     scores = on_host(scores)
     return score_flags(scores, described(scores)) + data_flags(scores)
