@@ -52,7 +52,7 @@ class JaxBackend:
     program: str | None
 
     def _calls(self, params: Params, key: jax.Array) -> Calls:
-        return Calls(self.model, params.join(), seed=jax.random.bits(key))
+        return Calls(self.model, params.join(), seed=jax.random.bits(key, dtype=jnp.uint32))
 
     def _observe(
         self, calls: Calls, belief: Any, embedding: PyTree, action: Any, step: Any

@@ -27,7 +27,7 @@ class Gaussian(NamedTuple):
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         """Draw actions [Q, H], of which the first is the mean."""
-        noise = jax.random.normal(key, (count, *self.mean.shape)).at[0].set(0)
+        noise = jax.random.normal(key, (count, *self.mean.shape), jnp.float32).at[0].set(0)
         unit = jnp.clip(self.mean[None] + self.std[None] * noise, -1, 1)
         return from_unit_range(unit, self.low[None], self.high[None])
 
@@ -57,7 +57,8 @@ class Categorical(NamedTuple):
         return self.low[None] + jax.random.categorical(key, logits, shape=shape)
 
     def refit(self, elites: jax.Array) -> "Categorical":
-        shares = jax.nn.one_hot(elites - self.low[None], self.uniform.shape[-1]).mean(0)
+        choices = self.uniform.shape[-1]
+        shares = jax.nn.one_hot(elites - self.low[None], choices, dtype=jnp.float32).mean(0)
         mixed = (1 - _UNIFORM_SHARE) * shares + _UNIFORM_SHARE * self.uniform
         return self._replace(probabilities=mixed)
 
@@ -102,6 +103,6 @@ def sequence_value(rewards: jax.Array, terminal: Any, last_value: Any, discount:
     `terminal` [S] is the probability of having ended at each state reached, if the model has it.
     """
     going_on = jnp.ones_like(rewards) if terminal is None else 1 - terminal.clip(0, 1)
-    weights = jnp.cumprod(jnp.concatenate([jnp.ones(1), discount * going_on]))
+    weights = jnp.cumprod(jnp.concatenate([jnp.ones(1, jnp.float32), discount * going_on]))
     total = (weights[:-1] * rewards).sum()
     return total if last_value is None else total + weights[-1] * last_value

@@ -334,6 +334,7 @@ class TestReport:
         results = opf.report(self.curve([0, 0, 1]), out=tmp_path)
         assert [flag["code"] for flag in results["flags"]] == ["different_episodes"]
         assert not results["verdict"]["conclusive"]
+        assert "lowest error" not in str(results["verdict"])
 
     def test_other_observations_under_the_same_actions_get_no_verdict(self, tmp_path):
         obs, *rest = rollouts(0.04)

@@ -40,13 +40,15 @@ def test_a_sequence_counts_until_it_ends():
     assert sequence_value(rewards, terminal, 16.0, 0.5) == 1 + 0.5 + 0.5 + 0.5
 
 
+TO_ELEVEN = opf.WorldModel(
+    encode=lambda _, obs: obs,
+    step=lambda _, place, action: place + action,
+    reward=lambda _, place, action, reached: -((reached[0] - 11) ** 2),
+)
+
+
 def test_continuous_actions_reach_the_goal_within_their_own_bounds():
-    model = opf.WorldModel(
-        encode=lambda _, obs: obs,
-        step=lambda _, place, action: place + action,
-        reward=lambda _, place, action, reached: -((reached[0] - 11) ** 2),
-    )
-    actions = first_actions(agent_of(model, CONTINUOUS, horizon=1))
+    actions = first_actions(agent_of(TO_ELEVEN, CONTINUOUS, horizon=1))
     assert actions[:, 0] == pytest.approx([10, 10, 8.5], abs=0.1)
 
 
@@ -80,6 +82,24 @@ def test_discrete_actions_are_those_of_an_exhaustive_search(framework):
     assert first_actions(agent_of(model, DISCRETE)).tolist() == expected
     without_second = first_actions(agent_of(model, DISCRETE), np.array([True, False, True]))
     assert without_second[::2].tolist() == expected[::2]
+
+
+def test_jax_s_64_bit_mode_changes_no_action(best):
+    cheetah = Spec("cheetah-run", np.zeros(17, np.float32), -np.ones(6), np.ones(6), 2)
+
+    def actions():
+        built_in = BuiltInLoader().agent(best, Acting(cheetah, steps=1, sizes=PlanSizes(1, 2, 1)))
+        seen = Seen(np.zeros((3, 17), np.float32))
+        return [
+            first_actions(agent_of(opf.WorldModel(**ledge(jnp)), DISCRETE)),
+            first_actions(agent_of(TO_ELEVEN, CONTINUOUS, horizon=1)),
+            built_in.act(built_in.params, built_in.init(3), seen, KEYS, 0)[0],
+        ]
+
+    with jax.enable_x64():
+        found = actions()
+    for action, expected in zip(found, actions(), strict=True):
+        np.testing.assert_allclose(action, expected, atol=1e-5)
 
 
 def test_entries_with_fewer_choices_keep_to_them():

@@ -68,7 +68,7 @@ def _encoded(field: ObsField, value: jax.Array) -> jax.Array:
     if value.size == field.width:  # Floats, or rows that are one-hot already.
         return jnp.where(jnp.isneginf(value).any(), 0, value.astype(jnp.float32))
     classes = value.astype(jnp.int32)
-    rows = jax.nn.one_hot(classes, field.width // value.size).ravel()
+    rows = jax.nn.one_hot(classes, field.width // value.size, dtype=jnp.float32).ravel()
     return jnp.where((classes == _MISSING_INTEGER).any(), 0, rows)
 
 

@@ -46,7 +46,8 @@ class _Dreamer:
     def _latent(self, deter: jax.Array, logits: jax.Array, key: jax.Array | None) -> jax.Array:
         stoch = networks.probabilities(self.config, logits)
         if key is not None:
-            stoch = jax.nn.one_hot(jax.random.categorical(key, jnp.log(stoch)), self.config.classes)
+            drawn = jax.random.categorical(key, jnp.log(stoch))
+            stoch = jax.nn.one_hot(drawn, self.config.classes, dtype=jnp.float32)
         return jnp.concatenate([deter, stoch.ravel()])
 
     def _observe(
@@ -61,8 +62,8 @@ class _Dreamer:
     def initial(self, params: Params, token: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """Run the core once on zeros. No action's encoding is all zeros if it is discrete."""
         config = self.config
-        latent = jnp.zeros(config.deter + config.stoch * config.classes)
-        action = jnp.zeros(sum(field.width for field in config.actions))
+        latent = jnp.zeros(config.deter + config.stoch * config.classes, jnp.float32)
+        action = jnp.zeros(sum(field.width for field in config.actions), jnp.float32)
         return self._observe(params, networks.advance(config, params, latent, action), token, key)
 
     def update(
@@ -97,7 +98,7 @@ class _Dreamer:
         """Sample an action that has a single field."""
         (distribution,) = networks.policy(self.config, params, latent)
         if isinstance(distribution, Normal):
-            noise = jax.random.normal(key, distribution.mean.shape)
+            noise = jax.random.normal(key, distribution.mean.shape, jnp.float32)
             return distribution.mean + distribution.std * noise
         return jax.random.categorical(key, distribution)
 

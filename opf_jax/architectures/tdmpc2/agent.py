@@ -61,7 +61,7 @@ def _act(
         latent = apply(config, "encode", params, obs)
         if mppi is not None:
             return search(config, mppi, params, discount, heads_key, latent, mean, key)
-        noise = jax.random.normal(key, (config.action_dim,))
+        noise = jax.random.normal(key, (config.action_dim,), np.float32)
         return apply(config, "policy", params, latent, noise), mean
 
     episodes = (seen.obs if frames is None else frames, memory.mean, keys)

@@ -29,7 +29,9 @@ def decode(config: TDMPC2Config, logits: jax.Array) -> jax.Array:
     if logits.shape[-1] == 1:
         squashed = logits[..., 0]
     else:
-        bins = jnp.linspace(config.lowest_bin, config.highest_bin, logits.shape[-1])
+        bins = jnp.linspace(
+            config.lowest_bin, config.highest_bin, logits.shape[-1], dtype=jnp.float32
+        )
         bins = jnp.broadcast_to(bins, logits.shape)
         weights = jnp.exp(logits - logits.max(-1, keepdims=True))
         squashed = (weights * bins).sum(-1) / weights.sum(-1)

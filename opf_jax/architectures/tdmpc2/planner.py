@@ -50,7 +50,7 @@ def sequence_values(
         return _Imagined(latents, weight * discount), reward
 
     count = actions.shape[1]
-    start = _Imagined(jnp.tile(latent, (count, 1)), jnp.ones(count))
+    start = _Imagined(jnp.tile(latent, (count, 1)), jnp.ones(count, jnp.float32))
     end, rewards = jax.lax.scan(advance, start, actions)
     last_action = apply(config, "policy", params, end.latents, noise)
     heads = range(min(value_heads, config.num_q))
@@ -97,13 +97,13 @@ def search(
     policy_key, noise_key, choice_key = jax.random.split(key, 3)
     mask = params["action_mask"][None]
     policy_noise = jax.random.normal(
-        policy_key, (mppi.horizon, mppi.from_policy, config.action_dim)
+        policy_key, (mppi.horizon, mppi.from_policy, config.action_dim), jnp.float32
     )
     from_policy = _policy_sequences(config, params, latent, policy_noise)
 
     def refine(proposal: _Proposal, keys: _Keys) -> tuple[_Proposal, _Elites]:
         draws = jax.random.normal(
-            keys.noise, (mppi.horizon + 1, mppi.candidates, config.action_dim)
+            keys.noise, (mppi.horizon + 1, mppi.candidates, config.action_dim), jnp.float32
         )
         last_noise, sequence_noise = draws[0], draws[1:, mppi.from_policy :]
         sampled = jnp.clip(proposal.mean[:, None] + proposal.std[:, None] * sequence_noise, -1, 1)

@@ -163,7 +163,9 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     samples = stack_samples(checkpoints)
     resamples = max((table.shape[1] - 1 for table in samples.values()), default=0)
     flags = [*_run_flags(checkpoints, run), *resample_flags(resamples)]
-    can_conclude = not {flag.code for flag in flags} & {"few_resamples", "different_episodes"}
+    codes = {flag.code for flag in flags}
+    share_episodes = "different_episodes" not in codes
+    can_conclude = share_episodes and "few_resamples" not in codes
     trusted = samples if can_conclude else {name: table[:, :1] for name, table in samples.items()}
     all_episodes = stack_all_episodes(checkpoints)
     ranking = rank(checkpoints, samples, all_episodes, run.metric, _units(run))
@@ -189,6 +191,7 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
         units=_units(run),
         rho_ceiling=rho_ceiling(returns, return_errors),
         was_raced=run.race is not None,
+        share_episodes=share_episodes,
     )
     verdict = make_verdict(evidence)
     return SweepResult(

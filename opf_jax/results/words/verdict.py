@@ -45,6 +45,7 @@ class Evidence:
     units: int | None
     rho_ceiling: float
     was_raced: bool
+    share_episodes: bool
 
     @property
     def metric(self) -> str:
@@ -302,6 +303,13 @@ def make_verdict(evidence: Evidence) -> Verdict:
             keep=[f"Inconclusive: no checkpoint has a {evidence.metric} score."],
             certainty=[],
             next_steps=["The caveats give the causes."],
+        )
+    if not evidence.share_episodes:
+        return Verdict(
+            conclusive=False,
+            keep=["Inconclusive: the scores are from different episodes, and cannot be compared."],
+            certainty=[],
+            next_steps=["Score all checkpoints on one held-out set."],
         )
     reason = _why_inconclusive(evidence)
     keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *_best_player(evidence)]
