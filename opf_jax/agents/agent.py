@@ -115,6 +115,7 @@ class Agent(NamedTuple):
         act: `(params, memory, seen, keys [E], step) -> (actions [E, ...], memory)` acts once.
         frame_size: The side of the frames that it needs to see, if it needs any.
         plans: Whether it acts by a planner, and not by a policy.
+        has_policy: Whether it could act by a policy.
     """
 
     name: str
@@ -123,6 +124,7 @@ class Agent(NamedTuple):
     act: Callable[..., tuple[Any, Any]]
     frame_size: int | None = None
     plans: bool = False
+    has_policy: bool = False
 
     @property
     def description(self) -> str:

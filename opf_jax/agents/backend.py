@@ -50,4 +50,4 @@ class Backend(Protocol):
     def plan(
         self, params: Any, states: PyTree, proposals: Proposal, keys: jax.Array, is_running: Any
     ) -> tuple[Any, Proposal]:
-        """Search for actions, and give the proposals that the next step starts from."""
+        """Search for actions, and return the proposals that the next step starts from."""

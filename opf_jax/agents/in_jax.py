@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from opf_jax.agents.backend import Belief, SearchSizes
-from opf_jax.agents.batches import plan_in_each
+from opf_jax.agents.batches import in_full_batch, plan_in_each
 from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence_value
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import FrameIndex
@@ -124,4 +124,5 @@ class JaxBackend:
     def plan(
         self, params: Any, states: PyTree, proposals: Proposal, keys: jax.Array, is_running: Any
     ) -> tuple[Any, Proposal]:
-        return self._plan(Params.split(params), is_running, states, proposals, keys)
+        plan = partial(self._plan, Params.split(params))
+        return in_full_batch(plan, is_running, states, proposals, keys)

@@ -120,4 +120,5 @@ def model_agent(
         act=player.act,
         frame_size=frame_size,
         plans=plans,
+        has_policy=model.policy is not None,
     )

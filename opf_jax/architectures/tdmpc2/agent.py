@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.agents.agent import Acting, Agent, Seen, Spec
-from opf_jax.agents.batches import plan_in_each
+from opf_jax.agents.batches import in_full_batch, plan_in_each
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.fit import check_can_act
 from opf_jax.architectures.tdmpc2.config import FRAME_SIZE, FRAME_STACK, MPPI, TDMPC2Config
@@ -40,12 +40,13 @@ def _push(frames: jax.Array, latest: Any, step: int) -> jax.Array:
 
 
 @partial(jax.jit, static_argnames=("config", "mppi", "precision", "width"))
-def _act(
+def _act_in_batch(
     params: Params,
-    memory: _Memory,
-    seen: Seen,
-    keys: jax.Array,
     step: int,
+    is_running: Any,
+    memory: _Memory,
+    inputs: Any,
+    keys: jax.Array,
     *,
     discount: float,
     config: TDMPC2Config,
@@ -53,7 +54,7 @@ def _act(
     precision: Precision,
     width: int,
 ) -> tuple[jax.Array, _Memory]:
-    frames = None if memory.frames is None else _push(memory.frames, seen.pixels, step)
+    frames = None if memory.frames is None else _push(memory.frames, inputs, step)
     # The Q heads are drawn from the step alone, so that the whole batch shares their weights.
     heads_key = jax.random.key(step)
 
@@ -64,15 +65,25 @@ def _act(
         noise = jax.random.normal(key, (config.action_dim,), np.float32)
         return apply(config, "policy", params, latent, noise), mean
 
-    episodes = (seen.obs if frames is None else frames, memory.mean, keys)
+    episodes = (inputs if frames is None else frames, memory.mean, keys)
 
     def act_in_all() -> tuple[jax.Array, jax.Array]:
         if mppi is None:
             return jax.vmap(act_once)(*episodes)
-        return plan_in_each(act_once, episodes, seen.is_running)
+        return plan_in_each(act_once, episodes, is_running)
 
     actions, means = in_precision(precision, act_in_all)
     return actions[:, :width], _Memory(means, frames)
+
+
+def _act(
+    params: Params, memory: _Memory, seen: Seen, keys: jax.Array, step: int, **settings: Any
+) -> tuple[jax.Array, _Memory]:
+    act = partial(_act_in_batch, params, step, **settings)
+    episodes = (memory, seen.obs if memory.frames is None else seen.pixels, keys)
+    if settings["mppi"] is None:
+        return act(None, *episodes)
+    return in_full_batch(act, seen.is_running, *episodes)
 
 
 def _check_fit(name: str, config: TDMPC2Config, spec: Spec) -> None:
@@ -115,4 +126,5 @@ def make_agent(
         ),
         frame_size=FRAME_SIZE if config.channels else None,
         plans=acting.planner,
+        has_policy=True,
     )
