@@ -8,12 +8,14 @@ from opf_jax.data.latents import write_latents
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
+from opf_jax.jobs.devices import scoring_advice
 from opf_jax.jobs.latents import latents_of
 from opf_jax.jobs.models import Models, option_files, users_imports, with_runs_replay
 from opf_jax.jobs.outputs import are_our_latents, check_replaceable, input_files, replacing
 from opf_jax.jobs.unused import unused_by_models
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.options import Options, unused
+from opf_jax.progress import as_one
 from opf_jax.results.store.to_json import Json, export_json
 from opf_jax.signatures import command
 
@@ -46,7 +48,8 @@ def export(
         check_replaceable(file, input_files([ref], *option_files(options)), are_our_latents)
         recording = for_scoring(read_recording(options.episodes, options.selection()))
         loaded = ref.load(recording)
-        latents = latents_of(ref, loaded, recording, options)
+        with as_one("exporting", scoring_advice(options, recording)):
+            latents = latents_of(ref, loaded, recording, options)
     with replacing(file, is_ours=are_our_latents):
         write_latents(file, latents)
     flags = [*loaded.flags, *recording.flags]

@@ -8,13 +8,14 @@ from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath, existing_file
 from opf_jax.jobs.cache import Cache
-from opf_jax.jobs.devices import SharedDevice
+from opf_jax.jobs.devices import SharedDevice, scoring_advice
 from opf_jax.jobs.latents import score_latents, scoring_like
 from opf_jax.jobs.models import Models, built_in_loader, users_imports, with_runs_replay
-from opf_jax.jobs.score import score_checkpoint, scoring_on
+from opf_jax.jobs.score import SCORING, score_checkpoint, scoring_on
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_discount
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.options import Options, names_for, unused
+from opf_jax.progress import as_one
 from opf_jax.results.records.checkpoint import Scored
 from opf_jax.results.store.to_json import Json, score_json
 from opf_jax.signatures import command
@@ -55,7 +56,10 @@ def _of_checkpoint(ref: CheckpointRef, options: Options) -> Json:
     if options.task is None:
         options = with_runs_replay(options, [ref])
     episodes = _played_by(ref, options) if options.episodes is None else options.episodes
-    scored = score_checkpoint(scoring_on(episodes, options), ref, Cache(), SharedDevice())
+    scoring = scoring_on(episodes, options)
+    assert scoring.recording is not None
+    with as_one(SCORING, scoring_advice(options, scoring.recording)):
+        scored = score_checkpoint(scoring, ref, Cache(), SharedDevice())
     flags = unused_by_models(options, [scored.settings["architecture"]])
     if options.episodes is None:
         flags += unused(options.changed(*names_for("reading")), "no episode file is read")

@@ -5,8 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +12,8 @@ from tqdm import tqdm
 
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import InputError
-from opf_jax.jobs.cache import Cache, NotCached
-from opf_jax.jobs.devices import Job, SharedDevice, run_here
+from opf_jax.jobs.cache import Cache
+from opf_jax.jobs.devices import Job, already_cached, run_here
 from opf_jax.jobs.failures import Result
 from opf_jax.jobs.models import users_imports
 from opf_jax.options import Options
@@ -131,24 +129,12 @@ def _run_tasks(
             except UncompletedJobError:
                 cause = f"its task did not finish (see {task.paths.stderr}); run the sweep again."
                 outcomes |= {ref.name: Failed(f"{ref.location}: {cause}") for ref in share}
-                outcomes |= _already_cached(job, share, cache)
+                outcomes |= already_cached(job, share, cache)
     except KeyboardInterrupt:
         for task in tasks:
             task.cancel(check=False)
         raise
     return outcomes
-
-
-def _already_cached(
-    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache
-) -> dict[str, Result]:
-    """Look up built-in checkpoints. A user's would have to be loaded, which is a task's work."""
-    results = {}
-    for ref in refs:
-        if not ref.loader.runs_users_code:
-            with suppress(NotCached, InputError):  # A task will report the cause of a refusal.
-                results[ref.name] = job.run(ref, replace(cache, computes=False), SharedDevice())
-    return results
 
 
 def run_job(
@@ -157,7 +143,7 @@ def run_job(
     """Return each checkpoint's outcome. With `--array`, tasks compute those that are missing."""
     if options.array is None:
         return run_here(job, refs, cache)
-    outcomes: dict[str, Result | Failed] = {**_already_cached(job, refs, cache)}
+    outcomes: dict[str, Result | Failed] = {**already_cached(job, refs, cache)}
     if missing := [ref for ref in refs if ref.name not in outcomes]:
         outcomes |= _run_tasks(job, missing, cache, options)
     return [outcomes[ref.name] for ref in refs]

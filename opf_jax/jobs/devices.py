@@ -7,17 +7,24 @@ import threading
 import time
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
 import jax
 from tqdm import tqdm
 
 from opf_jax.architectures.refs import CheckpointRef
+from opf_jax.data.recording import Recording
 from opf_jax.errors import counted
 from opf_jax.jobs.cache import Cache
 from opf_jax.jobs.failures import Result, as_failure, errors_naming
+from opf_jax.models.frames import images_in
+from opf_jax.models.precision import gains_from
+from opf_jax.options import Options, rows_of
+from opf_jax.progress import Bound, Progress
 from opf_jax.results.records.checkpoint import Failed
+from opf_jax.results.records.metrics import METRICS
 from opf_jax.users_code import faults_of
 
 # One thread reads its file while the other's checkpoint runs. On a CPU, each also fills the cores
@@ -29,6 +36,24 @@ _BYTES_IN_FLIGHT = 2 << 30
 _LONG_SECONDS = 60
 _WARM_UP = 2  # The first results wait for the compiler, so they say nothing of the others.
 _TIMED = 4
+
+# What to type for less work, by the option's keyword.
+_SHORTER = {
+    "screen": "--screen",
+    "stride": "--stride 5",
+    "max_episodes": "--max-episodes 20",
+    "controls": "--no-controls",
+    "precision": "--precision bfloat16",
+    "planner": "--no-planner",
+    "plan_candidates": "--plan-candidates 64",
+    "plan_iterations": "--plan-iterations 2",
+    "num_episodes": "a lower --num-episodes",
+    "steps": "a lower --steps",
+    "shadows": "--no-shadows",
+    "starts": "a lower --starts",
+    "candidates": "a lower --candidates",
+}
+_MANY_EPISODES = 30  # Of fewer, a subset of 20 would save little.
 
 
 class SharedDevice:
@@ -73,7 +98,7 @@ class Job(NamedTuple, Generic[Result]):
     """One kind of work for each checkpoint. An array job pickles it.
 
     Attributes:
-        kind: Its name in progress bars.
+        kind: Its name in the cache and in progress bars.
         run: A function that returns one checkpoint's result, from the cache if it is there.
         runs_users_code: Whether it does so whatever the checkpoint, as in a user's environment.
         advice: What to tell a user who faces a long wait.
@@ -82,7 +107,7 @@ class Job(NamedTuple, Generic[Result]):
     kind: str
     run: Callable[[CheckpointRef, Cache, SharedDevice], Result]
     runs_users_code: bool = False
-    advice: str | None = None
+    advice: str = ""
 
 
 class Forecast:
@@ -108,6 +133,49 @@ class Forecast:
             expected = f"The rest will take about {counted(minutes, 'minute')}."
             tqdm.write(f"{expected} {self._advice}", file=sys.stderr)
             self._advice = None
+
+
+def advice_on(options: Options, **helps: bool) -> str:
+    """Advise the options that help, among those that the command has and the user has not set."""
+    unset = rows_of(options.command).keys() - options.changed(*helps)
+    phrases = [_SHORTER[name] for name in helps if helps[name] and name in unset]
+    return f"To shorten it, use any of: {', '.join(phrases)}." if phrases else ""
+
+
+def bfloat16_helps(options: Options) -> bool:
+    """Say whether it is sure to be faster. A user's model may be in Torch, which ignores it."""
+    return options.model is None and gains_from("bfloat16")
+
+
+def scoring_advice(options: Options, recording: Recording, *, can_screen: bool = False) -> str:
+    """Advise on a long score or export. Images take most of the time, whatever the anchors."""
+    episodes = recording.episodes
+    has_images = bool(images_in((episodes.obs, episodes.pixels)))
+    return advice_on(
+        options,
+        screen=can_screen,
+        stride=not has_images,
+        max_episodes=options.episodes is not None and len(recording.numbers) >= _MANY_EPISODES,
+        controls=not has_images and "controls" not in METRICS[options.metric].needs,
+        precision=bfloat16_helps(options),
+    )
+
+
+def may_be_cached(kind: str, cache: Cache) -> bool:
+    """Say whether the cache holds any result of this kind."""
+    return cache.folder is not None and any(cache.folder.glob(f"{kind}-*"))
+
+
+def already_cached(
+    job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache
+) -> dict[str, Result]:
+    """Look up built-in checkpoints by name. A user's would have to be loaded for that."""
+    results = {}
+    for ref in refs if may_be_cached(job.kind, cache) else ():
+        if not ref.loader.runs_users_code:
+            with suppress(Exception):  # `NotCached`, or a failure that its run will report.
+                results[ref.name] = job.run(ref, replace(cache, computes=False), SharedDevice())
+    return results
 
 
 def in_flight_per_device(refs: Sequence[CheckpointRef]) -> int:
@@ -151,24 +219,30 @@ def run_here(
     A user's code may keep state between calls, and some of it hangs beside other threads. So it
     runs one checkpoint at a time, on the caller's thread, where Ctrl-C reaches it.
     """
+    outcomes: dict[str, Result | Failed] = {**already_cached(job, refs, cache)}
+    missing = [ref for ref in refs if ref.name not in outcomes]
+    has_users_models = any(ref.loader.runs_users_code for ref in missing)
+    bound: Bound = "up to" if has_users_models and may_be_cached(job.kind, cache) else "about"
+    progress = Progress(job.kind, len(missing), advice=job.advice, bound=bound, unit="checkpoint")
 
     def run(ref: CheckpointRef, device: SharedDevice) -> Result | Failed:
+        outcome: Result | Failed
         try:
-            return job.run(ref, cache, device)
+            with progress.doing():
+                outcome = job.run(ref, cache, device)
         except Exception as error:
-            return as_failure(ref.location, error)
+            outcome = as_failure(ref.location, error)
+        if ref.name in device.has_run:
+            progress.update()
+        else:
+            progress.skip()
+        return outcome
 
-    if job.runs_users_code or any(ref.loader.runs_users_code for ref in refs):
-        devices = [SharedDevice()]
-        running = (run(ref, devices[0]) for ref in refs)
+    if job.runs_users_code or has_users_models:
+        device = SharedDevice()
+        running = (run(ref, device) for ref in missing)
     else:
-        devices = [SharedDevice(device) for device in jax.local_devices()]
-        running = _in_threads(run, refs, devices)
-    forecast = Forecast(len(refs), job.advice)
-    outcomes = []
-    with closing(running):
-        progress = tqdm(running, job.kind, len(refs), unit="checkpoint", disable=None)
-        for ref, outcome in zip(refs, progress, strict=True):
-            forecast.note(was_computed=any(ref.name in device.has_run for device in devices))
-            outcomes.append(outcome)
-    return outcomes
+        running = _in_threads(run, missing, list(map(SharedDevice, jax.local_devices())))
+    with progress, closing(running):
+        outcomes |= zip([ref.name for ref in missing], running, strict=True)
+    return [outcomes[ref.name] for ref in refs]

@@ -20,12 +20,12 @@ from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.arrays import under_prefix
 from opf_jax.files.digests import array_digest, text_digest
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn
-from opf_jax.jobs.devices import Job, SharedDevice
+from opf_jax.jobs.devices import Job, SharedDevice, advice_on, bfloat16_helps
 from opf_jax.jobs.failures import Result, require_a_success
 from opf_jax.jobs.models import environment_file
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.arrays import take
-from opf_jax.options import Options, names_for
+from opf_jax.options import RECORDERS, Options, names_for
 from opf_jax.results.records.checkpoint import Failed
 from opf_jax.results.store.folder import PLANNERS_POLICY, RANDOM_POLICY
 from opf_jax.results.store.from_json import read_flags
@@ -154,13 +154,29 @@ class PlayEnv:
 
     def behaviour(self, agent: Agent | None) -> Behaviour:
         """Let an agent act, or else act at random."""
-        return Behaviour(agent=agent, steps=self.steps, noise=self.options.noise)
+        options, plans = self.options, agent is not None and agent.plans
+        advice = advice_on(
+            options,
+            planner=agent is not None and plans and agent.has_policy,
+            plan_candidates=plans,
+            plan_iterations=plans,
+            precision=plans and bfloat16_helps(options),
+            num_episodes=True,
+            steps=options.command in RECORDERS,  # In a sweep, it would change what a return is.
+        )
+        return Behaviour(agent=agent, steps=self.steps, noise=options.noise, advice=advice)
 
     def record(self, agent: Agent | None, count: int, frame_size: int | None = None) -> Recording:
         """Play episodes. Every agent gets the same starts, so that their returns are paired."""
         options = self.options
         camera = Camera(frame_size, options.shadows, options.renderer) if frame_size else None
-        return record(self.task, count, options.seed, self.behaviour(agent), camera)
+        advice = advice_on(
+            options,
+            shadows=not self.is_gymnasium,
+            num_episodes=True,
+            steps=options.command in RECORDERS,
+        )
+        return record(self.task, count, options.seed, self.behaviour(agent), camera, advice)
 
     def dummy_episode(self, frame_size: int | None = None) -> Recording:
         return dummy_episode(self.task.spec, frame_size)
@@ -218,6 +234,7 @@ def _play_checkpoint(
     turn = begin_turn(ref, cache, partial(ref.open_agent, play_env.acting))
 
     def compute() -> CachedResult:
+        device.has_run.add(ref.name)
         with turn.loaded() as agent, device.running(PLAYING):
             recording = play_env.record(agent, count)
         episodes = recording.episodes

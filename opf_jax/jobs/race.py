@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
-
-from tqdm import tqdm
 
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import Flag, InputError
 from opf_jax.jobs.cache import Cache, CachedResult, Rewritten, begin_turn
+from opf_jax.jobs.devices import may_be_cached
 from opf_jax.jobs.failures import as_error, as_failure, require_a_success
 from opf_jax.jobs.play import PlayEnv
+from opf_jax.progress import Bound, Progress
 from opf_jax.results.across.race import Race, run_race
 from opf_jax.results.records.checkpoint import Failed
 from opf_jax.results.store.from_json import read_flags
@@ -37,7 +38,7 @@ class RaceEpisode(NamedTuple):
 
 
 def _play_starts(
-    play_env: PlayEnv, entrant: Entrant, starts: range, cache: Cache
+    play_env: PlayEnv, entrant: Entrant, starts: range, cache: Cache, progress: Progress
 ) -> list[RaceEpisode]:
     """Play the starts that the cache lacks side by side, at the checkpoint's own action repeat."""
     ref = entrant.ref
@@ -58,7 +59,7 @@ def _play_starts(
     if missing := [start for start in starts if start not in known]:
         all_seeds = episode_seeds(play_env.options.seed, starts.stop)
         seeds = [all_seeds[start] for start in missing]
-        with turn.loaded() as agent:
+        with turn.loaded() as agent, progress.doing(len(missing)):
             entrants_env = play_env.at_repeat_of(ref)
             for index, played in play(entrants_env.task, seeds, entrants_env.behaviour(agent)):
                 total = float(played.reward.sum(dtype=float))
@@ -67,6 +68,8 @@ def _play_starts(
                 keep(
                     missing[index], RaceEpisode(total, len(played.reward), flags_json(played.flags))
                 )
+        progress.update(len(missing))
+    progress.skip(len(starts) - len(missing))
     return [known[start] for start in starts]
 
 
@@ -77,34 +80,34 @@ def race_leaders(
     settings = {"task": play_env.task.name, **play_env.settings()}
     failures: dict[str, Failed] = {}
     episodes: list[RaceEpisode] = []
-    bar = tqdm(desc=RACING, total=budget, unit="episode", disable=None)
 
-    def play_or_fail(name: str, starts: range) -> list[float] | None:
+    def play_or_fail(progress: Progress, name: str, starts: range) -> list[float] | None:
         try:
-            finished = _play_starts(play_env, entrants[name], starts, cache)
+            finished = _play_starts(play_env, entrants[name], starts, cache, progress)
         except Exception as error:
             failures[name] = as_failure(entrants[name].ref.location, error)
             if isinstance(error, Rewritten):
                 raise
             return None
         episodes.extend(finished)
-        bar.update(len(starts))
         return [episode.total for episode in finished]
 
     race = None
-    with bar:
-        while race is None:
+    while race is None:
+        require_a_success([failures.get(name) for name in entrants])
+        names = [name for name in entrants if name not in failures]
+        # Which of the saved episodes will be of use depends on who wins.
+        bound: Bound = "up to" if may_be_cached(RACING, cache) else "about"
+        try:
+            with Progress(RACING, budget, bound=bound, unit="episode") as progress:
+                race = run_race(names, partial(play_or_fail, progress), budget, settings)
+        except Rewritten:
+            # Its old weights may have beaten others, so the race is held again without it. The
+            # cache has the episodes that the others have played.
+            continue
+        except InputError as error:
             require_a_success([failures.get(name) for name in entrants])
-            names = [name for name in entrants if name not in failures]
-            try:
-                race = run_race(names, play_or_fail, budget, settings)
-            except Rewritten:
-                # Its old weights may have beaten others, so the race is held again without it. The
-                # cache has the episodes that the others have played.
-                bar.reset()
-            except InputError as error:
-                require_a_success([failures.get(name) for name in entrants])
-                raise as_error(list(failures.values())[-1], f"{error} ") from None
+            raise as_error(list(failures.values())[-1], f"{error} ") from None
     flags = [
         Flag("did_not_race", f"{name} could not play, and dropped out of the race. {failure.cause}")
         for name, failure in failures.items()

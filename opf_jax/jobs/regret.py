@@ -22,7 +22,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
 from opf_jax.jobs.cluster import read_again
-from opf_jax.jobs.devices import Job, SharedDevice, run_here
+from opf_jax.jobs.devices import Job, SharedDevice, advice_on, bfloat16_helps, run_here
 from opf_jax.jobs.failures import first_that_fits, require_a_success
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.play import PlayEnv, largest_frame_size
@@ -163,7 +163,8 @@ def _regret_of(
 
 def regret_job(on_bank: OnBank) -> Job[RegretScores]:
     """Make the job in which each checkpoint predicts the costs of the bank's candidates."""
-    return Job(REGRET, partial(_regret_of, on_bank))
+    advice = advice_on(on_bank.options, precision=bfloat16_helps(on_bank.options))
+    return Job(REGRET, partial(_regret_of, on_bank), advice=advice)
 
 
 def _simulate_bank(
@@ -187,7 +188,8 @@ def _simulate_bank(
     agent = play_env.agent(policy) if policy else None
     recording = play_env.record(agent, min(options.num_episodes, options.starts), frame_size)
     flags = unused_by_agent(options, agent) + ([] if frame_size else unused_without_frames(options))
-    return build_bank(task, recording, options.seed, shape), flags
+    advice = advice_on(options, starts=True, candidates=True)
+    return build_bank(task, recording, options.seed, shape, advice), flags
 
 
 def _fitted_to(bank: Bank, options: Options) -> Options:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from tqdm import tqdm
 
 from opf_jax.agents.agent import Spec
 from opf_jax.data.bank import Bank
@@ -13,6 +12,7 @@ from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.numerics.arrays import take
+from opf_jax.progress import Progress
 from opf_jax.simulation.defaults import Proposal
 from opf_jax.simulation.simulator import Task, episode_seeds, padded
 from opf_jax.simulation.workers import Start, execute_candidates, workers
@@ -85,11 +85,13 @@ def _start_at(episodes: Episodes, seeds: Sequence[int], start: FrameIndex, horiz
     )
 
 
-def build_bank(task: Task, recording: Recording, seed: int, shape: BankShape) -> Bank:
+def build_bank(
+    task: Task, recording: Recording, seed: int, shape: BankShape, advice: str = ""
+) -> Bank:
     """Build a bank along the episodes that `record` played with this seed.
 
     The starts reach up to an episode's early end, since choices matter most there. No candidate
-    runs into the limit on its time, which a model cannot foresee.
+    runs into the limit on its time, which a model cannot foresee. `advice` is for a long wait.
     """
     episodes = recording.episodes
     if shape.horizon > shape.steps:
@@ -104,9 +106,12 @@ def build_bank(task: Task, recording: Recording, seed: int, shape: BankShape) ->
         _start_at(episodes, seeds, take(starts, index), shape.horizon)
         for index in range(shape.starts)
     ]
-    with workers(shape.starts) as pool:
+    with (
+        workers(shape.starts) as pool,
+        Progress("simulating", shape.starts, advice=advice, leave=False) as progress,
+    ):
         jobs = pool.map(partial(execute_candidates, task, shape.discount), moments, sequences)
-        outcomes = list(tqdm(jobs, "simulating", shape.starts, disable=None, leave=False))
+        outcomes = list(progress.each(jobs))
     is_kept = np.array([outcome is not None for outcome in outcomes])
     kept = [outcome for outcome in outcomes if outcome is not None]
     if not kept:

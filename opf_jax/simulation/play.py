@@ -8,30 +8,30 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from opf_jax.agents.agent import Agent, Seen
+from opf_jax.agents.batches import BATCH
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, InputError
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.models.params import put_params
+from opf_jax.progress import Progress
 from opf_jax.simulation.rendering import render, working_renderer
 from opf_jax.simulation.simulator import Camera, Simulator, Task, episode_seeds, padded
 from opf_jax.simulation.workers import frame_at, stop_following, workers
-
-BATCH = 32  # The most episodes that are played side by side.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Behaviour:
     """Who acts, and for how long at most. Without an agent, actions are uniformly random.
 
-    `noise` is the SD of Gaussian noise on the agent's actions.
+    `noise` is the SD of Gaussian noise on the agent's actions. `advice` is for a long wait.
     """
 
     agent: Agent | None = None
     steps: int
     noise: float = 0.0
+    advice: str = ""
 
 
 class Played(NamedTuple):
@@ -77,6 +77,7 @@ class _Batch:
         self._actions: list[np.ndarray] = []
         self._rewards: list[list[float]] = [[] for _ in seeds]
         self.is_running = np.ones(len(seeds), bool)
+        self.can_end_early = simulators[0].can_end_early
 
     def _seen(self, agent: Agent) -> Seen:
         pixels = None
@@ -88,7 +89,7 @@ class _Batch:
             obs=_stacked([history[-1] for history in self._obs]),
             pixels=pixels,
             last_action=self._actions[-1] if self._actions else None,
-            is_running=self.is_running.copy() if self._simulators[0].can_end_early else None,
+            is_running=self.is_running.copy() if self.can_end_early else None,
         )
 
     def _choose(self, step: int) -> np.ndarray:
@@ -153,15 +154,19 @@ def play(
     if agent and behaviour.noise and task.spec.is_discrete:
         raise InputError(f"--noise is for continuous actions, and {task.name} has discrete ones.")
     renderer = working_renderer(task, camera or Camera()) if agent and agent.frame_size else None
-    bar = tqdm(desc="playing", total=len(seeds) * behaviour.steps, disable=None, leave=False)
-    with workers(1, renderer) if renderer else nullcontext() as pool, bar:
+    progress = Progress(
+        "playing", len(seeds) * behaviour.steps, advice=behaviour.advice, leave=False
+    )
+    with workers(1, renderer) if renderer else nullcontext() as pool, progress:
         for first in range(0, len(seeds), BATCH):
             with _started(task, seeds[first : first + BATCH], behaviour, pool) as batch:
+                progress.bound = "up to" if batch.can_end_early else "about"
                 for step in range(behaviour.steps):
-                    if batch.is_running.any():
+                    if running := int(batch.is_running.sum()):
                         for index, episode in batch.advance(step):
+                            progress.skip(behaviour.steps - len(episode.reward))
                             yield first + index, episode
-                    bar.update(len(batch.is_running))
+                        progress.update(running)
 
 
 def joined(episodes: Sequence[Played]) -> Episodes:
@@ -190,7 +195,12 @@ def recording_of(task: Task, episodes: Episodes, name: str, policy: str) -> Reco
 
 
 def record(
-    task: Task, count: int, seed: int, behaviour: Behaviour, camera: Camera | None = None
+    task: Task,
+    count: int,
+    seed: int,
+    behaviour: Behaviour,
+    camera: Camera | None = None,
+    rendering_advice: str = "",
 ) -> Recording:
     """Play the episodes of `episode_seeds(seed, count)`. With a camera, keep their frames too."""
     seeds = episode_seeds(seed, count)
@@ -199,7 +209,7 @@ def record(
     finished = dict(play(task, seeds, behaviour, camera))
     episodes = joined([finished[index] for index in range(count)])
     if camera:
-        episodes = episodes._replace(pixels=render(task, seeds, episodes, camera))
+        episodes = episodes._replace(pixels=render(task, seeds, episodes, camera, rendering_advice))
     policy = behaviour.agent.description if behaviour.agent else "random"
     name = f"{count} episodes of {task.name} under {policy}"
     flags = dict.fromkeys(flag for episode in finished.values() for flag in episode.flags)

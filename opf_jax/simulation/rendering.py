@@ -7,10 +7,10 @@ from functools import partial
 from pickle import PicklingError
 
 import numpy as np
-from tqdm import tqdm
 
 from opf_jax.errors import CodeFault, InputError
 from opf_jax.kernel.episodes import Episodes
+from opf_jax.progress import Progress
 from opf_jax.simulation.defaults import renderers_for
 from opf_jax.simulation.simulator import Camera, Task
 from opf_jax.simulation.workers import replay_frames, workers
@@ -33,14 +33,20 @@ def working_renderer(task: Task, camera: Camera) -> str:
     raise CodeFault(f"Frames of {task.name} cannot be rendered. {' '.join(causes)}", traceback)
 
 
-def render(task: Task, seeds: Sequence[int], episodes: Episodes, camera: Camera) -> np.ndarray:
+def render(
+    task: Task, seeds: Sequence[int], episodes: Episodes, camera: Camera, advice: str
+) -> np.ndarray:
     """Replay some episodes, and return their frames [E, T+1, size, size, 3] from the disk."""
     count, steps = episodes.shape
     shape = (count, steps + 1, camera.size, camera.size, 3)
     actions = [episodes.action[index, :length] for index, length in enumerate(episodes.length)]
-    with workers(count, str(camera.renderer)) as pool, tempfile.TemporaryFile() as scratch:
+    with (
+        workers(count, str(camera.renderer)) as pool,
+        tempfile.TemporaryFile() as scratch,
+        Progress("rendering", count, advice=advice) as progress,
+    ):
         replays = pool.map(partial(replay_frames, task, camera), seeds, actions)
-        for frames in tqdm(replays, "rendering", count, disable=None):
+        for frames in progress.each(replays):
             # Through a memory map, a full disk would be a crash.
             scratch.write(frames.tobytes().ljust(math.prod(shape[1:]), b"\0"))
         scratch.flush()

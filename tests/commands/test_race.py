@@ -3,17 +3,23 @@
 import json
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import opf_jax
+from opf_jax import progress
+from opf_jax.agents.agent import Acting, Seen, Spec
+from opf_jax.agents.player import model_agent
+from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.jobs import race
+from opf_jax.kernel.choices import PlanSizes
 from opf_jax.render.tables.scores import ranking_table
 from opf_jax.simulation.registry import SIMULATORS
 from tests import toy
-from tests.helpers import codes, messages
+from tests.helpers import codes, compilations, messages
 
 
 @given(st.integers(1, 120), st.integers(2, 400), st.integers(0, 99))
@@ -65,6 +71,32 @@ def test_each_round_drops_the_worse_half_and_ties_keep_their_order():
 def test_bad_races_are_refused(names, earned, episodes, message):
     with pytest.raises(opf_jax.InputError, match=message):
         opf_jax.race(names, lambda name, start: earned, episodes=episodes)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's batches are filled up")
+@pytest.mark.parametrize("program", ["jit(_plan)", "jit(_act_in_batch)"])
+def test_a_planner_compiles_once_for_any_number_of_episodes(best, program):
+    sizes = PlanSizes(horizon=1, candidates=23, iterations=1)  # No other test compiles these.
+    if program == "jit(_plan)":
+        acting, params = Acting(toy.Puck.spec, 2, sizes=sizes), {"drag": 0.9, "push": 0.1}
+        agent = model_agent("puck", toy.MODEL, params, acting, discount=0.9, frame_size=None)
+    else:
+        spec = Spec("cheetah-run", np.zeros(17, np.float32), -np.ones(6), np.ones(6), 2)
+        agent = BuiltInLoader().agent(best, acting := Acting(spec, 2, sizes=sizes))
+    obs = np.random.default_rng(0).normal(size=(3, len(acting.spec.obs))).astype(np.float32)
+    keys = jax.random.split(jax.random.key(0), 3)
+
+    def second_actions(count):
+        seen = Seen(obs[:count])
+        actions, memory = agent.act(agent.params, agent.init(count), seen, keys[:count], 0)
+        seen = seen._replace(last_action=actions)
+        return agent.act(agent.params, memory, seen, keys[:count], 1)[0]
+
+    with compilations() as compiled:
+        of_one, of_three = second_actions(1), second_actions(3)
+    assert compiled.count(program) == 1
+    np.testing.assert_array_equal(of_one, of_three[:1])
+    assert len(np.unique(of_three, axis=0)) == 3
 
 
 ADAPTER = """
@@ -124,6 +156,18 @@ class TestInASweep:
         assert len(played) == 38 - 19
         first_returns = results["race"]["entrants"][0]["returns"]
         assert larger["race"]["entrants"][0]["returns"][: len(first_returns)] == first_returns
+
+    def test_a_long_one_says_so_once(self, sweep, monkeypatch):
+        steps, lines, step = [], [], toy.Puck.step
+        monkeypatch.setattr(toy.Puck, "step", lambda *args: steps.append(1) or step(*args))
+        monkeypatch.setattr(progress, "monotonic", lambda: 3 * len(steps))
+        monkeypatch.setattr(progress.tqdm, "write", lambda line, file: lines.append(line))
+        sweep("--race", 19)
+        # Of 19 episodes of 20 steps, only the first few steps have been played.
+        assert [line for line in lines if "racing" in line] == [
+            "Time left for racing: about 19 minutes. "
+            "To shorten it, use any of: --plan-iterations 2."
+        ]
 
     def test_after_it_the_predictions_do_not_say_what_to_keep(self, sweep, tmp_path):
         results = sweep("--race", 19)
