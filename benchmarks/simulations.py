@@ -7,26 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.signal import lfilter
 
 import opf_jax as opf
-from opf_jax.commands.demo import SAMPLE
+from benchmarks.screening import screening, write_fields
 from opf_jax.files.writing import write_text
-from opf_jax.jobs.cache import Cache
-from opf_jax.jobs.devices import run_here
-from opf_jax.jobs.models import Models
-from opf_jax.jobs.score import score_job, scoring_on
-from opf_jax.jobs.screen import screen
 from opf_jax.kernel.statistics.bootstrap import draw_counts
-from opf_jax.options import Options
 from opf_jax.results.across.correlation_test import RunOrder, correlation_test
 from opf_jax.results.store.to_json import as_text
 
 _METRICS_PER_RETURN = 10  # So many series of a metric share one of returns, and its permutations.
 _POOL = 5000
 _EPISODES = 32
-_NEAR_TIES = 24
+_SPLITS = 100
 
 
 def autocorrelated(rng: np.random.Generator, count: int, memory: float) -> np.ndarray:
@@ -40,14 +33,14 @@ def false_findings(count: int, memory: float, trials: int) -> dict[str, float]:
     """Say how often two unrelated series give a finding, and pass the permutation test alone."""
     rng = np.random.default_rng(0)
     series = RunOrder.of(list(map(str, range(count))), range(count))
-    links = []
+    tests = []
     for _ in range(trials // _METRICS_PER_RETURN):
         returns = autocorrelated(rng, count, memory)
         for _ in range(_METRICS_PER_RETURN):
-            links.append(correlation_test(autocorrelated(rng, count, memory), returns, series))
+            tests.append(correlation_test(autocorrelated(rng, count, memory), returns, series))
     return {
-        "findings": float(np.mean([own.doubt is None for own in links])),
-        "by_permutation_alone": float(np.mean([own.p_permutation < 0.05 for own in links])),
+        "findings": float(np.mean([test.doubt is None for test in tests])),
+        "by_permutation_alone": float(np.mean([test.p_permutation < 0.05 for test in tests])),
     }
 
 
@@ -85,51 +78,12 @@ def shortlists(trials: int) -> dict[str, Any]:
             members["max_statistic"].append(opf.shortlist(*arguments))
         report[name] = {
             rule: {
-                "holds_the_best": float(np.mean(own, 0)[errors.mean(1).argmin()]),
-                "mean_size": round(float(np.mean(own, 0).sum()), 1),
+                "holds_the_best": float(np.mean(is_member, 0)[errors.mean(1).argmin()]),
+                "mean_size": round(float(np.mean(is_member, 0).sum()), 1),
             }
-            for rule, own in members.items()
+            for rule, is_member in members.items()
         }
     return report
-
-
-def _write_near_ties(folder: Path) -> Path:
-    """Write copies of the best bundled checkpoint, each with 1% of noise on its dynamics."""
-    folder.mkdir()
-    state = torch.load(SAMPLE / "models/step_40000.pt")["model"]
-    torch.manual_seed(0)
-    for number in range(_NEAR_TIES):
-        noisy = {
-            name: own * (1 + 0.01 * torch.randn_like(own))
-            for name, own in state.items()
-            if name.startswith("_dynamics")
-        }
-        torch.save({"model": state | noisy}, folder / f"twin_{number}.pt")
-    return folder
-
-
-def screening(models: Path, trials: int, scratch: Path) -> dict[str, float]:
-    """Hold a screened sweep against a full one, on as many splits of the bundled episodes."""
-    changed, kept, excess, in_full = [], [], [], []
-    for seed in range(trials):
-        options = Options(seed=seed, controls=False)
-        scoring, cache = scoring_on(SAMPLE / "episodes.npz", options), Cache(scratch / "parts")
-        refs = Models(options).many(models)
-        outcomes: Any = run_here(score_job(scoring), refs, cache)
-        values = np.array([own.metrics["full_f"].value for own in outcomes])
-        screened = screen(scoring, refs, cache).screened
-        is_leader = np.array([own is None for own in screened])
-        changed.append(not is_leader[values.argmin()])
-        kept.append(screened[int(values.argmin())] != "dropped")
-        excess.append(values[is_leader].min() / values.min() - 1)
-        in_full.append(is_leader.sum())
-    return {
-        "trials": trials,
-        "winner_changed": float(np.mean(changed)),
-        "winner_kept": float(np.mean(kept)),
-        "largest_excess": round(float(np.max(excess)), 5),
-        "scored_in_full": float(np.mean(in_full)),
-    }
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -146,9 +100,8 @@ def main(argv: list[str] | None = None) -> None:
         "shortlists": shortlists(400),
     }
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        fields = {"bundled": SAMPLE / "models", "near_ties": _write_near_ties(scratch / "ties")}
-        report["screening"] = {key: screening(own, 20, scratch) for key, own in fields.items()}
+        fields = write_fields(Path(name))
+        report["screening"] = {key: screening(folder, _SPLITS) for key, folder in fields.items()}
     print(as_text(report))
     if args.out:
         write_text(args.out, as_text(report) + "\n")

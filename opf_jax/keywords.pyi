@@ -159,7 +159,7 @@ def compare(
         metric: The metric to rank by.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
             dict, as in {"mine": "seed_*"}.
-        screen: Score all checkpoints on fewer anchors, and then only the leaders in full.
+        screen: Score in rounds on ever more anchors, and only the leaders in full.
         leaders: The most checkpoints that a screened sweep scores in full.
         horizon: Rows to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.
@@ -647,7 +647,7 @@ def sweep(
         metric: The metric to rank by.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
             dict, as in {"mine": "seed_*"}.
-        screen: Score all checkpoints on fewer anchors, and then only the leaders in full.
+        screen: Score in rounds on ever more anchors, and only the leaders in full.
         leaders: The most checkpoints that a screened sweep scores in full.
         horizon: Rows to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.

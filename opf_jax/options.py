@@ -239,7 +239,7 @@ class Options:
         spelling="group", in_python='A dict, as in {"mine": "seed_*"}.',
     )
     screen: bool = _option(
-        False, "Score all checkpoints on fewer anchors, and then only the leaders in full.",
+        False, "Score in rounds on ever more anchors, and only the leaders in full.",
         values.SWITCH, RANKING, SWEEPS,
     )
     leaders: int = _option(

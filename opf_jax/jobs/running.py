@@ -27,10 +27,12 @@ from opf_jax.kernel.scoring import score
 from opf_jax.models.frames import inputs_of
 from opf_jax.models.latents_runner import LatentsRunner, as_episodes, latents_arrays
 from opf_jax.models.model import TorchWorldModel, weights_of
+from opf_jax.models.precision import gains_from
 from opf_jax.models.runner import ModelRunner, check_horizon
 from opf_jax.models.running import has_finite_weights, host_loop, on_host, open_runner
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
+_SMALL_CHUNK = 128
 
 
 @contextmanager
@@ -68,6 +70,16 @@ def count_calls(plan: Plan, runner: ModelRunner) -> int:
         chunks = math.ceil(len(plan.control_anchors.start) / runner.chunk)
         calls += (2 * steps + len(SHIFTS)) * chunks
     return calls
+
+
+def screening_plan(checkpoint: Checkpoint, plan: Plan) -> Plan:
+    """Make a round of screening as quick as this device and this checkpoint allow."""
+    if checkpoint.screens_in_bfloat16 and gains_from("bfloat16"):
+        plan = replace(plan, precision="bfloat16")
+    if device_name(checkpoint) == "cpu" and len(plan.rolled_out.start) < 2 * USUAL_CHUNK:
+        # Up to half of the usual chunks would be padding.
+        plan = replace(plan, chunk=min(plan.chunk or _SMALL_CHUNK, _SMALL_CHUNK))
+    return plan
 
 
 def scores_of(

@@ -16,13 +16,19 @@ from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
 from opf_jax.jobs.cluster import read_again
 from opf_jax.jobs.devices import Job, SharedDevice
 from opf_jax.jobs.failures import errors_naming
-from opf_jax.jobs.running import device_name, frames_setting, precision_flags, scores_of
+from opf_jax.jobs.running import (
+    device_name,
+    frames_setting,
+    precision_flags,
+    scores_of,
+    screening_plan,
+)
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.plan import Plan, host_plan
+from opf_jax.kernel.plan import Plan, host_plan, paired_with
 from opf_jax.kernel.scores import Design
-from opf_jax.models.precision import gains_from
 from opf_jax.options import Options
 from opf_jax.results.records.checkpoint import ProbeSamples, Scored
+from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.records.summarise import summarise
 from opf_jax.results.store.folder import ALL_EPISODES
 from opf_jax.results.store.from_json import read_scored
@@ -31,7 +37,7 @@ from opf_jax.results.words.flags import Described, design_flags, resample_flags
 from opf_jax.version import __version__
 
 SCORING = "scoring"
-SCREENING = "screening"  # As scoring, but in bfloat16 where that is known to keep the order.
+SCREENING = "screening"
 _PROBE_R2 = "probes/r2"
 _PROBE_ERRORS = "probes/squared/"
 _ALL_EPISODES_PROBE_ERRORS = "probes/all_episodes/"
@@ -49,6 +55,7 @@ class Scoring:
         settings: The options and the description of the data.
         data_key: All of the data that decides a score.
         read: A function that makes this record again from the files, under any options.
+        thinning: For a round of screening, which takes one in so many anchors; otherwise 1.
     """
 
     options: Options
@@ -60,11 +67,17 @@ class Scoring:
     settings: Json
     data_key: Json
     read: Callable[[Options], "Scoring"]
+    thinning: int = 1
+
+    @property
+    def kind(self) -> str:
+        return SCORING if self.thinning == 1 else SCREENING
 
     @property
     def key(self) -> Json:
         # The chunk is left out, so that lowering it after a lack of memory resumes a sweep.
-        return {"plan": self.options.plan_keywords() | {"chunk": None}, "data": self.data_key}
+        plan = self.options.plan_keywords() | {"chunk": None, "thinning": self.thinning}
+        return {"plan": plan, "data": self.data_key}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return read_again, (partial(self.read, self.options), self.key)
@@ -76,15 +89,29 @@ def scoring_on(episodes: StrPath | Episodes | Recording, options: Options) -> Sc
         recording = episodes
     else:
         recording = read_recording(episodes, options.selection())
-    return with_anchors(for_scoring(recording), options, partial(scoring_on, episodes))
+    return _with_anchors(for_scoring(recording), options, partial(scoring_on, episodes))
 
 
-def with_anchors(
-    recording: Recording, options: Options, read: Callable[[Options], Scoring]
+def thinned(scoring: Scoring, thinning: int) -> Scoring:
+    """Return a round of screening: one in `thinning` anchors, and no needless controls."""
+    assert scoring.recording is not None
+    needs_controls = "controls" in METRICS[scoring.options.metric].needs
+    options = replace(scoring.options, controls=needs_controls, curve=False)
+    read = partial(_read_thinned, scoring.read, thinning)
+    this_round = _with_anchors(scoring.recording, options, read, thinning)
+    return replace(this_round, plan=paired_with(this_round.plan, scoring.plan))
+
+
+def _read_thinned(read: Callable[[Options], Scoring], thinning: int, options: Options) -> Scoring:
+    return thinned(read(options), thinning)
+
+
+def _with_anchors(
+    recording: Recording, options: Options, read: Callable[[Options], Scoring], thinning: int = 1
 ) -> Scoring:
     """Place the anchors in episodes that have been read and checked."""
     with errors_naming(recording.name):
-        plan = host_plan(recording.episodes, **options.plan_keywords())
+        plan = host_plan(recording.episodes, **options.plan_keywords(), thinning=thinning)
     design = plan.design
     flags = [*recording.flags, *design_flags(design, len(plan.episodes))]
     flags += resample_flags(options.resamples)
@@ -97,6 +124,7 @@ def with_anchors(
         alignment=recording.alignment,
     )
     about = {"version": __version__, "episodes": recording.name}
+    spacing = {"stride": options.stride * thinning}
     return Scoring(
         options=options,
         recording=recording,
@@ -104,9 +132,10 @@ def with_anchors(
         design=design,
         described=described,
         flags=flags,
-        settings=options.settings() | about | {"episodes_digest": recording.digest},
+        settings=options.settings() | spacing | about | {"episodes_digest": recording.digest},
         data_key=recording_key(recording),
         read=read,
+        thinning=thinning,
     )
 
 
@@ -139,7 +168,7 @@ def from_cached(result: CachedResult, scoring: Scoring, settings: Json) -> Score
 
 
 def score_checkpoint(
-    scoring: Scoring, ref: CheckpointRef, cache: Cache, device: SharedDevice, kind: str = SCORING
+    scoring: Scoring, ref: CheckpointRef, cache: Cache, device: SharedDevice
 ) -> Scored:
     """Score one checkpoint on the episodes, unless the cache has its score."""
     recording = scoring.recording
@@ -149,8 +178,8 @@ def score_checkpoint(
     def compute() -> CachedResult:
         with turn.loaded() as checkpoint, device.running_model(ref, checkpoint.model):
             plan = scoring.plan
-            if kind == SCREENING and checkpoint.screens_in_bfloat16 and gains_from("bfloat16"):
-                plan = replace(plan, precision="bfloat16")
+            if scoring.kind == SCREENING:
+                plan = screening_plan(checkpoint, plan)
             scores = scores_of(checkpoint, recording, plan, show_progress=cache.folder is None)
             hardware = device_name(checkpoint)
         scored = summarise(scores, scoring.described)
@@ -166,9 +195,9 @@ def score_checkpoint(
         parameters = checkpoint.num_parameters
         return to_cached(replace(scored, parameters=parameters, flags=flags, settings=settings))
 
-    result = cache.cached(kind, scoring.key | turn.key, compute, recording)
+    result = cache.cached(scoring.kind, scoring.key | turn.key, compute, recording)
     return from_cached(result, scoring, turn.settings | {"checkpoint": ref.location})
 
 
-def score_job(scoring: Scoring, kind: str = SCORING) -> Job[Scored]:
-    return Job(kind, partial(score_checkpoint, scoring, kind=kind))
+def score_job(scoring: Scoring) -> Job[Scored]:
+    return Job(scoring.kind, partial(score_checkpoint, scoring))

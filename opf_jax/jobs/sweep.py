@@ -71,8 +71,8 @@ from opf_jax.results.store.folder import PLAYED, RESAMPLES, RESULTS
 from opf_jax.results.store.to_json import Json
 
 _ADVICE = (
-    "With --screen, all are first scored on fewer anchors and only the leaders in full, which is "
-    "several times as fast."
+    "With --screen, they are scored in rounds on ever more anchors and only the leaders in full, "
+    "which is several times as fast."
 )
 
 

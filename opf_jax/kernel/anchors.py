@@ -28,6 +28,20 @@ def anchor_starts(episodes: Episodes, horizon: int, stride: int = 1) -> FrameInd
     return FrameIndex(episode, times[index])
 
 
+def thinned_starts(rng: np.random.Generator, starts: FrameIndex, thinning: int) -> FrameIndex:
+    """Keep one in `thinning` of each episode's anchors, in equal steps through a random one.
+
+    So every episode keeps an anchor, and none of its times is favoured. From the same generator, a
+    thinning keeps all that its multiples keep.
+    """
+    _, first, episode, count = np.unique(
+        starts.episode, return_index=True, return_inverse=True, return_counts=True
+    )
+    chosen = first + rng.integers(count)
+    is_kept = (np.arange(len(episode)) - chosen[episode]) % thinning == 0
+    return FrameIndex(starts.episode[is_kept], starts.time[is_kept])
+
+
 def renumbered(labels: np.ndarray) -> np.ndarray:
     """Replace any labels by 0, 1, 2, … in their sorted order."""
     return np.unique(labels, return_inverse=True)[1].astype(np.int32)

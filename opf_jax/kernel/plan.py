@@ -1,6 +1,6 @@
 """The plan: all that an evaluation needs which depends on neither the model nor its parameters."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, get_args
 
 import jax
@@ -17,6 +17,7 @@ from opf_jax.kernel.anchors import (
     renumbered,
     sample_of_fit_half,
     split_units,
+    thinned_starts,
     unweighted,
 )
 from opf_jax.kernel.choices import (
@@ -187,8 +188,12 @@ def host_plan(
     chunk: int | None,
     precision: Precision,
     groups: Any = None,
+    thinning: int = 1,
 ) -> Plan:
-    """Return the plan that `make_plan` describes, with NumPy arrays."""
+    """Return the plan that `make_plan` describes, with NumPy arrays.
+
+    A round of screening takes one in `thinning` of the anchors, of the same episodes in each half.
+    """
     check_choice("protocol", protocol, get_args(Protocol))
     check_choice("probe", probe, (None, *get_args(ProbeKind)))
     check_choice("precision", precision, get_args(Precision))
@@ -196,7 +201,9 @@ def host_plan(
     if (chunk is not None and chunk < 1) or seed < 0:
         raise InputError(f"chunk must be positive and seed not negative; got {chunk} and {seed}.")
     count, steps = episodes.shape
-    starts = anchor_starts(episodes, horizon, stride)
+    rngs = np.random.default_rng(seed).spawn(5)
+    count_rng, shuffle_rng, subset_rng, all_episodes_rng, thinning_rng = rngs
+    starts = thinned_starts(thinning_rng, anchor_starts(episodes, horizon, stride), thinning)
     if len(starts.time) < MIN_ANCHORS:
         raise InputError(
             f"The episodes give {len(starts.time)} anchors, and a split needs at least "
@@ -211,7 +218,6 @@ def host_plan(
     num_evaluated = len(split.evaluated)
     _, first_of_unit = np.unique(split.unit[split.evaluated], return_index=True)
     episode_of_unit = real_episode[split.evaluated][first_of_unit]
-    count_rng, shuffle_rng, subset_rng, all_episodes_rng = np.random.default_rng(seed).spawn(4)
 
     chosen = unweighted(split.evaluated)
     uses_all_episodes = by_episode and resamples > 1
@@ -272,6 +278,19 @@ def host_plan(
         chunk=chunk,
         precision=precision,
     )
+
+
+def paired_with(thinned: Plan, full: Plan) -> Plan:
+    """Return a thinned plan with the full one's resamples of all episodes.
+
+    Their draws depend on the number of anchors, unlike those of the evaluation half.
+    """
+    assert thinned.all_episodes is not None
+    assert full.all_episodes is not None
+    resampled = full.all_episodes._replace(
+        end=thinned.all_episodes.end, unit=thinned.all_episodes.unit
+    )
+    return replace(thinned, all_episodes=resampled)
 
 
 def make_plan(

@@ -1,51 +1,13 @@
-"""What makes a run fast changes no result: screening and remembered digests."""
+"""What makes a run fast changes no result: remembered digests and compiled programs."""
 
 import os
-import shutil
 import warnings
 
 import pytest
 
-import opf_jax
 from opf_jax.architectures.refs import FileRef
-from opf_jax.jobs import cache, devices, screen, startup
+from opf_jax.jobs import cache, devices, startup
 from opf_jax.options import Options
-from tests.helpers import edited, messages, values
-
-
-class TestScreening:
-    @pytest.fixture
-    def sweep(self, sample, best, short_episodes, tmp_path, no_figures, monkeypatch):
-        monkeypatch.setattr(screen, "_SCREENED_ANCHORS", 30)
-        (folder := tmp_path / "models").mkdir()
-        shutil.copy(sample / "models/step_1000.pt", folder)
-        for index in range(4):
-            edited(best, folder / f"twin_{index}.pt", _dynamics__0__bias=1 + index / 1000)
-        return lambda **options: opf_jax.sweep(
-            folder, short_episodes, out=tmp_path / "out", **options
-        )
-
-    def test_the_leaders_get_the_full_score_and_the_others_are_marked(self, sweep, tmp_path):
-        full, screened = sweep(), sweep(screen=True, leaders=2)
-        rows = sorted(screened["checkpoints"], key=lambda row: row["rank"])
-        assert [row["scoring"] for row in rows] == ["full"] * 2 + ["screened"] * 3
-        assert [row["shortlist"] for row in rows[2:]] == [True, True, False]
-        exact = {row["name"]: row for row in full["checkpoints"]}
-        for row in rows[:2]:
-            assert row["metrics"] == exact[row["name"]]["metrics"]
-        for row in rows[2:]:
-            assert (row["anchors"]["evaluated"], row["settings"]["stride"]) == (36, 4)
-            assert values(row)["full_f"] == pytest.approx(values(exact[row["name"]])["full_f"], 0.2)
-        again = opf_jax.report(tmp_path / "out")
-        assert (again["ranking"], again["verdict"]) == (screened["ranking"], screened["verdict"])
-        with pytest.raises(opf_jax.InputError, match="screened by full_f"):
-            opf_jax.report(tmp_path / "out", metric="latent_mse")
-        assert sweep(screen=True)["best"] == full["best"]
-
-    def test_it_says_when_it_has_no_effect(self, sweep, monkeypatch):
-        monkeypatch.setattr(screen, "_SCREENED_ANCHORS", 400)
-        assert "too few anchors" in messages(sweep(screen=True), "unused_option")
-        assert "no --screen" in messages(sweep(leaders=3), "unused_option")
 
 
 def test_a_long_sweep_says_once_how_long_it_will_take(monkeypatch, capsys):

@@ -18,7 +18,7 @@ KEEP = "keep"
 _PERSISTENCE = "Error of predicting that nothing changes. A useful model lies far below."
 _RANKING_NOTES = {
     KEEP: "Yes if these episodes cannot rule the checkpoint out as the best by this metric.",
-    "scoring": "A screened checkpoint was scored on fewer starting points than a full one.",
+    "scoring": "A screened checkpoint was scored only on the number of starting points shown.",
     "gap to best": (
         "Distance from the best score, on the same episodes. The interval looks at one pair, "
         "and does not allow for comparing many."
@@ -77,6 +77,12 @@ def probe_table(result: Json) -> TextTable:
     return table_of([line(name, probe) for name, probe in result.get("probes", {}).items()], notes)
 
 
+def _scoring(checkpoint: Json) -> str:
+    if checkpoint.get("scoring") == "screened":
+        return f"screened on {checkpoint['anchors']['evaluated']:,}"
+    return str(checkpoint.get("scoring", ""))
+
+
 def _median_r2(checkpoint: Json) -> str:
     values = [
         probe["r2"] for probe in checkpoint.get("probes", {}).values() if probe["r2"] is not None
@@ -100,7 +106,7 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
             "#": str(checkpoint["rank"]),
             "checkpoint": checkpoint["name"],
             KEEP: {True: "yes", False: "no", None: ""}[is_kept],
-            "scoring": checkpoint.get("scoring", ""),
+            "scoring": _scoring(checkpoint),
             metric: with_interval(checkpoint["metrics"].get(metric)),
             "gap to best": with_interval(checkpoint["difference_to_best"]) if shows_gap else "",
             "persistence": shown_value(checkpoint, f"persistence.{metric}"),

@@ -42,11 +42,17 @@ def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | 
 
 
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
-    """Order the checkpoints from best to worst, with those that were only screened behind."""
+    """Order the checkpoints from best to worst, with those that were only screened behind.
+
+    Scores on different anchors do not compare well, so a later round of screening goes first.
+    """
     values = np.array([checkpoint.value(metric) for checkpoint in checkpoints])
     errors = METRICS[metric].as_error(values)
-    is_screened = [checkpoint.screened is not None for checkpoint in checkpoints]
-    return np.lexsort((errors, is_screened, np.isnan(errors))).tolist()
+    anchors = np.full(len(checkpoints), np.inf)
+    for index, checkpoint in enumerate(checkpoints):
+        if checkpoint.screened and checkpoint.scored:
+            anchors[index] = checkpoint.scored.evaluated_anchors
+    return np.lexsort((errors, -anchors, np.isnan(errors))).tolist()
 
 
 def rank(

@@ -277,7 +277,7 @@ def _next_steps(evidence: Evidence) -> list[str]:
     sentences = _more_episodes(evidence)
     kept = [evidence.checkpoints[index] for index in evidence.kept]
     if any(checkpoint.screened for checkpoint in kept):
-        sentences.append("A larger --leaders scores more of the kept checkpoints in full.")
+        sentences.append("Without --screen, full scores may rule out more of the kept checkpoints.")
     tracking = evidence.tracking.get(evidence.metric)
     if not all(checkpoint.known_return for checkpoint in kept):
         sentences.append(
