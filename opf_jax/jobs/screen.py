@@ -25,7 +25,7 @@ from opf_jax.results.words.flags import FEW_RESAMPLES
 _FIRST_ANCHORS = 100  # The first round evaluates at least so many anchors,
 _FEWEST_PER_EPISODE = 2  # and so many in an average episode.
 _GROWTH = 4  # Each round has so many times the anchors of the one before.
-_CAUTION = 1.5  # A round's resamples are spread out by this factor for its shortlist.
+_CAUTION = 0.5  # For its shortlist, the first round's resamples are spread out by this share more.
 _REACH = 3  # More anchors may close a gap of so many SDs of its error from thinning.
 _ROUNDING = 0.01  # bfloat16 moves a score by up to 0.5%, and so a gap by up to this.
 _SHOWN = 5
@@ -77,12 +77,15 @@ class _Standing(NamedTuple):
     def values(self) -> np.ndarray:
         return self.samples[:, 0]
 
-    def shortlist(self, units: int | None) -> set[int]:
-        """Return the positions of the checkpoints that the episodes cannot rule out."""
+    def shortlist(self, units: int | None, spread: float) -> set[int]:
+        """Return the positions of the checkpoints that the episodes cannot rule out.
+
+        Each resample's log deviation is multiplied by `spread`.
+        """
 
         def spread_out(samples: np.ndarray) -> np.ndarray:
             value = np.maximum(samples[:, :1], np.float32(1e-30))
-            return value * (samples / value) ** _CAUTION
+            return value * (samples / value) ** spread
 
         known = np.flatnonzero(~np.isnan(self.values))
         samples, all_episodes = (
@@ -202,17 +205,26 @@ class Rounds:
             standing, lost = self._enter(scoring, field)
             if lost:
                 return lost
-            kept = standing.shortlist(scoring.design.units)
+            kept, contenders = self._judge(scoring, standing, field)
             for index in kept:
                 self._screened[index] = "kept"
-            # Sampling one in k anchors without replacement adds a variance in proportion to k - 1.
-            shrinkage = math.sqrt((scoring.thinning - 1) / (self._thinned[0].thinning - 1))
-            rounding = _ROUNDING if any(map(self._was_rounded, field)) else 0
-            contenders = kept & _within_reach(standing, self._first, shrinkage, rounding)
             field = _best_of(contenders, standing.values, self._places_after(number, len(field)))
             if len(np.unique(standing.values[field])) == 1:
                 break
         return self._enter(self._full, field)[1]
+
+    def _judge(
+        self, scoring: Scoring, standing: _Standing, field: Sequence[int]
+    ) -> tuple[set[int], set[int]]:
+        """Return those that may be the best, and those of them that should go on."""
+        # Sampling one in k anchors without replacement adds a variance in proportion to k - 1.
+        shrinkage = math.sqrt((scoring.thinning - 1) / (self._thinned[0].thinning - 1))
+        rounding = _ROUNDING if any(map(self._was_rounded, field)) else 0
+        kept = standing.shortlist(scoring.design.units, spread=1 + _CAUTION * shrinkage)
+        contenders = _within_reach(standing, self._first, shrinkage, rounding)
+        if scoring is not self._thinned[-1]:  # Those kept only by caution get another round too.
+            contenders |= kept - standing.shortlist(scoring.design.units, spread=1)
+        return kept, kept & contenders
 
     def _was_rounded(self, index: int) -> bool:
         """Return whether a checkpoint's last round had a lower precision than a full score has."""

@@ -84,12 +84,18 @@ def run_rounds(scoring, errors, *, failing=(), precision="float32", **options):
 
 class TestWhoGoesOn:
     # Three SDs are 3% in the first round, 3% · √(15/63) = 1.46% in the second, and then 0.65%.
-    ERRORS = (1.5, 1.034, 1.02, 1.01, 1.004, 1)
+    ERRORS = (1.5, 1.07, 1.02, 1.01, 1.004, 1)
 
     def test_only_those_that_more_anchors_could_make_the_best(self, scoring):
         result, fields = run_rounds(scoring, self.ERRORS)
         assert fields == {64: [0, 1, 2, 3, 4, 5], 16: [2, 3, 4, 5], 4: [3, 4, 5], 1: [4, 5]}
-        assert result.screened == ["dropped", "kept", "kept", "kept", None, None]
+        assert result.screened == ["dropped", "dropped", "kept", "kept", None, None]
+
+    def test_one_that_only_caution_keeps_gets_more_anchors_but_no_full_score(self, scoring):
+        # The shortlist of two ends at a gap of 2.2 SDs, times 1.5, 1.24 and 1.11 in the rounds.
+        result, fields = run_rounds(scoring, [1, 1.0255])
+        assert fields == {64: [0, 1], 16: [0, 1], 4: [0, 1], 1: [0]}
+        assert result.screened == [None, "dropped"]
 
     def test_the_rounding_of_bfloat16_could_too(self, scoring):
         _, fields = run_rounds(scoring, self.ERRORS, precision="bfloat16")
