@@ -164,6 +164,8 @@ class TestSweep:
         title, *ranked = capsys.readouterr().err.splitlines()
         assert title.startswith("Provisional ranking by full_f, on ")
         assert ranked[-1].split() == [f"{values(rows[-1])['full_f']:#.3g}", "step_1000.pt"]
+        assert "Without --screen" in str(screened["verdict"])
+        assert "separate twin" not in str(screened["verdict"])
         assert "screened on 72" in (tmp_path / "out/report.html").read_text()
 
         again = opf_jax.report(tmp_path / "out")

@@ -256,6 +256,8 @@ def _more_episodes(evidence: Evidence) -> list[str]:
     if len(evidence.kept) < 2 or evidence.units is None:
         return []
     runner_up = evidence.kept[1]
+    if evidence.checkpoints[runner_up].screened:
+        return []  # Its gap may be mostly the error of thinning.
     gap = evidence.ranking.gaps[runner_up]
     pair = f"{evidence.best.name} from {evidence.checkpoints[runner_up].name}"
     growth = ((gap.value - gap.low) / gap.value) ** 2 if gap.value > 0 else math.inf
@@ -352,6 +354,8 @@ def diagnose(checkpoints: Sequence[CheckpointResult], ranking: Ranking, index: i
     is_a_leader = checkpoint is best or index in (ranking.shortlist or ())
     if reasons or is_a_leader or best.value(metric) == 0:
         return "; ".join(reasons)
+    if checkpoint.screened:  # Its error is on other anchors than the best one's.
+        return "ruled out by screening"
     if METRICS[metric].higher_is_better:
         gap = best.value(metric) - checkpoint.value(metric)
         return "" if math.isnan(gap) else f"{shown(gap, '.2g')} below the best {metric}"
