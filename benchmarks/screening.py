@@ -25,7 +25,7 @@ from opf_jax.kernel.anchors import anchor_starts
 from opf_jax.kernel.numerics.pca import DIRECTIONS
 from opf_jax.kernel.plan import Plan
 from opf_jax.options import Options
-from opf_jax.results.across.ranking import rank, stack_all_episodes, stack_samples
+from opf_jax.results.across.ranking import members_of, rank, stack_all_episodes, stack_samples
 from opf_jax.results.records.checkpoint import CheckpointResult, Scored, as_estimate
 
 _NEAR_TIES = 24
@@ -157,9 +157,23 @@ def in_rounds(scoring: Scoring, names: Sequence[str], score: ScoreSome) -> Scree
     return Rounds(scoring, names, score).finish()
 
 
-def one_trial(
-    field: list[Readings], example: Scored, seed: int, rules: dict[str, Rule]
-) -> dict[str, dict[str, float]]:
+def in_one_round(scoring: Scoring, names: Sequence[str], score: ScoreSome) -> Screening:
+    """Score all on every 19th anchor, and the best ten of a cautious shortlist in full."""
+    outcomes: Any = list(
+        score(scoring.read(replace(scoring.options, stride=19)), range(len(names)))
+    )
+    evaluated = np.stack([scores.samples["full_f"] for scores in outcomes])
+    on_all = np.stack([scores.all_episodes["full_f"] for scores in outcomes])
+    evaluated, on_all = (x[:, :1] * (x / x[:, :1]) ** 1.5 for x in (evaluated, on_all))
+    kept = members_of(evaluated, scoring.design.units, on_all)
+    leaders = sorted(kept, key=lambda index: evaluated[index, 0])[:10]
+    screened: Any = ["kept" if index in kept else "dropped" for index in range(len(names))]
+    for index, scores in zip(leaders, score(scoring, leaders), strict=True):
+        outcomes[index], screened[index] = scores, None
+    return Screening(outcomes, screened)
+
+
+def one_trial(field: list[Readings], example: Scored, seed: int) -> dict[str, dict[str, float]]:
     """Screen a field by each rule on one split, and compare the result with the full sweep's."""
     scoring = scoring_on(SAMPLE / "episodes.npz", Options(seed=seed, controls=False))
     names = [str(index) for index in range(len(field))]
@@ -205,13 +219,18 @@ def one_trial(
             "share_of_rollouts": sum(rolled_out) / len(field) / len(scoring.plan.rolled_out.start),
         }
 
-    return {name: judged(rule) for name, rule in rules.items()}
+    return {"in_rounds": judged(in_rounds), "in_one_round": judged(in_one_round)}
 
 
-def screening(folder: Path, trials: int) -> dict[str, float]:
-    """Return the mean of each figure over some splits."""
+def screening(folder: Path, trials: int) -> dict[str, Any]:
+    """Return each rule's mean of each figure over some splits."""
     field, example = read_field(folder)
-    rules = {"rounds": in_rounds}
-    rows = [one_trial(field, example, seed, rules)["rounds"] for seed in range(trials)]
-    means = {name: round(float(np.mean([row[name] for row in rows])), 3) for name in rows[0]}
-    return {"trials": trials, **means}
+    return means_of([one_trial(field, example, seed) for seed in range(trials)])
+
+
+def means_of(trials: Sequence[dict[str, dict[str, float]]]) -> dict[str, Any]:
+    def mean(rule: str, figure: str) -> float:
+        return round(float(np.mean([trial[rule][figure] for trial in trials])), 3)
+
+    means = {rule: {name: mean(rule, name) for name in trials[0][rule]} for rule in trials[0]}
+    return {"trials": len(trials), **means}

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import opf_jax
 from opf_jax.jobs import screen
@@ -183,3 +184,22 @@ class TestSweep:
         monkeypatch.setattr(screen, "_FIRST_ANCHORS", 100)
         assert "too few anchors" in messages(sweep(screen=True), "unused_option")
         assert "no --screen" in messages(sweep(leaders=3), "unused_option")
+
+
+def test_a_model_of_ones_own_is_screened_with_a_probe(tmp_path, no_figures):
+    rng = np.random.default_rng(0)
+    action = np.float32(rng.uniform(-1, 1, (8, 220, 2)))
+    obs = lfilter([1], [1, -0.9], np.pad(action, [(0, 0), (1, 0), (0, 0)]), axis=1)
+    model = opf_jax.WorldModel(encode=lambda p, o: o, step=lambda p, z, a: 0.9 * z + p["gain"] * a)
+    weights = {f"gain_{gain}": {"gain": np.float32(gain)} for gain in (0.5, 0.9, 0.7)}
+    options = {"probe": "ridge", "metric": "restricted_f", "controls": False, "screen": True}
+    episodes = Episodes(np.float32(obs), action)
+    results = opf_jax.sweep(weights, episodes, model=model, out=tmp_path, **options)
+    rows = {row["name"]: row for row in results["checkpoints"]}
+    assert [row["scoring"] for row in rows.values()].count("full") == 1
+    assert (results["best"], rows["gain_0.9"]["anchors"]["evaluated"]) == ("gain_0.9", 864)
+    assert rows["gain_0.7"]["anchors"]["evaluated"] == 432
+    # The errors are in proportion to what the gain lacks.
+    assert values(rows["gain_0.7"])["restricted_f"] == pytest.approx(
+        3 * values(rows["gain_0.9"])["restricted_f"], 0.1
+    )
