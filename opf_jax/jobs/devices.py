@@ -139,7 +139,8 @@ def advice_on(options: Options, **helps: bool) -> str:
     """Advise the options that help, among those that the command has and the user has not set."""
     unset = rows_of(options.command).keys() - options.changed(*helps)
     phrases = [_SHORTER[name] for name in helps if helps[name] and name in unset]
-    return f"To shorten it, use any of: {', '.join(phrases)}." if phrases else ""
+    choices = " or ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+    return f"To shorten it, use {choices}." if choices else ""
 
 
 def bfloat16_helps(options: Options) -> bool:

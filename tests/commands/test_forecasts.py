@@ -116,8 +116,7 @@ def test_playing_counts_every_step(clock, capsys, monkeypatch, can_end_early, bo
     play_env = PlayEnv(toy.PuckTask(), Options.of("collect", steps=13))
     play_env.record(Agent("slow", None, lambda count: None, act), 4)
     assert capsys.readouterr().err == (
-        f"Time left for playing: {bound} 2 minutes. "
-        "To shorten it, use any of: a lower --num-episodes.\n"
+        f"Time left for playing: {bound} 2 minutes. To shorten it, use a lower --num-episodes.\n"
     )
 
 

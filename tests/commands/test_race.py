@@ -165,8 +165,7 @@ class TestInASweep:
         sweep("--race", 19)
         # Of 19 episodes of 20 steps, only the first few steps have been played.
         assert [line for line in lines if "racing" in line] == [
-            "Time left for racing: about 19 minutes. "
-            "To shorten it, use any of: --plan-iterations 2."
+            "Time left for racing: about 19 minutes. To shorten it, use --plan-iterations 2."
         ]
 
     def test_after_it_the_predictions_do_not_say_what_to_keep(self, sweep, tmp_path):
