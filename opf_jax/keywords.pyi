@@ -69,7 +69,8 @@ def collect(
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
-        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
+            the task's.
         pixels: The side of the frames to render, in pixels. Default: frames only for a model that
             reads them.
         shadows: If False: render without shadows and reflections, several times as fast.
@@ -156,18 +157,18 @@ def compare(
         returns_seed: The seed whose rows to take, if the table has several.
         race: Real episodes to spend on finding the checkpoint with the best return.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
-        metric: The metric to rank by.
+        metric: The metric to rank by, such as geometry, value_error or rank_agreement.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
             dict, as in {"mine": "seed_*"}.
         screen: Score in rounds on ever more anchors, and only the leaders in full.
         leaders: The most checkpoints that a screened sweep scores in full.
-        horizon: Rows to predict ahead.
+        horizon: Steps to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.
         protocol: The unit to split and resample: whole episodes, or anchors as in the paper.
         seed: The seed of all random choices.
         resamples: Bootstrap resamples for the intervals.
-        controls: If False: skip the controls (persistence, shuffled actions, logged reward) and the
-            curve.
+        controls: If False: skip the curve and the controls: persistence, shuffled actions, rewards,
+            shifts.
         control_anchors: Anchors for the controls other than persistence.
         curve: If False: skip the errors after each step of the rollout.
         probe: A probe that reads observation and reward from the latent, to score those too.
@@ -185,7 +186,8 @@ def compare(
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
-        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
+            the task's.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -280,7 +282,7 @@ def export(
         task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
             gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
             Gymnasium environment.
-        horizon: Rows to predict ahead.
+        horizon: Steps to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.
         seed: The seed of all random choices.
         discount: The discount of future rewards. Default: the model's or the task's.
@@ -408,7 +410,8 @@ def regret(
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
-        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
+            the task's.
         pixels: The side of the frames to render, in pixels. Default: frames only for a model that
             reads them.
         shadows: If False: render without shadows and reflections, several times as fast.
@@ -446,7 +449,8 @@ def report(
             dict of each name's mean, or of its episodes' returns.
         returns_column: The table's column of returns, if several could be meant.
         returns_seed: The seed whose rows to take, if the table has several.
-        metric: The metric to rank by. Default: the sweep's.
+        metric: The metric to rank by, such as geometry, value_error or rank_agreement. Default: the
+            sweep's.
     """
 
 def score(
@@ -507,13 +511,13 @@ def score(
             gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
             Gymnasium environment.
         latents: A file of stored predictions, to score in place of a checkpoint.
-        horizon: Rows to predict ahead.
+        horizon: Steps to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.
         protocol: The unit to split and resample: whole episodes, or anchors as in the paper.
         seed: The seed of all random choices.
         resamples: Bootstrap resamples for the intervals.
-        controls: If False: skip the controls (persistence, shuffled actions, logged reward) and the
-            curve.
+        controls: If False: skip the curve and the controls: persistence, shuffled actions, rewards,
+            shifts.
         control_anchors: Anchors for the controls other than persistence.
         curve: If False: skip the errors after each step of the rollout.
         probe: A probe that reads observation and reward from the latent, to score those too.
@@ -531,7 +535,8 @@ def score(
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
-        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
+            the task's.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -644,18 +649,18 @@ def sweep(
         returns_seed: The seed whose rows to take, if the table has several.
         race: Real episodes to spend on finding the checkpoint with the best return.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
-        metric: The metric to rank by.
+        metric: The metric to rank by, such as geometry, value_error or rank_agreement.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
             dict, as in {"mine": "seed_*"}.
         screen: Score in rounds on ever more anchors, and only the leaders in full.
         leaders: The most checkpoints that a screened sweep scores in full.
-        horizon: Rows to predict ahead.
+        horizon: Steps to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.
         protocol: The unit to split and resample: whole episodes, or anchors as in the paper.
         seed: The seed of all random choices.
         resamples: Bootstrap resamples for the intervals.
-        controls: If False: skip the controls (persistence, shuffled actions, logged reward) and the
-            curve.
+        controls: If False: skip the curve and the controls: persistence, shuffled actions, rewards,
+            shifts.
         control_anchors: Anchors for the controls other than persistence.
         curve: If False: skip the errors after each step of the rollout.
         probe: A probe that reads observation and reward from the latent, to score those too.
@@ -673,7 +678,8 @@ def sweep(
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
             3, or TD-MPC2's own.
-        action_repeat: Simulator steps for each action. Default: the checkpoint's, or the task's.
+        action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
+            the task's.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.

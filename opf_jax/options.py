@@ -226,7 +226,7 @@ class Options:
         values.COUNT, RANKING, SWEEPS,
     )
     metric: str = _option(
-        "full_f", "The metric to rank by.",
+        "full_f", "The metric to rank by, such as geometry, value_error or rank_agreement.",
         values.NAME, RANKING, (*SWEEPS, "report"),
         differences={
             "compare": {"default": "shared_f"},
@@ -260,7 +260,7 @@ class Options:
     )
 
     horizon: int = _option(
-        5, "Rows to predict ahead.",
+        5, "Steps to predict ahead.",
         values.COUNT, SCORING, MODEL_RUNNERS, purpose="plan",
         differences={
             "regret": {
@@ -289,7 +289,7 @@ class Options:
         at_least(0), SCORING, (*SCORERS, "regret"), purpose="plan",
     )
     controls: bool = _option(
-        True, "Skip the controls (persistence, shuffled actions, logged reward) and the curve.",
+        True, "Skip the curve and the controls: persistence, shuffled actions, rewards, shifts.",
         values.SWITCH, SCORING, SCORERS, purpose="plan",
     )
     control_anchors: AnchorCount = _option(
@@ -390,7 +390,7 @@ class Options:
     action_repeat: int | None = _option(
         None, "Simulator steps for each action.",
         values.COUNT, PLAYING, PLAYERS, purpose="agent",
-        default_means="the checkpoint's, or the task's",
+        default_means="the checkpoint's, the episodes' or the task's",
     )
 
     pixels: int | None = _option(

@@ -1,5 +1,6 @@
 """A `WorldModel` that perceives and acts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.arrays import PyTree, take
-from opf_jax.models.jax_calls import Calls
+from opf_jax.models.jax_calls import Calls, traces_of
 from opf_jax.models.model import WorldModel
 from opf_jax.models.params import Params
 from opf_jax.models.precision import in_precision
@@ -54,6 +55,10 @@ class JaxBackend:
     def _calls(self, params: Params, key: jax.Array) -> Calls:
         return Calls(self.model, params.join(), seed=jax.random.bits(key, dtype=jnp.uint32))
 
+    def _run(self, compute: Callable[[], PyTree]) -> PyTree:
+        with traces_of(self.program):
+            return in_precision(self.precision, compute)
+
     def _observe(
         self, calls: Calls, belief: Any, embedding: PyTree, action: Any, step: Any
     ) -> Belief:
@@ -82,14 +87,14 @@ class JaxBackend:
                 return Belief(calls.initial(embedding, _FRAME))
             return Belief(calls.update(belief.states, action, embedding, _FRAME))
 
-        return in_precision(self.precision, lambda: jax.vmap(perceive)(*episodes))
+        return self._run(lambda: jax.vmap(perceive)(*episodes))
 
     @partial(jax.jit, static_argnums=0)
     def _policy(self, params: Params, states: PyTree, keys: jax.Array) -> Any:
         def act(state: PyTree, key: jax.Array) -> Any:
             return self._calls(params, key).policy(state, _FRAME)
 
-        return in_precision(self.precision, lambda: jax.vmap(act)(states, keys))
+        return self._run(lambda: jax.vmap(act)(states, keys))
 
     @partial(jax.jit, static_argnums=0)
     def _plan(self, params: Params, is_running: Any, *episodes: Any) -> tuple[Any, Proposal]:
@@ -105,7 +110,7 @@ class JaxBackend:
             proposal, values = jax.lax.scan(refine, proposal, keys)
             return chosen_action(proposal, values[-1]), proposal.one_step_later()
 
-        return in_precision(self.precision, lambda: plan_in_each(plan, episodes, is_running))
+        return self._run(lambda: plan_in_each(plan, episodes, is_running))
 
     def perceive(
         self,

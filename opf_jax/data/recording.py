@@ -195,15 +195,21 @@ class Recording:
         return array_digest(blocks())
 
 
-def dummy_episode(spec: Spec, frame_size: int | None) -> Recording:
+def dummy_episode(spec: Spec, frame_size: int | None, steps: int = _DUMMY_STEPS) -> Recording:
     """Return an episode in a simulator's shapes, to try a model on before anything is played."""
-    pixels = (
-        np.zeros((1, _DUMMY_STEPS + 1, frame_size, frame_size, 3), np.uint8) if frame_size else None
-    )
+    rng, steps = np.random.default_rng(0), max(steps, _DUMMY_STEPS)
+
+    def wobbling(first: np.ndarray) -> np.ndarray:
+        """Vary an observation a little, so that it matters how many of them a model remembers."""
+        rows = np.stack([first] * (steps + 1))[None]
+        is_float = rows.dtype.kind == "f"
+        return rows * rng.uniform(0.99, 1, rows.shape).astype(rows.dtype) if is_float else rows
+
+    pixels = np.zeros((1, steps + 1, frame_size, frame_size, 3), np.uint8) if frame_size else None
     episodes = Episodes(
-        obs=jax.tree.map(lambda leaf: np.stack([leaf] * (_DUMMY_STEPS + 1))[None], spec.obs),
-        action=spec.applicable(spec.random_actions(np.random.default_rng(0), 1, _DUMMY_STEPS)),
-        reward=np.zeros((1, _DUMMY_STEPS), np.float32),
+        action=spec.applicable(spec.random_actions(rng, 1, steps)),
+        obs=jax.tree.map(wobbling, spec.obs),
+        reward=np.zeros((1, steps), np.float32),
         pixels=pixels,
     )
     return Recording(

@@ -208,7 +208,15 @@ def _fitted_to(bank: Bank, options: Options) -> Options:
 def _reuse_flags(file: Path, options: Options) -> list[Flag]:
     given = spelled(options.changed(*names_for("bank"), *names_for("agent")))
     message = f"{file.name} exists and is reused as it is, so these had no effect: {given}."
-    return [Flag("bank_reused", message)] if given else []
+    if given:
+        return [Flag("bank_reused", message)]
+    if "task" in options.passed and (callable(options.task) or ".py:" in str(options.task)):
+        message = (
+            f"{file.name} exists and is reused as it is. If the environment has changed since it "
+            "was made, name a new --bank."
+        )
+        return [Flag("bank_reused", message)]
+    return []
 
 
 def _concluded(

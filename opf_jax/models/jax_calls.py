@@ -1,8 +1,10 @@
 """The calls to a JAX model's functions: for one item with keys and checks, and as programs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +25,23 @@ class _Purpose(IntEnum):
     REMEMBER = 1
     STEP = 2
     ACT = 3
+
+
+@cache
+def _trace_label() -> Any:
+    return jax.make_user_context()
+
+
+def traces_of(program: str | None) -> AbstractContextManager[Any]:
+    """Keep the traces of one `Preflight.program` apart from those of all others.
+
+    JAX remembers a user's jitted helper or `scan` body with the globals that it read at first.
+    """
+    if program is None:
+        return nullcontext()
+    if not hasattr(jax, "make_user_context"):  # There, the preflight clears all traces instead.
+        return nullcontext()
+    return _trace_label()(program)
 
 
 def _flatten(tree: PyTree) -> jax.Array:
@@ -156,7 +175,8 @@ class JaxNetworks:
 
     def _run(self, compute: Callable[[Calls], PyTree]) -> PyTree:
         calls = Calls(self.model, self.params.join(), self.seed)
-        return in_precision(self.precision, lambda: compute(calls))
+        with traces_of(self.program):
+            return in_precision(self.precision, lambda: compute(calls))
 
     @compiled
     def encode(self, inputs: PyTree, frames: FrameIndex) -> PyTree:

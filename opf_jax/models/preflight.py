@@ -13,18 +13,26 @@ from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameIds
 from opf_jax.kernel.numerics.arrays import PyTree, take
 from opf_jax.models.frames import frame_inputs
-from opf_jax.models.jax_calls import Calls
+from opf_jax.models.jax_calls import Calls, traces_of
 from opf_jax.models.model import AnyModel, Functional, TorchWorldModel, WorldModel, check_names
 from opf_jax.models.params import Params
 from opf_jax.models.runner import ModelRunner, by_step
 from opf_jax.models.running import host_loop, on_host
 
 _EPISODES = 3  # No width is likely to be mistaken for a batch of this size.
+_TIMES = 32  # at which a model with memory is read along a whole episode
 _REPEATS = 16  # Light dropout on a few values often drops none.
 _NOT_DETERMINISTIC = Flag(
     "not_deterministic",
     "Two calls of the model on one input differ, and that noise adds to its error. Look for "
     "dropout that evaluation mode does not switch off, or for sampling in place of the mean.",
+)
+
+_MIXES_BATCH = Flag(
+    "mixes_batch",
+    "The model's result for one item depends on the others in its batch, so its score depends on "
+    "--chunk. Look for statistics over the batch, or for a recurrent layer that takes the batch "
+    "for a sequence.",
 )
 
 
@@ -43,20 +51,24 @@ def _digest(text: str, arrays: PyTree) -> str:
     return digest.hexdigest()
 
 
-def _excerpt(model: AnyModel, episodes: Episodes) -> Episodes:
-    """Return what the model reads of the first call of its predictor in a few long episodes."""
-    longest = np.resize(np.argsort(-episodes.lengths(), kind="stable"), (_EPISODES, 1))
-    times = np.arange(model.action_rows + 1)[None].clip(max=episodes.shape[1] - 1)
+def _longest(episodes: Episodes) -> np.ndarray:
+    return np.resize(np.argsort(-episodes.lengths(), kind="stable"), _EPISODES)
+
+
+def _excerpt(model: AnyModel, episodes: Episodes, numbers: np.ndarray, steps: int) -> Episodes:
+    """Return what the model reads of the first `steps` of some episodes."""
+    numbers = numbers[:, None]
+    times = np.arange(steps + 1)[None].clip(max=episodes.shape[1])
     excerpt = Episodes(
-        obs=take(episodes.obs, (longest, times)),
-        action=take(episodes.action, (longest, times[:, :-1])),
-        pixels=take(episodes.pixels, (longest, times)) if model.reads_pixels else None,
+        obs=take(episodes.obs, (numbers, times)),
+        action=take(episodes.action, (numbers, times[:, :-1].clip(max=episodes.shape[1] - 1))),
+        pixels=take(episodes.pixels, (numbers, times)) if model.reads_pixels else None,
     )
     return on_host(excerpt)
 
 
 def _of_jax(
-    model: WorldModel, params: Any, excerpt: Episodes, functionals: tuple[Functional, ...]
+    model: WorldModel, params: Any, episodes: Episodes, functionals: tuple[Functional, ...]
 ) -> Preflight:
     """Trace the model anew, since its functions may read anything, and hash the traced program."""
 
@@ -80,28 +92,35 @@ def _of_jax(
         calls = Calls(model, params.join(), seed)
         return jax.vmap(lambda *episode: of_one_episode(calls, *episode))(*arrays)
 
+    excerpt = _excerpt(model, episodes, _longest(episodes), model.action_rows)
     grid = FrameIndex(*np.indices((_EPISODES, model.action_rows + 1)))
     block = take(by_step(model.action_rows, excerpt.action), 0)
     arrays = (frame_inputs(model, excerpt, grid), excerpt.action, block)
-    traced = jax.jit(run, keep_unused=True).trace(Params.split(params), np.uint32(0), *arrays)
+    if not hasattr(jax, "make_user_context"):
+        jax.clear_caches()
+    with traces_of(uuid.uuid4().hex):
+        traced = jax.jit(run, keep_unused=True).trace(Params.split(params), np.uint32(0), *arrays)
     text = traced.lower().as_text()
     if "callback" in text:  # What a callback does is not in the program, so nothing is reused.
         return Preflight(uuid.uuid4().hex)
     return Preflight(_digest(text, traced.jaxpr.consts))
 
 
+def _agree(first: PyTree, second: PyTree) -> bool:
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(np.allclose(*pair, rtol=1e-3, atol=1e-5, equal_nan=True) for pair in pairs)
+
+
 def _of_torch(
-    model: TorchWorldModel, net: Any, excerpt: Episodes, functionals: tuple[Functional, ...]
+    model: TorchWorldModel, net: Any, episodes: Episodes, functionals: tuple[Functional, ...]
 ) -> Preflight:
-    """Hash every operation of one step with its results, and see whether a second try agrees."""
+    """Hash every operation of one step with its results, and see whether other tries agree."""
     import torch
 
     from opf_jax.models.torch_calls import TorchCalls
     from opf_jax.models.torch_runner import torch_states
 
-    calls, ids, operations = TorchCalls(model, net, functionals), FrameIds(excerpt), []
-    start = ids.add(FrameIndex(np.arange(_EPISODES), np.full(_EPISODES, model.action_rows)))
-    frames = ids.frame_set(seed=0)
+    calls, longest, operations = TorchCalls(model, net, functionals), _longest(episodes), []
 
     class Listener(torch.overrides.TorchFunctionMode):
         def __torch_function__(
@@ -112,27 +131,52 @@ def _of_torch(
             operations.append(f"{getattr(func, '__name__', '')}{constants}")
             return func(*args, **(kwargs or {}))
 
-    def run() -> tuple[PyTree, list[np.ndarray]]:
+    def runner_on(excerpt: Episodes, places: FrameIndex) -> tuple[ModelRunner, np.ndarray]:
         calls.seed_key(0)  # A model that asks for a key samples on purpose.
+        ids = FrameIds(excerpt)
+        frame_ids, frames = ids.add(places), ids.frame_set(seed=0)
         states = torch_states(calls, excerpt, frames, chunk=64)
-        runner = ModelRunner(calls, states, frames, _EPISODES)
-        rollout = runner.rollout(start, excerpt.action, rewards=True)
-        return states(start), jax.tree.leaves((runner.read(start), rollout))
+        return ModelRunner(calls, states, frames, _EPISODES), frame_ids
 
-    def differs_again() -> bool:
-        pairs = zip(results, run()[1], strict=True)
-        return not all(np.allclose(*pair, rtol=1e-3, atol=1e-5, equal_nan=True) for pair in pairs)
+    def one_step(numbers: np.ndarray) -> tuple[PyTree, PyTree]:
+        """Return the states after a step of these episodes, and all that is predicted from them."""
+        excerpt = _excerpt(model, episodes, numbers, model.action_rows)
+        ends = FrameIndex(np.arange(_EPISODES), np.full(_EPISODES, model.action_rows))
+        runner, start = runner_on(excerpt, ends)
+        rollout = runner.rollout(start, excerpt.action, rewards=True)
+        earned = take((rollout.rewards, rollout.terminal), 0)
+        return runner.states_at(start), (runner.read(start), rollout.last, earned)
+
+    def remembered() -> np.ndarray:
+        """Return latents along the longest episode, in which the reach of a memory shows."""
+        steps = int(episodes.lengths()[longest[0]])
+        excerpt = _excerpt(
+            model, episodes, longest[[0, 0]], steps
+        )  # A batch of one may be squeezed.
+        times = np.linspace(0, steps, _TIMES).astype(int)
+        runner, frame_ids = runner_on(excerpt, FrameIndex(np.zeros_like(times), times))
+        return runner.latents(frame_ids)
+
+    def mixes_batch() -> bool:
+        others = slice(1, None)
+        with_another_first = one_step(longest[[1, 1, 2]])[1]
+        return not _agree(take(results, others), take(with_another_first, others))
 
     with calls.running("float32", seed=0):
-        before, actions = calls.random_state(), None
+        before, actions, flags = calls.random_state(), None, []
         with Listener():
-            states, results = run()
-            repeats = 1 if calls.random_state() == before else _REPEATS
+            states, results = one_step(longest)
+            samples = calls.random_state() != before
             with suppress(Exception):  # A missing or faulty policy matters only to one that plays.
                 actions = calls.policy(states)
-        is_noisy = any(differs_again() for _ in range(repeats))
-    program = _digest("\n".join(operations), (results, actions))
-    return Preflight(program, (_NOT_DETERMINISTIC,) if is_noisy else ())
+        if not all(
+            _agree(results, one_step(longest)[1]) for _ in range(_REPEATS if samples else 1)
+        ):
+            flags.append(_NOT_DETERMINISTIC)
+        elif mixes_batch():
+            flags.append(_MIXES_BATCH)
+        memory = remembered() if model.has_memory else None
+    return Preflight(_digest("\n".join(operations), (results, actions, memory)), tuple(flags))
 
 
 def preflight(
@@ -141,7 +185,6 @@ def preflight(
     """Call every function of a model, and raise whatever they raise. Nothing is compiled."""
     check_names(functionals)
     with host_loop():
-        excerpt = _excerpt(model, episodes)
         if isinstance(model, TorchWorldModel):
-            return _of_torch(model, params, excerpt, functionals)
-        return _of_jax(model, params, excerpt, functionals)
+            return _of_torch(model, params, episodes, functionals)
+        return _of_jax(model, params, episodes, functionals)

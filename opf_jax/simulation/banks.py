@@ -1,6 +1,7 @@
 """Build a candidate bank by restoring the simulator and executing every sequence."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -85,6 +86,19 @@ def _start_at(episodes: Episodes, seeds: Sequence[int], start: FrameIndex, horiz
     )
 
 
+def _time_limit(task: Task, episodes: Episodes, seeds: Sequence[int], steps: int) -> int:
+    """Return `steps`, or fewer if the environment itself has truncated the longest episode."""
+    longest = int(np.argmax(episodes.length))
+    length = int(episodes.length[longest])
+    if length >= steps:
+        return steps
+    with closing(task.start(seeds[longest])) as simulator:
+        for action in episodes.action[longest, :length]:
+            if not simulator.has_ended:
+                simulator.step(action)
+        return length if simulator.is_truncated else steps
+
+
 def build_bank(
     task: Task, recording: Recording, seed: int, shape: BankShape, advice: str = ""
 ) -> Bank:
@@ -94,11 +108,12 @@ def build_bank(
     runs into the limit on its time, which a model cannot foresee. `advice` is for a long wait.
     """
     episodes = recording.episodes
-    if shape.horizon > shape.steps:
-        raise InputError(f"A horizon of {shape.horizon} does not fit into {shape.steps} steps.")
     seeds = episode_seeds(seed, len(episodes.length))
+    steps = _time_limit(task, episodes, seeds, shape.steps)
+    if shape.horizon > steps:
+        raise InputError(f"A horizon of {shape.horizon} does not fit into {steps} steps.")
     rng = np.random.default_rng(seed)
-    last_times = np.minimum(episodes.length - 1, shape.steps - shape.horizon)
+    last_times = np.minimum(episodes.length - 1, steps - shape.horizon)
     starts = _spread_starts(last_times, shape.starts, rng)
     recorded = _actions_after(episodes, starts, shape.horizon)
     sequences = _draw_sequences(recorded, task.spec, shape, rng)

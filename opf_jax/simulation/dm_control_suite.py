@@ -69,6 +69,7 @@ class DmControlSimulator:
 
     can_end_early = False
     has_ended = False
+    is_truncated = False
 
     def __init__(self, task: "DmControlTask", seed: int) -> None:
         env = _suite().load(task.domain, task.goal, task_kwargs={"random": seed})

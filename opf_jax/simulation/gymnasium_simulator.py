@@ -61,8 +61,8 @@ def _command(space: Any, action: np.ndarray) -> Any:
     return command if command.shape else command.item()
 
 
-def _step(env: Any, action: np.ndarray) -> tuple[Any, float, bool]:
-    """Apply an action once, and return the observation, the reward and whether the episode ends."""
+def _step(env: Any, action: np.ndarray) -> tuple[Any, float, bool, bool]:
+    """Apply an action once. Return the observation, the reward, `terminated` and `truncated`."""
     try:
         obs, reward, terminated, truncated, _ = env.step(_command(env.action_space, action))
     except ValueError as error:
@@ -76,7 +76,7 @@ def _step(env: Any, action: np.ndarray) -> tuple[Any, float, bool]:
     rewards = np.asarray(reward)
     if rewards.size != 1 or rewards.dtype.kind in "OSU":
         raise InputError(f"`step` returned the reward {reward!r:.60}, which is not one number.")
-    return obs, float(rewards.item()), bool(terminated or truncated)
+    return obs, float(rewards.item()), bool(terminated), bool(truncated)
 
 
 def _copied(env: Any) -> Any:
@@ -122,7 +122,7 @@ class GymnasiumSimulator:
         # Its copies are not closed, since they may share its handles.
         self._close = weakref.finalize(self, close_env, self.spec.task, self._env)
         self._history: list[np.ndarray] = []
-        self.has_ended = False
+        self.has_ended = self.is_truncated = False
         self._see(first_observation(self.spec.task, self._env, self._seed))
 
     def close(self) -> None:
@@ -143,7 +143,8 @@ class GymnasiumSimulator:
         total = 0.0
         with faults_of(self.spec.task, "the environment's `step`"):
             for _ in range(self.spec.action_repeat):
-                obs, reward, self.has_ended = _step(self._env, action)
+                obs, reward, terminated, self.is_truncated = _step(self._env, action)
+                self.has_ended = terminated or self.is_truncated
                 total += reward
                 if self.has_ended:
                     break
@@ -161,9 +162,9 @@ class GymnasiumSimulator:
     def _trial(self, env: Any) -> list[Observation]:
         seen: list[Observation] = []
         for action in self.spec.random_actions(np.random.default_rng(0), _TRIAL_STEPS):
-            obs, reward, has_ended = _step(env, action)
-            seen.append(_arrays_in((obs, reward, has_ended)))
-            if has_ended:
+            obs, reward, *ends = _step(env, action)
+            seen.append(_arrays_in((obs, reward, any(ends))))
+            if any(ends):
                 break
         return seen
 
@@ -191,7 +192,7 @@ class GymnasiumSimulator:
             with faults_of(self.spec.task, "copying the environment"):
                 self._env = _copied(moment.env)
             self._history = list(moment.history)
-            self._obs, self.has_ended = moment.obs, False
+            self._obs, self.has_ended, self.is_truncated = moment.obs, False, False
             return
         self._replay(moment.history)
         if not are_same(self._obs, moment.obs):

@@ -33,6 +33,10 @@ class Simulator(Protocol):
     def has_ended(self) -> bool:
         """Say whether the last step has ended the episode."""
 
+    @property
+    def is_truncated(self) -> bool:
+        """Say whether the episode's time has run out at the last step."""
+
     def observe(self) -> Observation:
         """Return the present observation, with any floats as float32."""
 

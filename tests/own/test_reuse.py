@@ -45,6 +45,31 @@ import opf_jax as opf
 from net import DECAY
 model = opf.WorldModel(encode=lambda p, o: o, step=lambda p, z, a: DECAY * z + p["gain"] * a)
 """
+GLOBAL_ADAPTER = """
+import jax, opf_jax as opf
+LOADED = {}
+
+def load(path):
+    weights = opf.load_weights(path)
+    LOADED["decay"] = float(weights["decay"])
+    return weights["gain"]
+
+def move(gain, z, a):
+    return LOADED["decay"] * z + gain * a
+
+model = opf.WorldModel(encode=lambda p, o: o, step=%s)
+"""
+WINDOW_ADAPTER = """
+import os, torch, opf_jax as opf
+
+def observe(net, seen, actions):
+    context = int(os.environ["CONTEXT"])
+    means = [seen[:, max(0, t - context) : t + 1].mean(1) for t in range(seen.shape[1])]
+    return torch.stack(means, 1)
+
+load = lambda path: {}
+model = opf.TorchWorldModel(encode=lambda n, o: o, observe=observe, step=lambda n, z, a: z + a)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +121,26 @@ def test_a_rerun_equals_a_fresh_run_after_random_edits(seed, kind, monkeypatch, 
         assert errors(rerun) == pytest.approx(expected, rel=1e-4), place
     computed.clear()
     assert (sweep(), computed) == (rerun, [])
+
+
+@pytest.mark.parametrize(
+    "step", ["jax.jit(move)", "lambda *x: jax.lax.cond(True, move, move, *x)"], ids=["jit", "cond"]
+)
+def test_a_global_reaches_code_that_jax_has_traced_before(step):
+    write("adapter.py", GLOBAL_ADAPTER % step)
+    save("step_1", gain=0.5, decay=0.7)
+    save("step_2", gain=0.5, decay=0.8)
+    assert errors(sweep()) == pytest.approx([true_error(0.7, 0.5), true_error(0.8, 0.5)], rel=1e-4)
+
+
+def test_a_rerun_notices_how_far_a_torch_model_remembers(monkeypatch):
+    pytest.importorskip("torch")
+    write("adapter.py", WINDOW_ADAPTER)
+    save("step_1", gain=0.5)
+    monkeypatch.setenv("CONTEXT", "3")
+    before = errors(sweep())
+    monkeypatch.setenv("CONTEXT", "5")
+    assert before != errors(sweep()) == errors(sweep("fresh"))
 
 
 def test_only_an_edit_that_matters_scores_a_jax_model_again(computed):

@@ -173,6 +173,17 @@ def test_noise_that_was_not_asked_for_is_flagged():
     assert "not_deterministic" not in flags(lambda _, z, a, key: z + torch.rand(1, generator=key))
 
 
+def test_only_a_model_that_mixes_the_items_of_a_batch_is_flagged():
+    def mixes(step):
+        model = opf.TorchWorldModel(encode=lambda _, obs: obs["place"], step=step)
+        return "mixes_batch" in codes(opf.score({}, EPISODES, model=model, controls=False))
+
+    assert mixes(lambda _, z, a: z - z.mean(0))
+    assert mixes(lambda _, z, a: z.cumsum(0))
+    assert not mixes(lambda _, z, a: z - z.mean(1, keepdim=True))
+    assert not mixes(lambda _, z, a, key: z + torch.rand(z.shape, generator=key))
+
+
 def test_a_precision_that_a_torch_model_does_not_take_is_flagged():
     result = opf.score(TENSORS, EPISODES, model=TORCH_MODEL, controls=False, precision="bfloat16")
     assert "net.bfloat16()" in messages(result, "unused_option")

@@ -103,6 +103,14 @@ class Walk(gymnasium.Env):
 def ledge():
     return Walk(edge=3)
 
+class Timed(Walk):
+    def step(self, action):
+        obs, reward, terminated, _, info = super().step(action)
+        return obs, reward, terminated, self.time >= 12, info
+
+def timed():
+    return Timed(edge=np.inf)
+
 def noisy_later():
     return Walk(edge=np.inf, noisy_from=30)
 
@@ -153,6 +161,17 @@ def test_regret_respects_ends_and_is_held_against_returns(walks, tmp_path):
     assert results["shortlist"] == ["exact"]
     assert "1 is the true order" in results["verdict"]["certainty"][0]
     assert opf.report(tmp_path / "out")["verdict"] == results["verdict"]
+
+
+def test_no_candidate_runs_into_an_environments_own_time_limit(walks, tmp_path):
+    options = {"task": f"{walks}:timed", "bank": tmp_path / "bank.npz"}
+    options["model"] = opf.WorldModel(**EXACT)
+    result = opf.regret({"exact": 3.0}, starts=8, candidates=4, num_episodes=1, **options)
+    assert values(result["models"][0])["mse"] < 1e-10
+    assert read_bank(options["bank"]).starts.time.max() == 12 - 5
+    assert "If the environment has changed" in messages(
+        opf.regret({"exact": 3.0}, **options), "bank_reused"
+    )
 
 
 def test_a_function_is_a_task_too(tmp_path):

@@ -134,7 +134,8 @@ class AdapterLoader:
     def open_agent(self, source: Source, acting: Callable[[], Acting]) -> Opened[Agent]:
         how = acting()
         frame_size = self.training_env(source).frame_size
-        opened = self.open(source, dummy_episode(how.spec, frame_size))
+        steps = how.steps if self._is_torch and self.adapter.model.has_memory else 0
+        opened = self.open(source, dummy_episode(how.spec, frame_size, steps))
         checkpoint = opened.load()
         if any(flag.code == "action_range" for flag in checkpoint.flags):
             raise InputError(

@@ -93,13 +93,16 @@ def _median_r2(checkpoint: Json) -> str:
 def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
     """List the checkpoints from best to worst. The `wide` table is for the page.
 
-    A race may pick a checkpoint that is not on the shortlist, so after one that column is left out.
+    The column `keep` is left out after a race, which may pick a checkpoint beyond the shortlist,
+    and under an inconclusive verdict, which drops none.
     """
     metric = results["metric"]
     beside = ["restricted_f"] if metric == "shared_f" else []
 
+    says_what_to_keep = results["verdict"]["conclusive"] and "race" not in results
+
     def line(checkpoint: Json) -> Line:
-        is_kept = None if "race" in results else checkpoint["shortlist"]
+        is_kept = checkpoint["shortlist"] if says_what_to_keep else None
         shows_gap = wide and checkpoint["rank"] > 1
         others = [name for name in (*beside, "regret", "rank_agreement") if name != metric]
         return {
