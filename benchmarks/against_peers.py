@@ -72,7 +72,7 @@ def many_resamples(bench: Bench) -> Measurements:
     stock = partial(peers.stock, path, anchors, resamples)
     agree(ours()[0], stock())
     rounds = bench.rounds({"ours": ours, "stock": stock}, 2)
-    found = {f"resamples_10000.{name}": seconds_of(own) for name, own in rounds.items()}
+    found = {f"resamples_10000.{name}": seconds_of(times) for name, times in rounds.items()}
     against = ratio_of(rounds["stock"], rounds["ours"], cpu=10, gpu=200)
     return found | {"resamples_10000.against_stock": against}
 
@@ -154,7 +154,7 @@ def _ridge_case(bench: Bench, count: int, width: int) -> Measurements:
         {
             "ours": lambda: _ridge(rows, width),
             "peer": lambda: peer.fit(standardise(x), y).predict(x),
-            "gram": partial(jax.jit(lambda own: matmul(own.T, own)), narrow),
+            "gram": partial(jax.jit(lambda rows: matmul(rows.T, rows)), narrow),
             "cholesky": partial(jax.jit(jnp.linalg.cholesky), gram),
         },
         9,

@@ -81,7 +81,7 @@ class _Trials(NamedTuple):
     scores: list[opf.Scores]
 
     def holds(self, metric: str = "full_f") -> float:
-        _, low, high = np.transpose([own.metrics[metric] for own in self.scores])
+        _, low, high = np.transpose([scored.metrics[metric] for scored in self.scores])
         return float(np.mean((low <= self.truth[metric]) & (self.truth[metric] <= high)))
 
 
@@ -95,10 +95,10 @@ class _Field(NamedTuple):
 
     @classmethod
     def of(cls, scores: tuple[opf.Scores, ...]) -> "_Field":
-        pooled = [own.all_episodes["full_f"] for own in scores if own.all_episodes]
+        pooled = [scored.all_episodes["full_f"] for scored in scores if scored.all_episodes]
         return cls(
-            values=np.array([own.metrics["full_f"].value for own in scores]),
-            resampled=np.array([own.resampled["full_f"] for own in scores]),
+            values=np.array([scored.metrics["full_f"].value for scored in scores]),
+            resampled=np.array([scored.resampled["full_f"] for scored in scores]),
             units=scores[0].units,
             all_episodes=np.array(pooled) if pooled else None,
         )
@@ -106,9 +106,9 @@ class _Field(NamedTuple):
 
 def _across(models: list[_Trials]) -> dict[str, float]:
     """Say how often the shortlist holds the best model, and a paired interval the true gap."""
-    truth = np.array([own.truth["full_f"] for own in models])
+    truth = np.array([model.truth["full_f"] for model in models])
     members, gaps_held = [], []
-    for field in map(_Field.of, zip(*(own.scores for own in models), strict=True)):
+    for field in map(_Field.of, zip(*(model.scores for model in models), strict=True)):
         members.append(opf.shortlist(*field))
         _, low, high = jax.device_get(opf.paired_difference(*field))
         best = field.values.argmin()
@@ -126,7 +126,7 @@ def _widening(arrays: Arrays, trials: _Trials, datasets: np.ndarray, plan: opf.P
     """Hold the median log width against that of resampling the evaluation half alone."""
 
     def width(scores: list[opf.Scores]) -> float:
-        _, low, high = np.transpose([own.metrics["full_f"] for own in scores])
+        _, low, high = np.transpose([scored.metrics["full_f"] for scored in scores])
         return float(np.median(np.log(high / low)))
 
     plain = [
@@ -157,9 +157,9 @@ def calibrate(
         named = dict(zip((path.name for path in paths), found, strict=False))
         report[protocol] = {
             "trials": len(drawn),
-            "interval": {name: own.holds() for name, own in named.items()},
+            "interval": {name: model.holds() for name, model in named.items()},
             "other_metrics": {
-                metric: [own.holds(metric) for own in named.values()]
+                metric: [model.holds(metric) for model in named.values()]
                 for metric in found[0].scores[0].resampled
                 if metric != "full_f"
             },
@@ -168,8 +168,8 @@ def calibrate(
         }
         if protocol == "episode":
             report[protocol]["widening"] = {
-                name: _widening(arrays, own, datasets, plan)
-                for arrays, (name, own) in zip(models, named.items(), strict=False)
+                name: _widening(arrays, model, datasets, plan)
+                for arrays, (name, model) in zip(models, named.items(), strict=False)
             }
     return report
 

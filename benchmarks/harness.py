@@ -65,14 +65,15 @@ class Bench(NamedTuple):
                 start = time.perf_counter()
                 jax.block_until_ready(run())
                 times[name].append(time.perf_counter() - start)
-        return {name: np.array(own[1:]) for name, own in times.items()}
+        return {name: np.array(seconds[1:]) for name, seconds in times.items()}
 
     def time(
         self, contenders: Mapping[str, Callable[[], Any]], rounds: int = 5
     ) -> dict[str, float]:
         """The median seconds of some rounds."""
         return {
-            name: statistics.median(own) for name, own in self.rounds(contenders, rounds).items()
+            name: statistics.median(seconds)
+            for name, seconds in self.rounds(contenders, rounds).items()
         }
 
 
@@ -89,7 +90,7 @@ def measured(value: float, unit: str, better: str, **targets: float) -> dict[str
 
 
 def _of_rounds(values: Any, unit: str, better: str, **targets: float) -> dict[str, Any]:
-    spread = [float(f"{own:.4g}") for own in (min(values), max(values))]
+    spread = [float(f"{end:.4g}") for end in (min(values), max(values))]
     return measured(statistics.median(values), unit, better, **targets) | {"spread": spread}
 
 

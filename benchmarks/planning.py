@@ -67,7 +67,7 @@ def _ours(path: Path, obs: np.ndarray, sizes: PlanSizes, precision: Precision) -
 def _peer(path: Path, obs: np.ndarray, sizes: PlanSizes, device: str) -> Callable[[], Any]:
     model = TDMPC2(torch.load(path, map_location=device)["model"])
     plan = partial(plan_in_torch, model, MPPI().resized(sizes))
-    return lambda: [plan(own).cpu().numpy() for own in torch.tensor(obs, device=device)]
+    return lambda: [plan(seen).cpu().numpy() for seen in torch.tensor(obs, device=device)]
 
 
 def planner(bench: Bench) -> Measurements:

@@ -128,15 +128,15 @@ def script(
     obs = tensor(episodes.obs[episode, time])
     leading_in = tensor(episodes.action[episode, (time - 1).clip(0)]).split(sizes)
 
-    own, start = np.nonzero(np.arange(length.max()) + HORIZON <= length[:, None])
-    _, unit = np.unique(own, return_inverse=True)
+    episode, start = np.nonzero(np.arange(length.max()) + HORIZON <= length[:, None])
+    _, unit = np.unique(episode, return_inverse=True)
     num_units = unit.max() + 1
     is_fit = np.isin(unit, np.random.default_rng(0).permutation(num_units)[: num_units // 2])
-    fit = tensor(position[own[is_fit], start[is_fit] + HORIZON])
-    own, start = own[~is_fit], start[~is_fit]
-    starts, ends = tensor(position[own, start]), tensor(position[own, start + HORIZON])
-    actions = tensor(episodes.action[own[:, None], start[:, None] + np.arange(HORIZON)])
-    evaluated, unit = np.unique(own, return_inverse=True)
+    fit = tensor(position[episode[is_fit], start[is_fit] + HORIZON])
+    episode, start = episode[~is_fit], start[~is_fit]
+    starts, ends = tensor(position[episode, start]), tensor(position[episode, start + HORIZON])
+    actions = tensor(episodes.action[episode[:, None], start[:, None] + np.arange(HORIZON)])
+    evaluated, unit = np.unique(episode, return_inverse=True)
     counts = draw_counts(peers.resampling_rng(), len(evaluated), resamples)
     weights = tensor(np.vstack([np.ones(len(evaluated)), counts]), dtype=torch.float32)
 
@@ -178,7 +178,9 @@ def recurrent(bench: Bench) -> Measurements:
     resamples = bench.pick(1000, 50)
     torch.manual_seed(0)
     net = RSSM(bench.pick(256, 24)).to(bench.torch_device)
-    params = jax.device_put({name: own.cpu().numpy() for name, own in net.state_dict().items()})
+    params = jax.device_put(
+        {name: weight.cpu().numpy() for name, weight in net.state_dict().items()}
+    )
     plan = opf.make_plan(episodes, controls=False, resamples=resamples)
 
     def ours(model: Any, weights: Any) -> Any:
@@ -198,7 +200,7 @@ def recurrent(bench: Bench) -> Measurements:
     seconds = bench.time(contenders, rounds=9)
     slowdown = seconds["torch"] / seconds["script"]
     return {
-        **{f"recurrent.{name}": milliseconds(own) for name, own in seconds.items()},
+        **{f"recurrent.{name}": milliseconds(taken) for name, taken in seconds.items()},
         "recurrent.jax_against_script": ratio(seconds["script"] / seconds["jax"], cpu=1),
         "recurrent.torch_over_script": measured(slowdown, "× the time", "lower", cpu=1.3),
     }

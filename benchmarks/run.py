@@ -41,6 +41,7 @@ CASES = {
         first_runs.many_episodes,
         sweeps.each_checkpoint,
         sweeps.each_against_baseline,
+        sweeps.host_work,
         sweeps.whole_sweep,
         sweeps.screened_sweep,
         sweeps.rerun,

@@ -62,7 +62,9 @@ def precision(bench: Bench) -> Measurements:
 
     def errors(name: Precision) -> np.ndarray:
         plan = opf.make_plan(data, controls=False, resamples=0, precision=name)
-        return np.array([opf.evaluate(*own, data, plan).metrics["full_f"].value for own in loaded])
+        return np.array(
+            [opf.evaluate(*pair, data, plan).metrics["full_f"].value for pair in loaded]
+        )
 
     exact = errors("float32")
     return {

@@ -2,10 +2,13 @@
 
 import statistics
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import jax
 import numpy as np
 
 from benchmarks import peers
@@ -13,6 +16,7 @@ from benchmarks.against_peers import SAME_WORK, agree, sweeper
 from benchmarks.harness import Bench, Measurements, measured, ratio_of, seconds_of
 from benchmarks.processes import ROOT, Process, run_module
 from opf_jax.data.episodes import load_episodes
+from opf_jax.jobs import score
 
 EPISODES = 32
 CHECKPOINTS = 200
@@ -37,21 +41,23 @@ def each_checkpoint(bench: Bench) -> Measurements:
     anchors = peers.Anchors(load_episodes(episodes), bench.torch_device)
     stock = partial(peers.stock, paths[0], anchors, resamples)
     kinds = bench.pick({"tuned_eager": False, "tuned_compiled": True}, {"tuned_eager": False})
-    tuned = {name: peers.tuned(anchors, resamples, compiled=own) for name, own in kinds.items()}
+    tuned = {
+        name: peers.tuned(anchors, resamples, compiled=compiles) for name, compiles in kinds.items()
+    }
     (found,) = ours["same_work"](paths[:1])
     for expected in (stock(), *(peer(paths[0]) for peer in tuned.values())):
         agree(found, expected)
 
     contenders: dict[str, Any] = {name: partial(run, paths) for name, run in ours.items()}
     contenders |= {
-        name: partial(lambda run: [*map(run, paths)], own) for name, own in tuned.items()
+        name: partial(lambda run: [*map(run, paths)], peer) for name, peer in tuned.items()
     }
     rounds = bench.rounds(contenders | {"stock": stock}, 3)
-    each = {name: own / (1 if name == "stock" else count) for name, own in rounds.items()}
-    results = {f"each.{name}": seconds_of(own) for name, own in each.items()}
+    each = {name: times / (1 if name == "stock" else count) for name, times in rounds.items()}
+    results = {f"each.{name}": seconds_of(times) for name, times in each.items()}
     best_tuned = min((each[name] for name in tuned), key=statistics.median)
     results["each.against_stock"] = ratio_of(each["stock"], each["default"], cpu=3, gpu=50)
-    results["each.against_tuned"] = ratio_of(best_tuned, each["same_work"], cpu=1.3, gpu=2)
+    results["each.against_tuned"] = ratio_of(best_tuned, each["same_work"], cpu=1.5, gpu=2)
     if not bench.smoke:
         controls = ratio_of(each["default"], each["no_controls"], "lower", cpu=1.3, gpu=1.3)
         results["each.cost_of_controls"] = controls
@@ -59,6 +65,27 @@ def each_checkpoint(bench: Bench) -> Measurements:
             each["default"], each["bfloat16"], cpu=1.4, gpu=2
         )
     return results
+
+
+def host_work(bench: Bench) -> Measurements:
+    """Measure the processor time around the kernel: digest, read, check, send, summarise, save."""
+    paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(16, 2))]
+    sweep, scores_of, found = sweeper(bench, bench.episodes(EPISODES)), score.scores_of, []
+
+    def only_send(checkpoint: Any, *arguments: Any, **keywords: Any) -> Any:
+        jax.block_until_ready(jax.device_put(checkpoint.params))
+        if not found:
+            found.append(scores_of(checkpoint, *arguments, **keywords))
+        return found[0]
+
+    rounds = []
+    with mock.patch.object(score, "scores_of", only_send):
+        for _ in range(bench.pick(4, 2)):
+            start = time.process_time()
+            sweep(paths)
+            rounds.append((time.process_time() - start) / len(paths))
+    each = 1000 * statistics.median(rounds[1:])
+    return {"each.host_work": measured(each, "ms", "lower", cpu=20, gpu=20)}
 
 
 def _sweep_arguments(bench: Bench, count: int = CHECKPOINTS) -> tuple[list[Path], list[object]]:
@@ -122,7 +149,7 @@ def each_against_baseline(bench: Bench) -> Measurements:
     return {
         "each.ours": seconds_of(ours),
         "each.baseline": seconds_of(baseline),
-        "each.against_baseline": ratio_of(baseline, ours, cpu=1 / 1.05),
+        "each.against_baseline": ratio_of(baseline, ours, cpu=1.25),
         "each.ours.peak": measured(our_peak.max(), "GB", "lower"),
         "each.baseline.peak": measured(baseline_peak.max(), "GB", "lower"),
     }

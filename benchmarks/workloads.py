@@ -68,7 +68,7 @@ def write_checkpoint(path: Path, size: Size, seed: int, *, multitask: bool = Fal
         "_task_emb": {"weight": draw(80, task)} if multitask else {},
     }
     torch.save(
-        {"model": {f"{n}.{k}": x for n, own in networks.items() for k, x in own.items()}}, path
+        {"model": {f"{n}.{k}": x for n, net in networks.items() for k, x in net.items()}}, path
     )
     return path
 

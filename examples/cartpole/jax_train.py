@@ -25,9 +25,9 @@ def loss_of(net: Net, obs: jax.Array, action: jax.Array, fallen: jax.Array) -> j
     for step in range(SEEN + AHEAD):
         imagined = net.predict(state if step <= SEEN else imagined, action[:, step])
         state = net.update(state, action[:, step], embeddings[:, step + 1])
-        for own in (state, imagined):
-            logits = net.fallen_logit(own)
-            loss += ((net.decode(own) - obs[:, step + 1]) ** 2).mean()
+        for latent in (state, imagined):
+            logits = net.fallen_logit(latent)
+            loss += ((net.decode(latent) - obs[:, step + 1]) ** 2).mean()
             loss += 0.1 * optax.sigmoid_binary_cross_entropy(logits, fallen[:, step]).mean()
         loss += ((imagined - state) ** 2).mean()
     return loss

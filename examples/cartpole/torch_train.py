@@ -23,9 +23,11 @@ def loss_of(
     for step in range(SEEN + AHEAD):
         imagined = net.predict(state if step <= SEEN else imagined, action[:, step])
         state = net.correct(net.predict(state, action[:, step]), embeddings[:, step + 1])
-        for own in (state, imagined):
-            loss += mse_loss(net.decoder(own), obs[:, step + 1])
-            loss += 0.1 * binary_cross_entropy_with_logits(net.fallen(own)[:, 0], fallen[:, step])
+        for latent in (state, imagined):
+            loss += mse_loss(net.decoder(latent), obs[:, step + 1])
+            loss += 0.1 * binary_cross_entropy_with_logits(
+                net.fallen(latent)[:, 0], fallen[:, step]
+            )
         loss += mse_loss(imagined, state)
     return loss
 

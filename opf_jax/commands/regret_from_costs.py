@@ -10,6 +10,6 @@ def regret_from_costs(true: Mapping[str, float], predicted: Mapping[str, float])
     """Measure the regret of choosing among named candidates by their predicted costs, in float64.
 
     A tie goes to the first name in sorted order. The result has "chosen", "regret", "mse",
-    "normalised_regret", "elite_regret", "rank_agreement", "certified" and "random_regret".
+    "normalised_regret", "elite_regret", "elites", "rank_agreement", "certified", "random_regret".
     """
     return choice_json(choose(true, predicted))

@@ -147,7 +147,7 @@ def test_when_lengths_show(logged, raced, elsewhere, is_flagged):
 def test_collect_keeps_the_frames_that_its_policy_reads(monkeypatch):
     record, cameras = play.record, []
 
-    def without_rendering(task, count, seed, behaviour, camera):
+    def without_rendering(task, count, seed, behaviour, camera, advice):
         cameras.append(camera and camera.size)
         return record(task, count, seed, play.Behaviour(steps=2))
 
