@@ -16,7 +16,7 @@ from benchmarks.against_peers import SAME_WORK, agree, sweeper
 from benchmarks.harness import Bench, Measurements, measured, ratio_of, seconds_of
 from benchmarks.processes import ROOT, Process, run_module
 from opf_jax.data.episodes import load_episodes
-from opf_jax.jobs import score
+from opf_jax.jobs import running, score
 
 EPISODES = 32
 CHECKPOINTS = 200
@@ -70,12 +70,13 @@ def each_checkpoint(bench: Bench) -> Measurements:
 def host_work(bench: Bench) -> Measurements:
     """Measure the processor time around the kernel: digest, read, check, send, summarise, save."""
     paths = [bench.checkpoint("5M", seed) for seed in range(bench.pick(16, 2))]
-    sweep, scores_of, found = sweeper(bench, bench.episodes(EPISODES)), score.scores_of, []
+    sweep = sweeper(bench, bench.episodes(EPISODES))
+    found: list[Any] = []
 
     def only_send(checkpoint: Any, *arguments: Any, **keywords: Any) -> Any:
         jax.block_until_ready(jax.device_put(checkpoint.params))
         if not found:
-            found.append(scores_of(checkpoint, *arguments, **keywords))
+            found.append(running.scores_of(checkpoint, *arguments, **keywords))
         return found[0]
 
     rounds = []

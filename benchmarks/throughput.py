@@ -119,7 +119,7 @@ def profile(bench: Bench) -> Measurements:
     params, episodes = jax.device_put((loaded.params, load_episodes(bench.episodes(32))))
     score = partial(evaluate, loaded.model, params, episodes)
     plan = partial(make_plan, episodes, resamples=bench.pick(1000, 50))
-    plans = {"default": plan(), "screening": plan(stride=19, controls=False, precision="bfloat16")}
+    plans = {"default": plan(), "no_controls": plan(controls=False)}
     latents, _ = _inputs(bench, loaded.settings["config"]["latent_dim"])
     stages: dict[str, Any] = {
         "digest": partial(file_digest, path),
