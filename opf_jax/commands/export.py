@@ -8,7 +8,7 @@ from opf_jax.data.latents import write_latents
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
-from opf_jax.jobs.devices import scoring_advice
+from opf_jax.jobs.advice import scoring_advice
 from opf_jax.jobs.latents import latents_of
 from opf_jax.jobs.models import Models, option_files, users_imports, with_runs_replay
 from opf_jax.jobs.outputs import are_our_latents, check_replaceable, input_files, replacing

@@ -7,8 +7,9 @@ from opf_jax.architectures.refs import CheckpointRef, LatentsRef
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.paths import StrPath, existing_file
+from opf_jax.jobs.advice import scoring_advice
 from opf_jax.jobs.cache import Cache
-from opf_jax.jobs.devices import SharedDevice, scoring_advice
+from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.latents import score_latents, scoring_like
 from opf_jax.jobs.models import Models, built_in_loader, users_imports, with_runs_replay
 from opf_jax.jobs.score import SCORING, score_checkpoint, scoring_on

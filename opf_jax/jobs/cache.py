@@ -88,6 +88,10 @@ class Cache:
         text = json.dumps(plain([FORMAT, __version__, key]), sort_keys=True)
         return self.folder / f"{kind}-{text_digest(text)}.npz"
 
+    def has_any(self, kind: str) -> bool:
+        """Say whether any result of this kind is here."""
+        return self.folder is not None and any(self.folder.glob(f"{kind}-*"))
+
     def read(self, kind: str, key: Json) -> CachedResult | None:
         """Return the result for a key, or None if it is missing or damaged."""
         file = self._file(kind, key)

@@ -2,9 +2,7 @@
 
 import os
 import queue
-import sys
 import threading
-import time
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -12,19 +10,12 @@ from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
 import jax
-from tqdm import tqdm
 
 from opf_jax.architectures.refs import CheckpointRef
-from opf_jax.data.recording import Recording
-from opf_jax.errors import counted
 from opf_jax.jobs.cache import Cache
 from opf_jax.jobs.failures import Result, as_failure, errors_naming
-from opf_jax.models.frames import images_in
-from opf_jax.models.precision import gains_from
-from opf_jax.options import Options, rows_of
 from opf_jax.progress import Bound, Progress
 from opf_jax.results.records.checkpoint import Failed
-from opf_jax.results.records.metrics import METRICS
 from opf_jax.users_code import faults_of
 
 # One thread reads its file while the other's checkpoint runs. On a CPU, each also fills the cores
@@ -32,28 +23,6 @@ from opf_jax.users_code import faults_of
 IN_FLIGHT_ON_A_CPU = 2
 MOST_IN_FLIGHT = 8  # An accelerator scores a checkpoint faster than several threads read one.
 _BYTES_IN_FLIGHT = 2 << 30
-
-_LONG_SECONDS = 60
-_WARM_UP = 2  # The first results wait for the compiler, so they say nothing of the others.
-_TIMED = 4
-
-# What to type for less work, by the option's keyword.
-_SHORTER = {
-    "screen": "--screen",
-    "stride": "--stride 5",
-    "max_episodes": "--max-episodes 20",
-    "controls": "--no-controls",
-    "precision": "--precision bfloat16",
-    "planner": "--no-planner",
-    "plan_candidates": "--plan-candidates 64",
-    "plan_iterations": "--plan-iterations 2",
-    "num_episodes": "a lower --num-episodes",
-    "steps": "a lower --steps",
-    "shadows": "--no-shadows",
-    "starts": "a lower --starts",
-    "candidates": "a lower --candidates",
-}
-_MANY_EPISODES = 30  # Of fewer, a subset of 20 would save little.
 
 
 class SharedDevice:
@@ -110,69 +79,12 @@ class Job(NamedTuple, Generic[Result]):
     advice: str = ""
 
 
-class Forecast:
-    """Says once how long a job will take, if that is long, and adds some advice."""
-
-    def __init__(self, count: int, advice: str | None) -> None:
-        self._count = count
-        self._advice = advice
-        self._done = 0
-        self._times: list[float] = []
-
-    def note(self, was_computed: bool) -> None:
-        self._done += 1
-        if not (was_computed and self._advice):
-            return
-        self._times.append(time.monotonic())
-        timed = self._times[_WARM_UP - 1 :]
-        if len(timed) <= _TIMED:
-            return
-        seconds = (timed[-1] - timed[0]) / (len(timed) - 1) * (self._count - self._done)
-        if seconds > _LONG_SECONDS and timed[-1] - timed[0] > 2:
-            minutes = round(seconds / 60)
-            expected = f"The rest will take about {counted(minutes, 'minute')}."
-            tqdm.write(f"{expected} {self._advice}", file=sys.stderr)
-            self._advice = None
-
-
-def advice_on(options: Options, **helps: bool) -> str:
-    """Advise the options that help, among those that the command has and the user has not set."""
-    unset = rows_of(options.command).keys() - options.changed(*helps)
-    phrases = [_SHORTER[name] for name in helps if helps[name] and name in unset]
-    choices = " or ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
-    return f"To shorten it, use {choices}." if choices else ""
-
-
-def bfloat16_helps(options: Options) -> bool:
-    """Say whether it is sure to be faster. A user's model may be in Torch, which ignores it."""
-    return options.model is None and gains_from("bfloat16")
-
-
-def scoring_advice(options: Options, recording: Recording, *, can_screen: bool = False) -> str:
-    """Advise on a long score or export. Images take most of the time, whatever the anchors."""
-    episodes = recording.episodes
-    has_images = bool(images_in((episodes.obs, episodes.pixels)))
-    return advice_on(
-        options,
-        screen=can_screen,
-        stride=not has_images,
-        max_episodes=options.episodes is not None and len(recording.numbers) >= _MANY_EPISODES,
-        controls=not has_images and "controls" not in METRICS[options.metric].needs,
-        precision=bfloat16_helps(options),
-    )
-
-
-def may_be_cached(kind: str, cache: Cache) -> bool:
-    """Say whether the cache holds any result of this kind."""
-    return cache.folder is not None and any(cache.folder.glob(f"{kind}-*"))
-
-
 def already_cached(
     job: Job[Result], refs: Sequence[CheckpointRef], cache: Cache
 ) -> dict[str, Result]:
     """Look up built-in checkpoints by name. A user's would have to be loaded for that."""
     results = {}
-    for ref in refs if may_be_cached(job.kind, cache) else ():
+    for ref in refs if cache.has_any(job.kind) else ():
         if not ref.loader.runs_users_code:
             with suppress(Exception):  # `NotCached`, or a failure that its run will report.
                 results[ref.name] = job.run(ref, replace(cache, computes=False), SharedDevice())
@@ -223,7 +135,7 @@ def run_here(
     outcomes: dict[str, Result | Failed] = {**already_cached(job, refs, cache)}
     missing = [ref for ref in refs if ref.name not in outcomes]
     has_users_models = any(ref.loader.runs_users_code for ref in missing)
-    bound: Bound = "up to" if has_users_models and may_be_cached(job.kind, cache) else "about"
+    bound: Bound = "up to" if has_users_models and cache.has_any(job.kind) else "about"
     progress = Progress(job.kind, len(missing), advice=job.advice, bound=bound, unit="checkpoint")
 
     def run(ref: CheckpointRef, device: SharedDevice) -> Result | Failed:

@@ -19,8 +19,9 @@ from opf_jax.data.tasks import GYMNASIUM, canonical
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.arrays import under_prefix
 from opf_jax.files.digests import array_digest, text_digest
+from opf_jax.jobs.advice import advice_on, bfloat16_helps
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn
-from opf_jax.jobs.devices import Job, SharedDevice, advice_on, bfloat16_helps
+from opf_jax.jobs.devices import Job, SharedDevice
 from opf_jax.jobs.failures import Result, require_a_success
 from opf_jax.jobs.models import environment_file
 from opf_jax.kernel.episodes import Episodes

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.errors import Flag, InputError
 from opf_jax.jobs.cache import Cache, CachedResult, Rewritten, begin_turn
-from opf_jax.jobs.devices import may_be_cached
 from opf_jax.jobs.failures import as_error, as_failure, require_a_success
 from opf_jax.jobs.play import PlayEnv
 from opf_jax.progress import Bound, Progress
@@ -97,7 +96,7 @@ def race_leaders(
         require_a_success([failures.get(name) for name in entrants])
         names = [name for name in entrants if name not in failures]
         # Which of the saved episodes will be of use depends on who wins.
-        bound: Bound = "up to" if may_be_cached(RACING, cache) else "about"
+        bound: Bound = "up to" if cache.has_any(RACING) else "about"
         try:
             with Progress(RACING, budget, bound=bound, unit="episode") as progress:
                 race = run_race(names, partial(play_or_fail, progress), budget, settings)

@@ -20,9 +20,10 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.files.names import natural, step_in_name
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
+from opf_jax.jobs.advice import advice_on, bfloat16_helps
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
 from opf_jax.jobs.cluster import read_again
-from opf_jax.jobs.devices import Job, SharedDevice, advice_on, bfloat16_helps, run_here
+from opf_jax.jobs.devices import Job, SharedDevice, run_here
 from opf_jax.jobs.failures import first_that_fits, require_a_success
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.play import PlayEnv, largest_frame_size

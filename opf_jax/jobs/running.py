@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.data.bank import Bank
@@ -30,6 +29,7 @@ from opf_jax.models.model import TorchWorldModel, weights_of
 from opf_jax.models.precision import gains_from
 from opf_jax.models.runner import ModelRunner, check_horizon
 from opf_jax.models.running import has_finite_weights, host_loop, on_host, open_runner
+from opf_jax.progress import Progress
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 _SMALL_CHUNK = 128
@@ -40,24 +40,30 @@ def _runner_of(
     checkpoint: Checkpoint, episodes: Episodes, frames: FrameSet, **settings: Any
 ) -> Iterator[ModelRunner]:
     """Open a checkpoint's runner, with a progress bar if it takes long to encode its images."""
-    with tqdm(desc="encoding", bar_format=_BAR, disable=None, leave=False, delay=1) as bar:
-
-        def show(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
-        with open_runner(
+    with (
+        Progress(
+            "encoding", 0, bound="at least", bar_format=_BAR, leave=False, delay=1
+        ) as encoding,
+        open_runner(
             checkpoint.model,
             checkpoint.params,
             episodes,
             frames,
             frame_size=checkpoint.frame_size,
             program=checkpoint.program,
-            on_encoded=show,
+            on_encoded=encoding.reach,
             **settings,
-        ) as runner:
-            bar.close()
-            yield runner
+        ) as runner,
+    ):
+        encoding.close()
+        yield runner
+
+
+@contextmanager
+def _counting(runner: ModelRunner, name: str, calls: int, **bar: Any) -> Iterator[ModelRunner]:
+    """Yield a runner that reports its progress through so many calls."""
+    with Progress(name, calls, bar_format=_BAR, leave=False, **bar) as progress:
+        yield replace(runner, on_call=progress.update)
 
 
 def count_calls(plan: Plan, runner: ModelRunner) -> int:
@@ -92,16 +98,15 @@ def scores_of(
     settings = {"chunk": plan.chunk, "precision": plan.precision, "functionals": functionals}
     with (
         _runner_of(checkpoint, episodes, plan.frames, **settings) as runner,
-        tqdm(
-            desc=f"scoring {plan.num_evaluated:,} anchors",
-            total=count_calls(plan, runner),
-            bar_format=_BAR,
+        _counting(
+            runner,
+            f"scoring {plan.num_evaluated:,} anchors",
+            count_calls(plan, runner),
             disable=None if show_progress else True,
-            leave=False,
-        ) as bar,
+        ) as counted_runner,
     ):
         scores = score(
-            replace(runner, on_call=bar.update),
+            counted_runner,
             episodes,
             plan,
             discount=checkpoint.discount,
@@ -136,7 +141,10 @@ def predicted_costs(
     with _runner_of(checkpoint, episodes, frames, chunk=chunk, precision=precision) as runner:
         if probed is not None:
             probe = costs.fit_reward_probe(runner, episodes, frames, probed, bank.discount)
-        return costs.predicted_costs(runner, start, sequences, bank.discount, probe)
+        chunks = math.ceil(len(start) * bank.sequences.shape[1] / runner.chunk)
+        calls = chunks * (horizon // model.action_rows)
+        with _counting(runner, "predicting", calls, disable=True) as counted_runner:
+            return costs.predicted_costs(counted_runner, start, sequences, bank.discount, probe)
 
 
 def anchor_latents(
@@ -157,7 +165,10 @@ def anchor_latents(
     frames = ids.frame_set(seed)
     actions = take(episodes.action, frames.rows_after(start, horizon))
     with _runner_of(checkpoint, episodes, frames, chunk=chunk, precision=precision) as runner:
-        return latents_arrays(runner, start, end, actions)
+        # Each chunk is read at both ends, and rolled out between them.
+        calls = math.ceil(len(start) / runner.chunk) * (2 + horizon // runner.action_rows)
+        with _counting(runner, "exporting", calls) as counted_runner:
+            return latents_arrays(counted_runner, start, end, actions)
 
 
 def latents_plan(latents: Latents, labels: np.ndarray, **keywords: Any) -> Plan:

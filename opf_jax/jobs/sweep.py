@@ -15,6 +15,7 @@ from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.arrays import write_npz
+from opf_jax.jobs.advice import scoring_advice
 from opf_jax.jobs.cache import Cache
 from opf_jax.jobs.cluster import run_job
 from opf_jax.jobs.devices import Job
@@ -48,10 +49,11 @@ from opf_jax.jobs.play import (
 from opf_jax.jobs.race import Entrant, race_leaders
 from opf_jax.jobs.regret import OnBank, regret_job
 from opf_jax.jobs.returns import known_returns, length_flags, missing_flags, returns_settings
-from opf_jax.jobs.score import SCORING, Scoring, score_job, scoring_on
+from opf_jax.jobs.score import SCORING, SCREENING, Scoring, score_job, scoring_on
 from opf_jax.jobs.screen import Screening, screen, why_not_screened
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_discount
 from opf_jax.options import Options, names_for, unused
+from opf_jax.progress import as_one
 from opf_jax.results.across.comparison import restrict
 from opf_jax.results.across.conclude import Run, check_ranking_metric, conclude
 from opf_jax.results.across.race import Race, check_budget
@@ -69,11 +71,6 @@ from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.records.regret import find_reversals
 from opf_jax.results.store.folder import PLAYED, RESAMPLES, RESULTS
 from opf_jax.results.store.to_json import Json
-
-_ADVICE = (
-    "With --screen, they are scored in rounds on ever more anchors and only the leaders in full, "
-    "which is several times as fast."
-)
 
 
 @contextmanager
@@ -248,11 +245,16 @@ def _score(scoring: Scoring, refs: Sequence[CheckpointRef], cache: Cache) -> Scr
     """Score every checkpoint in full, or screen them if that was asked for and can be done."""
     options = scoring.options
     can_screen = why_not_screened(scoring, len(refs)) is None
-    if options.screen and can_screen:
-        return screen(scoring, refs, cache)
-    job = score_job(scoring) if scoring.recording else Job(SCORING, partial(score_latents, scoring))
-    if can_screen and len(refs) > 2 * options.leaders:
-        job = job._replace(advice=_ADVICE)
+    if scoring.recording is None:
+        job = Job(SCORING, partial(score_latents, scoring))
+    elif options.screen and can_screen:
+        advice = scoring_advice(options, scoring.recording)
+        with as_one(SCREENING, advice, bound="at least"):  # The later rounds are not known yet.
+            return screen(scoring, refs, cache)
+    else:
+        gains = can_screen and len(refs) > 2 * options.leaders
+        advice = scoring_advice(options, scoring.recording, can_screen=gains)
+        job = score_job(scoring)._replace(advice=advice)
     return Screening(run_job(job, refs, cache, options), [None] * len(refs))
 
 

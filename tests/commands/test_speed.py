@@ -6,17 +6,8 @@ import warnings
 import pytest
 
 from opf_jax.architectures.refs import FileRef
-from opf_jax.jobs import cache, devices, startup
+from opf_jax.jobs import cache, startup
 from opf_jax.options import Options
-
-
-def test_a_long_sweep_says_once_how_long_it_will_take(monkeypatch, capsys):
-    clock = iter(range(0, 1000, 3))
-    monkeypatch.setattr(devices.time, "monotonic", lambda: next(clock))
-    forecast = devices.Forecast(206, "Try --screen.")
-    for _ in range(20):
-        forecast.note(was_computed=True)
-    assert capsys.readouterr().err == "The rest will take about 10 minutes. Try --screen.\n"
 
 
 def test_a_digest_is_remembered_only_while_its_file_is_untouched(tmp_path, monkeypatch):
