@@ -12,11 +12,12 @@ from opf_jax.kernel.choices import USUAL_CHUNK
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet
 from opf_jax.kernel.numerics.arrays import PyTree, is_traced, take
-from opf_jax.kernel.numerics.chunks import Batched, bucket, count_items, tabulate
+from opf_jax.kernel.numerics.chunks import Batched, bucket, chunks_of, count_items, tabulate
 from opf_jax.models.frames import encoder_batch, frame_inputs, images_in, inputs_of, num_bytes
 from opf_jax.models.jax_calls import JaxNetworks
 from opf_jax.models.memory import Encoder, followed_states, observed_states
 from opf_jax.models.params import Params
+from opf_jax.models.tables import device_bytes, look_up, with_rows
 
 _LARGEST_CHUNK = 4096
 _VALUES_PER_LAYER = 1 << 24  # A chunk's activations in the widest layer hold about so many.
@@ -39,26 +40,22 @@ def chunk_for(params: Any, episodes: Episodes) -> int:
 
 def held_state_bytes() -> int:
     """Return how much memory a model's states may take before frames are encoded anew instead."""
-    statistics = jax.local_devices()[0].memory_stats() or {}
-    return max(_HELD_ON_A_CPU, statistics.get("bytes_limit", 0) // 32)
+    return max(_HELD_ON_A_CPU, device_bytes() // 32)
 
 
 def _encoded_ahead(
-    encode: Encoder, episodes: Episodes, wanted: FrameIndex, batch: int, on_encoded: OnEncoded
+    encode: Encoder, episodes: Episodes, needed: FrameIndex, batch: int, on_encoded: OnEncoded
 ) -> Encoder:
     """Encode images once each, in the order of their file, and return a look-up."""
-    (count, steps), size, done = episodes.shape, len(wanted.time), 0
-    in_file_order = take(wanted, np.lexsort((wanted.time, wanted.episode)))
+    (count, steps), size = episodes.shape, len(needed.time)
+    in_file_order = take(needed, np.lexsort((needed.time, needed.episode)))
     number = np.zeros((count, steps + 1), np.int32)
     number[in_file_order] = np.arange(size)
-
-    def encode_and_count(frames: FrameIndex) -> PyTree:
-        nonlocal done
-        done += len(frames.time)
-        on_encoded(min(done, size), size)
-        return encode(frames)
-
-    embeddings = tabulate(encode_and_count, in_file_order, min(batch, bucket(size)))
+    table = None
+    for numbers in chunks_of(np.arange(size), min(batch, bucket(size))).items:
+        on_encoded(int(numbers[-1]) + 1, size)
+        table = with_rows(table, size, numbers, encode(take(in_file_order, numbers)))
+    embeddings = look_up(table)
     return lambda frames: embeddings(number[frames])
 
 
@@ -89,9 +86,9 @@ def jax_states(
     is_ahead = bool(images_in(inputs)) and not is_traced(frames)
     encode_any: Encoder = partial(in_chunks, encode, chunk)
     if is_ahead:
-        wanted = episodes.real_frames() if model.has_memory else frames.places
+        needed = episodes.real_frames() if model.has_memory else frames.places
         batch = encoder_batch(inputs, chunk, frame_size)
-        encode_any = _encoded_ahead(encode, episodes, wanted, batch, on_encoded)
+        encode_any = _encoded_ahead(encode, episodes, needed, batch, on_encoded)
     if model.update is not None:
         return followed_states(networks, encode_any, episodes, frames, chunk)
     if model.observe is not None:

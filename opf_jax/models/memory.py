@@ -2,7 +2,7 @@
 
 Ragged episodes would be mostly padding if they ran side by side. So they are packed end to end into
 lanes for `update`, or sorted into buckets of similar length for `observe`. Either way they run in
-pieces, and only the states at the wanted frames are kept.
+pieces, and only the states that the plan uses are kept.
 """
 
 import heapq
@@ -26,16 +26,9 @@ from opf_jax.kernel.numerics.arrays import (
     take,
     zeros_like_shapes,
 )
-from opf_jax.kernel.numerics.chunks import (
-    Batched,
-    bucket,
-    chunks_of,
-    empty_table,
-    read_rows,
-    scan,
-    write_rows,
-)
+from opf_jax.kernel.numerics.chunks import Batched, bucket, chunks_of, scan, write_rows
 from opf_jax.models.jax_calls import JaxNetworks, Rows
+from opf_jax.models.tables import look_up, with_rows
 
 Encoder = Callable[[FrameIndex], PyTree]  # from frames [N] to their embeddings
 FRAMES_PER_EPISODE = 16  # A whole episode counts as so many items of a chunk.
@@ -98,20 +91,17 @@ def zero_states(networks: JaxNetworks, rows: Rows) -> PyTree:
 
 
 def _frame_ids(episodes: Episodes, frames: FrameSet) -> Callable[[FrameIndex, Array], Array]:
-    """Return a look-up of the ids of some frames. One that is not wanted or real gets the id L."""
+    """Return a look-up of the ids of some frames. One that is not used or real gets the id L."""
     xp, (count, steps), size = namespace(frames), episodes.shape, len(frames.places.time)
     ids = xp.full(count * (steps + 1), size, np.int32)
-    wanted = frames.places.episode * (steps + 1) + frames.places.time
-    ids = write_rows(ids, wanted, xp.arange(size, dtype=np.int32)).reshape(count, steps + 1)
+    positions = frames.places.episode * (steps + 1) + frames.places.time
+    ids = write_rows(ids, positions, xp.arange(size, dtype=np.int32)).reshape(count, steps + 1)
     return lambda index, is_real: xp.where(is_real, ids[index], size).ravel()
 
 
 def _kept(table: PyTree, frames: FrameSet, ids: Array, states: PyTree) -> PyTree:
     """Write states that lie along two axes into the table, which is made on first use."""
-    states = merge_leading_axes(keep(states))
-    if table is None:
-        table = empty_table(states, len(frames.places.time) + 1)
-    return write_rows(table, ids, states)
+    return with_rows(table, len(frames.places.time) + 1, ids, merge_leading_axes(keep(states)))
 
 
 def _in_pieces(run: Callable[[Any, Any], Any], carry: Any, pieces: PyTree) -> Any:
@@ -153,7 +143,7 @@ def followed_states(
 
     pieces = chunks_of(xp.arange(lanes.length, dtype=np.int32), max(1, chunk // len(lane)))
     _, table = _in_pieces(follow, (None, None), pieces)
-    return partial(read_rows, table)
+    return look_up(table)
 
 
 def observed_states(
@@ -176,7 +166,7 @@ def observed_states(
             limit = min(max(1, chunk // FRAMES_PER_EPISODE), bucket(len(numbers)))
             pieces = chunks_of(xp.asarray(numbers)[xp.arange(len(numbers))], limit)
             carry = _in_pieces(partial(observe, steps), carry, pieces)
-        return partial(read_rows, *carry)
+        return look_up(*carry)
 
     try:
         return of_buckets(length_buckets(frames.lengths))

@@ -1,7 +1,8 @@
-"""From episodes to the states that a PyTorch model has at their frames. All of them are held."""
+"""From episodes to the states that a PyTorch model has at their frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 
 import jax
 import numpy as np
@@ -9,73 +10,101 @@ import torch
 
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameSet
-from opf_jax.kernel.numerics.arrays import PyTree, concatenate, take
-from opf_jax.kernel.numerics.chunks import Batched
-from opf_jax.models.frames import encoder_batch, frame_inputs, inputs_of
+from opf_jax.kernel.numerics.arrays import PyTree, concatenate, merge_leading_axes, take
+from opf_jax.kernel.numerics.chunks import Batched, count_items
+from opf_jax.models.frames import encoder_batch, frame_inputs, inputs_of, num_bytes
 from opf_jax.models.memory import FRAMES_PER_EPISODE, length_buckets
+from opf_jax.models.tables import FileTable, needs_a_file
 from opf_jax.models.torch_calls import TorchCalls
 
-Encoder = Callable[[FrameIndex], PyTree]
-
-
-def _joined(batches: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: torch.cat(leaves), *batches)
+Encoder = Callable[[FrameIndex], Batched]  # from frames to the look-up of their embeddings
 
 
 def _batches(count: int, size: int) -> list[np.ndarray]:
     return np.array_split(np.arange(count), -(-count // size))
 
 
-def _encode(calls: TorchCalls, episodes: Episodes, chunk: int, frames: FrameIndex) -> PyTree:
-    count, embeddings = len(frames.time), None
-    for numbers in _batches(count, encoder_batch(inputs_of(calls.model, episodes), chunk)):
-        batch = calls.encode(frame_inputs(calls.model, episodes, take(frames, numbers)))
-        if embeddings is None:
-            embeddings = jax.tree.map(lambda leaf: leaf.new_empty(count, *leaf.shape[1:]), batch)
-        for table, leaf in zip(jax.tree.leaves(embeddings), jax.tree.leaves(batch), strict=True):
-            table[numbers[0] : numbers[-1] + 1] = leaf
-    return embeddings
+def _as_bytes(tensor: torch.Tensor) -> np.ndarray:
+    """Return the bytes [N, ...] of each row, since NumPy lacks some of Torch's types."""
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().reshape(len(tensor), -1)
+
+
+def _from_bytes(rows: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    tensor = torch.from_numpy(rows).view(-1).view(like.dtype)
+    return tensor.reshape(len(rows), *like.shape[1:]).to(like.device)
+
+
+def _table_of(batches: Iterator[PyTree], size: int) -> Batched:
+    """Store successive batches of `size` rows in all, and return a look-up by the rows' numbers."""
+    first = next(batches)
+    leaves, done = jax.tree.leaves(first), 0
+    on_gpu = [leaf.device for leaf in leaves if leaf.is_cuda]
+    device_bytes = torch.cuda.get_device_properties(on_gpu[0]).total_memory if on_gpu else 0
+    if needs_a_file(num_bytes(first) // count_items(first) * size, device_bytes):
+        file = FileTable(jax.tree.map(_as_bytes, first), size)
+        for batch in chain([first], batches):
+            file.write(done + np.arange(count_items(batch)), jax.tree.map(_as_bytes, batch))
+            done += count_items(batch)
+        return lambda numbers: jax.tree.map(_from_bytes, file.read(numbers), first)
+
+    table = jax.tree.map(lambda leaf: leaf.new_empty(size, *leaf.shape[1:]), first)
+    for batch in chain([first], batches):
+        for column, leaf in zip(jax.tree.leaves(table), jax.tree.leaves(batch), strict=True):
+            column[done : done + len(leaf)] = leaf
+        done += count_items(batch)
+    return partial(take, table)
+
+
+def _encode(calls: TorchCalls, episodes: Episodes, chunk: int, frames: FrameIndex) -> Batched:
+    count = len(frames.time)
+    embeddings = (
+        calls.encode(frame_inputs(calls.model, episodes, take(frames, numbers)))
+        for numbers in _batches(count, encoder_batch(inputs_of(calls.model, episodes), chunk))
+    )
+    return _table_of(embeddings, count)
 
 
 def _followed(
     calls: TorchCalls, encode: Encoder, episodes: Episodes, lengths: np.ndarray
-) -> tuple[PyTree, FrameIndex]:
+) -> tuple[Batched, FrameIndex]:
     """Run all episodes at once, longest first, so that the batch shrinks as they end."""
     longest_first = np.argsort(-lengths, kind="stable")
     time, rank = np.nonzero(np.arange(lengths.max() + 1)[:, None] <= lengths[longest_first])
     frames = FrameIndex(longest_first[rank], time)
     embeddings = encode(frames)
     actions = take(episodes.action, FrameIndex(frames.episode, (time - 1).clip(0)))
-    done, *later_sizes = np.bincount(time).tolist()
-    states = [calls.initial(take(embeddings, slice(done)))]
-    for size in later_sizes:
-        now = slice(done, done + size)
-        running = take(states[-1], slice(size))
-        states.append(calls.update(running, take(actions, now), take(embeddings, now)))
-        done += size
-    return _joined(states), frames
+
+    def follow() -> Iterator[PyTree]:
+        first, *later = np.split(np.arange(len(time)), np.cumsum(np.bincount(time))[:-1])
+        states = calls.initial(embeddings(first))
+        yield states
+        for now in later:
+            running = take(states, slice(len(now)))
+            states = calls.update(running, take(actions, now), embeddings(now))
+            yield states
+
+    return _table_of(follow(), len(time)), frames
 
 
 def _observed(
     calls: TorchCalls, encode: Encoder, episodes: Episodes, lengths: np.ndarray, chunk: int
-) -> tuple[PyTree, FrameIndex]:
+) -> tuple[Batched, FrameIndex]:
     """Run `observe` on each bucket of episodes, without the padding that they share."""
 
-    def observe(numbers: np.ndarray, steps: int) -> tuple[PyTree, FrameIndex]:
-        grid = np.meshgrid(numbers, np.arange(steps + 1), indexing="ij")
-        frames = FrameIndex(*(axis.ravel() for axis in grid))
-        embeddings = jax.tree.map(lambda leaf: leaf.unflatten(0, grid[0].shape), encode(frames))
-        states = calls.observe(embeddings, take(episodes.action, (numbers, slice(steps))))
-        return jax.tree.map(lambda leaf: leaf.flatten(0, 1), states), frames
+    def observe(grid: FrameIndex) -> PyTree:
+        flat = encode(merge_leading_axes(grid))(np.arange(grid.time.size))
+        embeddings = jax.tree.map(lambda leaf: leaf.unflatten(0, grid.time.shape), flat)
+        actions = take(episodes.action, (grid.episode[:, 0], slice(grid.time.max())))
+        return merge_leading_axes(calls.observe(embeddings, actions))
 
     limit = max(1, chunk // FRAMES_PER_EPISODE)
-    pieces = [
-        observe(numbers[batch], steps)
+    grids = [
+        FrameIndex(*np.meshgrid(numbers[batch], np.arange(steps + 1), indexing="ij"))
         for numbers, steps in length_buckets(lengths)
         for batch in _batches(len(numbers), limit)
     ]
-    states, frames = zip(*pieces, strict=True)
-    return _joined(states), concatenate(list(frames))
+    frames = concatenate(merge_leading_axes(grids))
+    return _table_of(map(observe, grids), len(frames.time)), frames
 
 
 def torch_states(calls: TorchCalls, episodes: Episodes, frames: FrameSet, chunk: int) -> Batched:
@@ -90,4 +119,4 @@ def torch_states(calls: TorchCalls, episodes: Episodes, frames: FrameSet, chunk:
     count, steps = episodes.shape
     row = np.zeros((count, steps + 1), int)
     row[at] = np.arange(len(at.time))
-    return lambda frame_ids: take(states, row[frames.at(frame_ids)])
+    return lambda frame_ids: states(row[frames.at(frame_ids)])
