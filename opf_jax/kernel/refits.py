@@ -21,7 +21,8 @@ from opf_jax.kernel.numerics.arrays import (
     namespace,
 )
 from opf_jax.kernel.numerics.chunks import Chunk, chunks_of, fold
-from opf_jax.kernel.numerics.pca import Basis, Eigen, eigh
+from opf_jax.kernel.numerics.lanczos import Eigen, eigh
+from opf_jax.kernel.numerics.pca import Basis
 from opf_jax.kernel.plan import AllEpisodes, Plan
 from opf_jax.kernel.readings import Runner
 

@@ -238,6 +238,7 @@ class Scores(_Unpackable):
         probes: The probes' own results, if the plan has a probe.
         all_episodes: Each metric [1+R′] on both halves together and on their resamples, which
             `paired_difference` takes. It is empty unless episodes are resampled.
+        is_rank_estimated: Whether "effective_rank" is an estimate, as it is for wide latents.
     """
 
     _fields: ClassVar = (
@@ -267,6 +268,7 @@ class Scores(_Unpackable):
     design: Design | None = field(default=None, repr=False)
     sample: Sample | None = field(default=None, repr=False)
     pooled_probe_errors: dict[str, jax.Array] = field(default_factory=dict, repr=False)
+    is_rank_estimated: jax.Array | bool = field(default=False, repr=False)
 
     @property
     def units(self) -> int | None:
@@ -298,7 +300,13 @@ jax.tree_util.register_dataclass(
 )
 jax.tree_util.register_dataclass(
     Scores,
-    data_fields=[*Scores._fields, "all_episodes", "sample", "pooled_probe_errors"],
+    data_fields=[
+        *Scores._fields,
+        "all_episodes",
+        "sample",
+        "pooled_probe_errors",
+        "is_rank_estimated",
+    ],
     meta_fields=["design"],
 )
 

@@ -248,5 +248,6 @@ def score(
         all_episodes={} if all_episodes is None else Named(names, all_episodes.metrics),
         pooled_probe_errors=probe_errors(all_episodes),
         design=plan.design,
+        is_rank_estimated=basis.is_rank_estimated,
     )
     return _hidden_unless_ok(scores)._replace(sample=_sample(episodes, plan))

@@ -1,14 +1,24 @@
 """The principal directions of the true latents."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.numerics.arrays import Array, compiled, fetch, inverse_root, matmul, namespace
-from opf_jax.kernel.numerics.chunks import Batched, cond, map_chunks, padded_rows
+from opf_jax.kernel.numerics.arrays import (
+    Array,
+    compiled,
+    fetch,
+    inverse_root,
+    is_traced,
+    matmul,
+    namespace,
+)
+from opf_jax.kernel.numerics.chunks import Batched, bucket, chunks_of, cond, fold, map_chunks
+from opf_jax.kernel.numerics.lanczos import Eigen, Product, Spectrum, eigh, lanczos
 from opf_jax.kernel.numerics.moments import Moments, covariance, moments
 
 DIRECTIONS = 16
@@ -18,6 +28,9 @@ _RESOLVED = 3e-2  # Directions above this share of the first are exact enough to
 _SMALLEST_SCALE = 1e-6  # Below this share of the first direction, float32 holds nothing.
 _ROUNDING_MARGIN = 4  # A direction must be so many times as wide as the largest rounding error.
 _ROUNDING_SAMPLE = 64
+_EXACT_UP_TO = 2048  # With more latents and dimensions than this, the directions are searched for.
+_TOLERANCES = (1e-4, 1e-3)  # the search's residuals for the scored directions, and for the others
+_ROWS_PER_DIMENSION = 4  # The search holds fewer latents than this, and otherwise their covariance.
 
 
 class Leading(NamedTuple):
@@ -35,39 +48,89 @@ class Basis(NamedTuple):
     projection: Array  # [D, P]
     kept: Array  # [P]
     effective_rank: Array  # []
+    is_rank_estimated: Array  # []
     leading: Leading
 
 
-class Eigen(NamedTuple):
-    """The eigenvalues of a Gram matrix, largest first, and eigenvectors as columns."""
+class _Components(NamedTuple):
+    """The leading variances [J] and directions [D, J], and the spectrum of all variances."""
 
-    values: Array
-    vectors: Array
+    variances: Array
+    directions: Array
+    spectrum: Spectrum
+    is_estimated: Array
 
 
-def eigh(gram: jax.Array) -> Eigen:
-    """Decompose a Gram matrix.
-
-    Entries that are not finite count as zero, because solvers may stall on them. The caller
-    reports their cause.
-    """
-    values, vectors = jnp.linalg.eigh(jnp.where(jnp.isfinite(gram), gram, 0))
-    return Eigen(jnp.maximum(values[::-1], 0), vectors[:, ::-1])
+def _effective_rank(variances: Array, counts: Array) -> Array:
+    """Return exp(entropy(s / Σs)) over the singular values that float32 can tell from zero."""
+    xp = namespace(variances)
+    singular = xp.sqrt(xp.where(variances > 1e-7 * variances[0], variances, 0))
+    shares = singular / (counts * singular).sum()
+    return xp.exp(-(counts * shares * xp.log(xp.where(shares > 0, shares, 1))).sum())
 
 
 @compiled
-def _components_of_covariance(matrix: jax.Array) -> Eigen:
+def _eigen_of_covariance(matrix: jax.Array) -> Eigen:
     """Return the variances along all directions, and the leading directions [D, J]."""
     values, vectors = eigh(matrix)
     return Eigen(values, vectors[:, :_LEADING])
 
 
 @compiled
-def _components_of_rows(centred: jax.Array, count: jax.Array) -> Eigen:
-    """Return the same from the [N, N] inner products of `count` latents and rows of zeros."""
+def _eigen_of_rows(centred: jax.Array, count: jax.Array) -> Eigen:
+    """Return the same for `count` latents and rows of zeros, from the smaller Gram matrix."""
+    if len(centred) > 2 * centred.shape[1]:
+        return _eigen_of_covariance(matmul(centred.T, centred) / count)
     values, vectors = eigh(matmul(centred, centred.T) / count)
     inverse_norms = inverse_root(values[:_LEADING] * count)
     return Eigen(values, matmul(centred.T, vectors[:, :_LEADING]) * inverse_norms[None])
+
+
+def _search(product: Product, width: int) -> tuple[Eigen, Spectrum, jax.Array]:
+    tolerances = np.where(np.arange(_LEADING) < DIRECTIONS, *_TOLERANCES).astype(np.float32)
+    return lanczos(product, width, tolerances, negligible=NOISE_FLOOR**2)
+
+
+@compiled
+def _search_covariance(matrix: jax.Array) -> tuple[Eigen, Spectrum, jax.Array]:
+    return _search(lambda block: matmul(block, matrix), len(matrix))
+
+
+@compiled
+def _search_rows(centred: jax.Array, count: jax.Array) -> tuple[Eigen, Spectrum, jax.Array]:
+    def product(block: jax.Array) -> jax.Array:
+        return matmul(matmul(centred, block.T).T / count, centred)
+
+    return _search(product, centred.shape[1])
+
+
+def _components(
+    decompose: Callable[..., Eigen], search: Callable[..., tuple], size: int, *arrays: Array
+) -> _Components:
+    """Find the leading ones of `size` directions, by a search if they are many and it converges."""
+
+    def exactly() -> _Components:
+        values, directions = fetch(decompose(*arrays))
+        xp, values = namespace(values), values[:size]
+        spectrum = Spectrum(values, xp.ones_like(values))
+        return _Components(values[:_LEADING], directions[:, :size], spectrum, xp.array(False))
+
+    if size <= _EXACT_UP_TO:
+        return exactly()
+    leading, spectrum, has_converged = fetch(search(*arrays))
+    found = _Components(*leading, spectrum, has_converged)
+    if not is_traced(found):
+        return found if has_converged else exactly()
+
+    def padded(components: _Components) -> _Components:
+        missing = max(size, len(spectrum.values)) - len(components.spectrum.values)
+        longer = jax.tree.map(lambda x: jnp.pad(x, (0, missing)), components.spectrum)
+        return components._replace(spectrum=longer)
+
+    # This loop runs at most once. Under `vmap`, a `cond` would always pay for both branches.
+    return jax.lax.while_loop(
+        lambda state: ~state[0], lambda _: (True, padded(exactly())), (has_converged, padded(found))
+    )[1]
 
 
 @compiled
@@ -81,64 +144,85 @@ class _Decomposition(NamedTuple):
     """Some latents' moments, and their components after any directions [D, J] are projected out."""
 
     moments: Moments
-    without: Callable[[Array | None], Eigen]
+    without: Callable[[Array | None], _Components]
 
 
 def _from_covariance(read: Batched, items: Array, chunk: int, num_valid: Array) -> _Decomposition:
     summary, matrix = covariance(read, items, chunk, num_valid)
+    components = partial(_components, _eigen_of_covariance, _search_covariance, len(matrix))
 
-    def without(removed: Array | None) -> Eigen:
+    def without(removed: Array | None) -> _Components:
         if removed is None:
-            return fetch(_components_of_covariance(matrix))
+            return components(matrix)
 
         # The narrow directions are lost in the matrix's rounding, so the latents are reread.
         def read_rest(items: Array) -> jax.Array:
             return _project_out(read(items) - summary.mean[None], removed)
 
-        _, rest = covariance(read_rest, items, chunk, num_valid)
-        return fetch(_components_of_covariance(rest))
+        return components(covariance(read_rest, items, chunk, num_valid)[1])
 
     return _Decomposition(summary, without)
 
 
-def _from_inner_products(
-    read: Batched, items: Array, chunk: int, num_valid: Array
-) -> _Decomposition:
-    """Decompose the [N, N] matrix, which is the smaller one if the latent is wider than N."""
+@partial(compiled, donate_argnums=0)
+def _with_centred(rows: jax.Array, chunk: tuple[jax.Array, ...]) -> jax.Array:
+    numbers, latents, mean, is_real = chunk
+    centred = jnp.where(is_real[:, None], latents - mean[None], 0)
+    return rows.at[numbers].set(centred, mode="drop")
+
+
+def _centred_rows(read: Batched, items: Array, chunk: int, num_valid: Array, mean: Array) -> Array:
+    """Return the latents [N, D] less their mean, on the device. Padding is rows of zeros."""
+    size = len(items) if is_traced(items) else bucket(len(items))
+    chunks = chunks_of(items, chunk, num_valid)
+    numbers = np.arange(chunks.is_real.size, dtype=np.int32).reshape(chunks.is_real.shape)
+    return fold(
+        read=lambda chunk: (chunk[0], read(chunk[1].items), mean, chunk[1].is_real),
+        add=_with_centred,
+        empty=lambda xp, _: xp.zeros((size, len(mean)), np.float32),
+        chunks=(numbers, chunks),
+    )
+
+
+def _from_rows(read: Batched, items: Array, chunk: int, num_valid: Array) -> _Decomposition:
+    """Hold the latents themselves, which spares the products that their covariance takes."""
     xp = namespace(items)
     summary = moments(read, items, chunk, num_valid)
-    centred = padded_rows(lambda items: read(items) - summary.mean[None], items, chunk)
-    count = len(items)
-    if num_valid is not None:
-        count = xp.maximum(num_valid, 1)
-        centred = xp.where(xp.arange(len(centred))[:, None] < count, centred, 0)
+    centred = _centred_rows(read, items, chunk, num_valid, summary.mean)
+    count = xp.float32(len(items) if num_valid is None else xp.maximum(num_valid, 1))
+    size = min(len(items), len(summary.mean))
 
-    def without(removed: Array | None) -> Eigen:
+    def without(removed: Array | None) -> _Components:
         rows = centred if removed is None else _project_out(centred, removed)
-        values, directions = fetch(_components_of_rows(rows, xp.float32(count)))
-        return Eigen(values[: len(items)], directions[:, : len(items)])
+        return _components(_eigen_of_rows, _search_rows, size, rows, count)
 
     return _Decomposition(summary, without)
 
 
-def _at_a_finer_scale(decomposition: _Decomposition, coarse: Leading) -> Leading:
+def _at_a_finer_scale(decomposition: _Decomposition, coarse: Leading) -> tuple[Leading, Array]:
     """Look again beneath the widest directions, which hide all others if a dimension is huge.
 
     A narrow direction is real if the dimensions that it combines are themselves that narrow. If
     they are wide and merely cancel along it, it is noise.
+
+    Also return the effective rank that both scales give together.
     """
     xp, summary = namespace(coarse), decomposition.moments
     is_resolved = coarse.variances > _RESOLVED**2 * coarse.variances[0]
     fine = decomposition.without(xp.where(is_resolved[None], coarse.directions, 0))
     place = xp.maximum(xp.arange(len(is_resolved)) - is_resolved.sum(), 0)
-    variances = xp.where(is_resolved, coarse.variances, fine.values[place])
-    directions = xp.where(is_resolved[None], coarse.directions, fine.vectors[:, place])
+    variances = xp.where(is_resolved, coarse.variances, fine.variances[place])
+    directions = xp.where(is_resolved[None], coarse.directions, fine.directions[:, place])
     # Along a constant dimension, all that varies is rounding, so its size is the yardstick.
     scales = xp.where(summary.varies, xp.sqrt(summary.variance), xp.abs(summary.mean))
     uncancelled = matmul(scales, xp.abs(directions))
-    floor = xp.maximum(NOISE_FLOOR**2 * fine.values[0], _SMALLEST_SCALE**2 * variances[0])
+    floor = xp.maximum(NOISE_FLOOR**2 * fine.variances[0], _SMALLEST_SCALE**2 * variances[0])
     is_real = variances > xp.maximum(floor, (NOISE_FLOOR * uncancelled) ** 2)
-    return Leading(variances, directions, coarse.kept | is_real)
+    effective_rank = _effective_rank(
+        xp.concatenate([coarse.variances, fine.spectrum.values]),
+        xp.concatenate([is_resolved, fine.spectrum.counts], dtype=np.float32),
+    )
+    return Leading(variances, directions, coarse.kept | is_real), effective_rank
 
 
 def _rounding_variance(sample: Array, summary: Moments) -> Array:
@@ -153,26 +237,22 @@ def _rounding_variance(sample: Array, summary: Moments) -> Array:
     return relative.astype(np.float32) ** 2 * (summary.variance + summary.mean**2)
 
 
-def _effective_rank(variances: Array) -> Array:
-    """Return exp(entropy(s / Σs)) over the singular values that float32 can tell from zero."""
-    xp = namespace(variances)
-    singular = xp.sqrt(xp.where(variances > 1e-7 * variances[0], variances, 0))
-    shares = singular / singular.sum()
-    return xp.exp(-(shares * xp.log(xp.where(shares > 0, shares, 1))).sum())
-
-
 def fit_basis(read: Batched, items: Array, chunk: int, num_valid: Array | None = None) -> Basis:
-    """Fit an exact whitened PCA to the latents `read(items)`, or to the first `num_valid`."""
+    """Fit a whitened PCA to the latents `read(items)`, or to the first `num_valid`."""
     xp = namespace(items)
     sample = map_chunks(read, items[:: max(1, len(items) // _ROUNDING_SAMPLE)], chunk)
-    decompose = _from_inner_products if len(items) < sample.shape[1] else _from_covariance
+    width = sample.shape[1]
+    most_rows = width if width <= _EXACT_UP_TO else _ROWS_PER_DIMENSION * width
+    decompose = _from_rows if len(items) < most_rows else _from_covariance
     decomposition = decompose(read, items, chunk, num_valid)
-    all_variances, directions = decomposition.without(None)
-    variances = all_variances[:_LEADING]
+    variances, directions, spectrum, is_estimated = decomposition.without(None)
+    effective_rank = _effective_rank(*spectrum)
     coarse = Leading(variances, directions, variances > NOISE_FLOOR**2 * variances[0])
-    leading = cond(
-        coarse.kept[:DIRECTIONS].all(),
-        lambda: coarse,
+    # A search rounds in many steps, so it needs the finer scale sooner.
+    least = xp.where(is_estimated, np.float32(_RESOLVED**2), np.float32(NOISE_FLOOR**2))
+    leading, finest_rank = cond(
+        (variances > least * variances[0])[:DIRECTIONS].all(),
+        lambda: (coarse, effective_rank),
         lambda: _at_a_finer_scale(decomposition, coarse),
     )
     summary = decomposition.moments
@@ -185,6 +265,7 @@ def fit_basis(read: Batched, items: Array, chunk: int, num_valid: Array | None =
         centre=summary.mean,
         projection=xp.where(kept[None], whitened, 0)[:, :DIRECTIONS],
         kept=kept[:DIRECTIONS],
-        effective_rank=_effective_rank(all_variances),
+        effective_rank=xp.where(is_estimated, finest_rank, effective_rank),
+        is_rank_estimated=is_estimated,
         leading=leading._replace(kept=kept),
     )

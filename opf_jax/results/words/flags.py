@@ -100,6 +100,9 @@ def _functional_flags(scores: Scores) -> Iterator[Flag]:
             f"Only {kept} of the top {DIRECTIONS} principal directions rise above numerical noise, "
             "and only those are scored.",
         )
+    if scores.is_rank_estimated:
+        message = "The latent is wide, so effective_rank is estimated, and may be 15% too high."
+        yield Flag("estimated_rank", message)
 
 
 def _control_flags(metrics: Mapping[str, Estimate]) -> Iterator[Flag]:
