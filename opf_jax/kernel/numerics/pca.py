@@ -17,7 +17,16 @@ from opf_jax.kernel.numerics.arrays import (
     matmul,
     namespace,
 )
-from opf_jax.kernel.numerics.chunks import Batched, bucket, chunks_of, cond, fold, map_chunks
+from opf_jax.kernel.numerics.chunks import (
+    Batched,
+    bucket,
+    chunks_of,
+    cond,
+    fold,
+    map_chunks,
+    read_rows,
+    write_rows,
+)
 from opf_jax.kernel.numerics.lanczos import Eigen, Product, Spectrum, eigh, lanczos
 from opf_jax.kernel.numerics.moments import Moments, covariance, moments
 
@@ -164,32 +173,32 @@ def _from_covariance(read: Batched, items: Array, chunk: int, num_valid: Array) 
     return _Decomposition(summary, without)
 
 
-@partial(compiled, donate_argnums=0)
-def _with_centred(rows: jax.Array, chunk: tuple[jax.Array, ...]) -> jax.Array:
-    numbers, latents, mean, is_real = chunk
-    centred = jnp.where(is_real[:, None], latents - mean[None], 0)
-    return rows.at[numbers].set(centred, mode="drop")
-
-
-def _centred_rows(read: Batched, items: Array, chunk: int, num_valid: Array, mean: Array) -> Array:
-    """Return the latents [N, D] less their mean, on the device. Padding is rows of zeros."""
+def _held_rows(read: Batched, items: Array, chunk: int) -> jax.Array:
+    """Return the latents [N, D] on the device. Outside `jit`, N is rounded up."""
     size = len(items) if is_traced(items) else bucket(len(items))
-    chunks = chunks_of(items, chunk, num_valid)
-    numbers = np.arange(chunks.is_real.size, dtype=np.int32).reshape(chunks.is_real.shape)
+    numbers = namespace(items).arange(len(items), dtype=np.int32)
     return fold(
-        read=lambda chunk: (chunk[0], read(chunk[1].items), mean, chunk[1].is_real),
-        add=_with_centred,
-        empty=lambda xp, _: xp.zeros((size, len(mean)), np.float32),
-        chunks=(numbers, chunks),
+        read=lambda numbered: (numbered[0], read(numbered[1])),
+        add=lambda rows, numbered: write_rows(rows, *numbered),
+        empty=lambda _, numbered: jnp.zeros((size, numbered[1].shape[1]), np.float32),
+        chunks=chunks_of((numbers, items), chunk).items,
     )
+
+
+@partial(compiled, donate_argnums=0)
+def _centred(rows: jax.Array, mean: jax.Array, count: jax.Array) -> jax.Array:
+    """Centre the first `count` rows, and set the others to zero."""
+    is_real = jnp.arange(len(rows), dtype=count.dtype) < count
+    return jnp.where(is_real[:, None], rows - mean[None], 0)
 
 
 def _from_rows(read: Batched, items: Array, chunk: int, num_valid: Array) -> _Decomposition:
     """Hold the latents themselves, which spares the products that their covariance takes."""
-    xp = namespace(items)
-    summary = moments(read, items, chunk, num_valid)
-    centred = _centred_rows(read, items, chunk, num_valid, summary.mean)
+    xp, latents = namespace(items), _held_rows(read, items, chunk)
+    numbers = xp.arange(len(items), dtype=np.int32)
+    summary = moments(partial(read_rows, latents), numbers, chunk, num_valid)
     count = xp.float32(len(items) if num_valid is None else xp.maximum(num_valid, 1))
+    centred = _centred(latents, summary.mean, count)
     size = min(len(items), len(summary.mean))
 
     def without(removed: Array | None) -> _Components:
