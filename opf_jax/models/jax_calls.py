@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled, constant
+from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled, constant, take
 from opf_jax.models.checks import check_arrays, check_heads, check_scalar, check_state, wants_key
 from opf_jax.models.model import Functional, WorldModel
 from opf_jax.models.params import Params
@@ -186,21 +186,29 @@ class JaxNetworks:
     def initial(self, embeddings: PyTree, frames: FrameIndex) -> PyTree:
         return self._run(lambda calls: jax.vmap(calls.initial)(embeddings, frames))
 
-    @compiled
-    def follow(self, states: PyTree, rows: Rows) -> tuple[PyTree, PyTree]:
-        """Run `initial` and `update` along some lanes. Return the last states, and all of them."""
+    @partial(compiled, static_argnums=3)
+    def follow(self, states: PyTree, rows: Rows, has_resets: bool = True) -> tuple[PyTree, PyTree]:
+        """Run `initial` and `update` along some lanes. Return the last states, and all of them.
+
+        Without `has_resets`, episodes begin only in the first row. The steps then need no
+        conditional, for which a GPU would wait.
+        """
 
         def follow(calls: Calls) -> tuple[PyTree, PyTree]:
-            def advance(states: PyTree, row: Rows) -> tuple[PyTree, PyTree]:
+            def begin(states: PyTree, row: Rows) -> PyTree:
                 def with_new_episodes() -> PyTree:
                     first = jax.vmap(calls.initial)(row.embedding, row.frame)
                     return where_leading(row.is_first, first, states)
 
-                begun = jax.lax.cond(row.is_first.any(), with_new_episodes, lambda: states)
+                return jax.lax.cond(row.is_first.any(), with_new_episodes, lambda: states)
+
+            def advance(states: PyTree, row: Rows) -> tuple[PyTree, PyTree]:
+                begun = begin(states, row) if has_resets else states
                 updated = jax.vmap(calls.update)(begun, row.action, row.embedding, row.frame)
                 return (where_leading(row.is_first, begun, updated),) * 2
 
-            return jax.lax.scan(advance, states, rows)
+            start = states if has_resets else begin(states, take(rows, 0))
+            return jax.lax.scan(advance, start, rows)
 
         return self._run(follow)
 

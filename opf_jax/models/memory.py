@@ -136,9 +136,8 @@ def followed_states(
             action=take(episodes.action, FrameIndex(episode, (grid.time - 1).clip(0))),
             is_first=time == 0,
         )
-        last, along = networks.follow(
-            zero_states(networks, rows) if states is None else states, rows
-        )
+        states = zero_states(networks, rows) if states is None else states
+        last, along = networks.follow(states, rows, lanes.number < len(lengths))
         return last, _kept(table, frames, ids_of(grid, is_real & (time <= length)), along)
 
     pieces = chunks_of(xp.arange(lanes.length, dtype=np.int32), max(1, chunk // len(lane)))

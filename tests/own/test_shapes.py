@@ -68,6 +68,14 @@ def test_memory_is_the_same_in_one_program(model):
     assert found == pytest.approx(full_f(JAX_MODEL), rel=1e-5)
 
 
+def test_memory_without_resets_in_a_lane_matches_a_loop(tmp_path):
+    lengths = np.r_[np.full(11, 30), 12]
+    episodes = EPISODES._replace(length=lengths)
+    opf.export(WEIGHTS, episodes, tmp_path / "z.npz", model=JAX_MODEL, chunk=40)
+    expected = np.vstack([states[:-5] for states in twins.numpy_states(WEIGHTS, episodes)])
+    np.testing.assert_allclose(np.load(tmp_path / "z.npz")["start"], expected, atol=1e-5)
+
+
 def test_the_digest_of_a_program_follows_all_that_is_traced():
     settings = {"scale": 1.0, "table": np.ones(5000, np.float32), "gain": 1.0}
 
