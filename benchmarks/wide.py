@@ -47,7 +47,7 @@ def wide_latents(bench: Bench) -> Measurements:
     with open_runner(
         TOY, weights, episodes, plan.frames, chunk=None, precision="float32"
     ) as runner:
-        contenders = {
+        contenders: dict[str, Any] = {
             "directions": partial(fit_basis, runner.latents, plan.fit, runner.chunk),
             "score": partial(score, runner, episodes, plan, discount=0.99),
         }

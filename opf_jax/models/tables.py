@@ -24,7 +24,7 @@ _REMEDY = "Set TMPDIR to a folder on a larger disk, or raise --stride."
 
 
 class FileTable:
-    """A table for `size` rows like those of an `example`, in a file that goes with the table.
+    """A table for `size` rows like those of an `example`, in a file that is deleted with it.
 
     The file is read, not mapped, so that none of it counts as the process's memory.
     """
@@ -38,12 +38,11 @@ class FileTable:
 
     def _transfer(self, move: Callable[[Any], int], numbers: Array, rows: np.ndarray) -> None:
         size = self._row.itemsize
-        for number, row in zip(
-            numbers.tolist(), rows.view(np.uint8).reshape(-1, size), strict=True
-        ):
+        as_bytes = rows.view(np.uint8).reshape(-1, size)
+        for number, row in zip(numbers.tolist(), as_bytes, strict=True):
             self._file.seek(number * size)
             if move(row) != size:
-                raise OSError("The disk took or gave only part of a row")
+                raise OSError("the disk took or gave only part of a row")
 
     def write(self, numbers: Array, rows: PyTree) -> None:
         records = np.empty(len(numbers), self._row)
@@ -52,10 +51,8 @@ class FileTable:
         try:
             self._transfer(self._file.write, numbers, records)
         except OSError as error:
-            where = tempfile.gettempdir()
-            raise InputError(
-                f"The model's states do not fit in {where}: {error}. {_REMEDY}"
-            ) from error
+            message = f"The model's states do not fit in {tempfile.gettempdir()}: {error}."
+            raise InputError(f"{message} {_REMEDY}") from error
 
     def read(self, numbers: Array) -> PyTree:
         records = np.empty(len(numbers), self._row)

@@ -82,11 +82,16 @@ def test_the_search_finds_nothing_in_constant_or_broken_latents(value):
     assert not basis_of(np.full((COUNT, WIDTH), value, np.float32)).kept.any()
 
 
-def test_a_search_that_does_not_converge_gives_way_to_the_exact_method(monkeypatch):
-    search = pca._search_rows
-    monkeypatch.setattr(pca, "_search_rows", lambda rows, n: (*search(2 * rows, n)[:2], False))
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_search_that_does_not_converge_gives_way_to_the_exact_method(is_traced, monkeypatch):
+    def search(rows, _count):
+        ones = jnp.ones(64, np.float32)
+        return lanczos.Eigen(ones[:32], rows[:32].T), lanczos.Spectrum(ones, ones), jnp.array(False)
+
+    monkeypatch.setattr(pca, "_search_rows", jax.jit(search))
     latents = latents_of(SPECTRA["slow"])
-    basis = basis_of(latents)
+    traced = jax.jit(lambda rows: pca.fit_basis(rows.__getitem__, jnp.arange(COUNT), 128))
+    basis = jax.device_get(traced(jax.device_put(latents))) if is_traced else basis_of(latents)
     assert not basis.is_rank_estimated
     check_against_float64(basis, latents)
 

@@ -18,7 +18,7 @@ _DEPTH = 24  # the blocks in a basis
 _MOST_RESTARTS = 8
 _MOST_PASSES = 8  # to orthonormalise a block, which usually takes two
 _RESOLVED = 1e-6  # the least share of its first eigenvalue that a float32 Gram matrix holds
-_NUDGE = 1e-7  # About one rounding error, which keeps a block from lacking any direction.
+_ROUNDING = 1e-7
 _FOUND_BELOW = 1e-2  # With this relative residual, a value counts as exactly one eigenvalue,
 _REPEATED_ABOVE = 3  # unless its estimated count is more than chance makes of one.
 
@@ -70,7 +70,8 @@ def _next_block(block: jax.Array, basis: jax.Array, key: jax.Array) -> tuple[jax
     block = jnp.where(jnp.isfinite(block), block, 0)
     largest = jnp.abs(block).max(1, keepdims=True)
     block = block / jnp.where(largest > 0, largest, 1)
-    block += jax.random.uniform(key, block.shape, jnp.float32, -_NUDGE, _NUDGE)
+    # Noise of the size of rounding gives the block full rank.
+    block += jax.random.uniform(key, block.shape, jnp.float32, -_ROUNDING, _ROUNDING)
 
     def orthonormalise(state: tuple) -> tuple:
         number, block, _ = state
@@ -85,16 +86,14 @@ def _next_block(block: jax.Array, basis: jax.Array, key: jax.Array) -> tuple[jax
         number, _, is_clean = state
         return ~is_clean & (number < _MOST_PASSES)
 
-    _, block, is_clean = jax.lax.while_loop(goes_on, orthonormalise, (0, block, False))
-    return block, is_clean
+    return jax.lax.while_loop(goes_on, orthonormalise, (0, block, jnp.array(False)))[1:]
 
 
 def _with_zeros(projected: jax.Array, within: Eigen, size: int) -> Eigen:
     """Lower a matrix's last diagonal block until `size` eigenvalues are 0, and decompose it."""
-    last = (
-        within.vectors[-size:] * inverse_root(within.values.clip(_NUDGE * within.values[0]))[None]
-    )
-    of_inverse = eigh(matmul(last, last.T))
+    positive = within.values.clip(_ROUNDING * within.values[0])
+    last = within.vectors[-size:] * inverse_root(positive)[None]
+    of_inverse = eigh(matmul(last, last.T))  # the last diagonal block of the matrix's inverse
     factor = of_inverse.vectors * inverse_root(of_inverse.values)[None]
     values, vectors = eigh(projected.at[-size:, -size:].add(-matmul(factor, factor.T)))
     return Eigen(values.at[-size:].set(0), vectors)

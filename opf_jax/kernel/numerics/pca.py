@@ -127,7 +127,7 @@ def _components(
     if size <= _EXACT_UP_TO:
         return exactly()
     leading, spectrum, has_converged = fetch(search(*arrays))
-    found = _Components(*leading, spectrum, has_converged)
+    found = _Components(leading.values, leading.vectors, spectrum, has_converged)
     if not is_traced(found):
         return found if has_converged else exactly()
 
