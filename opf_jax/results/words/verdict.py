@@ -208,6 +208,9 @@ def _screening(evidence: Evidence) -> list[str]:
     screened = [checkpoint.screened for checkpoint in evidence.checkpoints if checkpoint.screened]
     if not screened:
         return []
+    if len(screened) == 1:
+        ending = ", and could not be ruled out" if "kept" in screened else ""
+        return [f"One checkpoint was only screened, on fewer starting points{ending}."]
     sentence = f"{len(screened)} checkpoints were only screened, on fewer starting points."
     if "kept" in screened:
         sentence += f" {screened.count('kept')} of them could not be ruled out."
