@@ -25,7 +25,7 @@ from opf_jax.results.words.flags import FEW_RESAMPLES
 _FIRST_ANCHORS = 100  # The first round evaluates at least so many anchors,
 _FEWEST_PER_EPISODE = 2  # and so many in an average episode.
 _GROWTH = 4  # Each round has so many times the anchors of the one before.
-_CAUTION = 0.5  # For its shortlist, the first round's resamples are spread out by this share more.
+_CAUTION = 0.5  # The first round's shortlist widens the resamples by this share.
 _REACH = 3  # More anchors may close a gap of so many SDs of its error from thinning.
 _ROUNDING = 0.01  # bfloat16 moves a score by up to 0.5%, and so a gap by up to this.
 _SHOWN = 5
@@ -88,10 +88,8 @@ class _Standing(NamedTuple):
             return value * (samples / value) ** spread
 
         known = np.flatnonzero(~np.isnan(self.values))
-        samples, all_episodes = (
-            spread_out(self.samples[known]),
-            spread_out(self.all_episodes[known]),
-        )
+        samples = spread_out(self.samples[known])
+        all_episodes = spread_out(self.all_episodes[known])
         return {int(known[member]) for member in members_of(samples, units, all_episodes)}
 
     def gaps_to(self, leader: int) -> np.ndarray:
