@@ -15,7 +15,7 @@ os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Each worker has one core, on which a library's idle threads would only spin.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-gc.set_threshold(100_000, 20, 100)  # Tracing makes many small objects, and little garbage.
+gc.set_threshold(0)  # Garbage is collected between tests.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -52,13 +52,22 @@ def _compile_quickly():
 
 
 def pytest_configure(config):
-    """Workers and subprocesses share one compilation cache, and leave the user's alone."""
+    """Workers and subprocesses share one compilation cache, and leave the user's alone.
+
+    The cache has no size limit, under which JAX would visit every file whenever it adds one.
+    """
     if not hasattr(config, "workerinput"):
         _compile_quickly()
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("OPF_TEST_CACHE", cache.name)
-        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 30)  # which turns its lock on
+        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
+
+
+def pytest_runtest_logfinish():
+    """Scan each object for garbage only once, since JAX's caches keep millions of them alive."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
