@@ -33,7 +33,7 @@ def test_training_inside_jit_compiles_once_and_ends_in_a_report(
     assert sum("train" in line.split()[1] for line in compiled) == 1
     assert not any("_evaluate" in line for line in compiled)
     logged = [float(line.split()[1]) for line in capsys.readouterr().out.splitlines()[:3]]
-    reported = [values(own)["full_f"] for own in results["checkpoints"]]
+    reported = [values(row)["full_f"] for row in results["checkpoints"]]
     assert logged == pytest.approx(reported, abs=1e-3)
     assert results["best"] == "step_300"
 

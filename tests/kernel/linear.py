@@ -31,9 +31,12 @@ def world(count=12, steps=40, seed=0):
 
 
 class Reference:
-    """The method as written down, one anchor at a time."""
+    """The method as written down, one anchor at a time.
 
-    def __init__(self, episodes, params, protocol, stride=1):
+    The split is that of `make_plan`, unless the `evaluated` episodes are given.
+    """
+
+    def __init__(self, episodes, params, protocol, stride=1, evaluated=None):
         self.p = {name: np.float64(x) for name, x in params.items()}
         self.episodes, self.z = episodes, episodes.obs @ self.p["encoder"] + self.p["offset"]
         lengths = enumerate(episodes.lengths())
@@ -42,6 +45,8 @@ class Reference:
         unit = unit if protocol == "episode" else np.arange(len(anchors))
         order = np.random.default_rng(0).permutation(unit.max() + 1)
         fit = np.isin(unit, order[: len(order) // 2])
+        if evaluated is not None:
+            fit = ~np.isin(anchors[:, 0], evaluated)
         self.e, self.t = anchors[~fit].T
         self.unit = np.unique(unit[~fit], return_inverse=True)[1]
         self.fit_anchors = anchors[fit]

@@ -77,10 +77,10 @@ def test_the_papers_intervals_match_a_loop_over_the_resamples():
     assert (counts.sum(1) == counts.shape[1]).all()
     draws = [truth.metrics(predicted, truth.true(), weights=row[truth.unit]) for row in counts]
     for name in draws[0]:
-        own, (_, *ci) = np.array([draw[name] for draw in draws]), scores.metrics[name]
+        resampled, (_, *ci) = np.array([draw[name] for draw in draws]), scores.metrics[name]
         rtol = 5e-2 if name == "kernel_divergence" else 1e-4  # its σ enter to first order
-        np.testing.assert_allclose(scores.resampled[name], own, rtol=rtol)
-        np.testing.assert_allclose(ci, np.percentile(own, [2.5, 97.5]), rtol=rtol)
+        np.testing.assert_allclose(scores.resampled[name], resampled, rtol=rtol)
+        np.testing.assert_allclose(ci, np.percentile(resampled, [2.5, 97.5]), rtol=rtol)
     assert not scores.all_episodes
 
 
@@ -113,7 +113,7 @@ def test_the_episode_intervals_follow_their_rule_in_float64():
     )
 
     def ends(name, value, resamples, units):
-        variance = sum(np.log([own[name] for own in x]).var(ddof=1) for x in (resamples, refits))
+        variance = sum(np.log([row[name] for row in x]).var(ddof=1) for x in (resamples, refits))
         reach = stats.t.ppf(0.975, units - 1) * np.sqrt(units / (units - 1) * variance)
         return value[name] * np.exp([-reach, reach])
 
@@ -124,8 +124,8 @@ def test_the_episode_intervals_follow_their_rule_in_float64():
         np.testing.assert_allclose(scores.metrics[name][1:], [min(both_ends), max(both_ends)], rtol)
         rtol = 1e-2 if name == "kernel_divergence" else 1e-4
         assert scores.all_episodes[name][0] == pytest.approx(pooled_values[name], rel=rtol)
-    refitted = np.log([own["geometry"] for own in refits])
-    moved = np.log(scores.resampled["geometry"] / [own["geometry"] for own in draws])
+    refitted = np.log([refit["geometry"] for refit in refits])
+    moved = np.log(scores.resampled["geometry"] / [draw["geometry"] for draw in draws])
     assert moved[:16].std() == pytest.approx(refitted.std(ddof=1), rel=1e-2)
 
 
@@ -133,7 +133,7 @@ def test_a_hard_episode_in_the_fit_half_widens_the_interval_alone():
     truth = Reference(EPISODES, PARAMS, "episode")
     action = EPISODES.action.copy()
     action[truth.fit_anchors[0, 0]] *= -1
-    usual, hard = (scores_of(episodes=own) for own in (EPISODES, EPISODES._replace(action=action)))
+    usual, hard = scores_of(), scores_of(episodes=EPISODES._replace(action=action))
     for name in ("full_f", "latent_mse", "reward_error"):
         assert hard.metrics[name].value == pytest.approx(usual.metrics[name].value)
         assert hard.metrics[name].high > 2 * usual.metrics[name].high
@@ -150,8 +150,8 @@ def test_the_controls_run_on_a_subset_beside_the_models_own_error():
     for prefix, predicted in (("shuffled_actions.", shuffled), ("subset.", truth.predicted())):
         expected = truth.metrics(predicted[kept], truth.true()[kept])
         assert_metrics(scores, {"latent_mse": expected["latent_mse"]}, prefix)
-    own = truth.metrics(truth.predicted()[kept], truth.true()[kept])
-    assert scores.curve["full_f"][-1] == pytest.approx(own["full_f"], rel=1e-4)
+    of_subset = truth.metrics(truth.predicted()[kept], truth.true()[kept])
+    assert scores.curve["full_f"][-1] == pytest.approx(of_subset["full_f"], rel=1e-4)
     assert "subset.full_f" not in scores_of().metrics
 
 
@@ -219,8 +219,13 @@ def test_a_large_mean_with_a_small_spread_keeps_its_interval():
     )
 
 
+@pytest.fixture(scope="module")
+def geometry():
+    return scores_of(controls=False).metrics["geometry"]
+
+
 @given(st.integers(0, 1000), st.floats(0.01, 100))
-def test_geometry_ignores_rotation_scale_and_offset_of_the_latent(seed, scale):
+def test_geometry_ignores_rotation_scale_and_offset_of_the_latent(geometry, seed, scale):
     rng = np.random.default_rng(seed)
     turn = np.linalg.qr(rng.normal(size=(WIDTH, WIDTH)))[0]
     moved = {
@@ -229,10 +234,8 @@ def test_geometry_ignores_rotation_scale_and_offset_of_the_latent(seed, scale):
         "B": scale * PARAMS["B"] @ turn,
     }
     moved["offset"] = scale * rng.normal(size=WIDTH)
-    scores = scores_of(PARAMS | {name: np.float32(x) for name, x in moved.items()})
-    np.testing.assert_allclose(
-        scores.metrics["geometry"], scores_of().metrics["geometry"], rtol=1e-3
-    )
+    scores = scores_of(PARAMS | {name: np.float32(x) for name, x in moved.items()}, controls=False)
+    np.testing.assert_allclose(scores.metrics["geometry"], geometry, rtol=1e-3)
 
 
 def test_states_that_are_not_held_give_the_same_scores(monkeypatch):

@@ -1,4 +1,7 @@
-"""`evaluate_rollouts` on a linear world whose environments reset themselves."""
+"""`evaluate_rollouts` on a linear world whose environments reset themselves.
+
+Each model and each set of options takes seconds to compile, so the tests share a few programs.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -10,12 +13,14 @@ import pytest
 from scipy import stats
 
 import opf_jax as opf
-from tests.helpers import codes
+from tests.helpers import codes, compilations
 from tests.kernel.linear import ACTIONS, DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
 
 _, PARAMS = world()
 WRONG = PARAMS | {"A": PARAMS["A"] * np.float32(0.9)}
 ROWS, ENVIRONMENTS = 120, 6
+SCORE_ALONE = {"controls": False, "resamples": 0}
+NEXT_STEP = {"autoreset": "next_step", "resamples": 0}
 
 
 def rollouts(rate, autoreset="same_step", seed=0, world=PARAMS):
@@ -47,20 +52,34 @@ def full_f(*arguments, **options):
     return scores_of(*arguments, **options).metrics["full_f"].value
 
 
+@jax.jit
+def _of_buffer(params, arrays, cursor, full, valid):
+    ring = {"cursor": cursor, "full": full, "valid": valid, "time_axis": 1}
+    return opf.evaluate_rollouts(MODEL, params, *arrays, discount=DISCOUNT, **ring)
+
+
+def stored(arrays, cursor=0, full=True, valid=True, params=WRONG):
+    """Score rollouts under `jit`, as a ring buffer with the axes [environment, time]."""
+    by_environment = [array.swapaxes(0, 1) for array in arrays]
+    valid = np.full((ROWS, ENVIRONMENTS), valid).T
+    arguments = jax.device_put((params, by_environment, cursor, full, valid))
+    return jax.device_get(_of_buffer(*arguments))
+
+
 def assert_same(found, expected):
     assert found.status.ok
     for name, estimate in expected.metrics.items():
         assert found.metrics[name].value == pytest.approx(float(estimate.value), rel=1e-4), name
 
 
-@pytest.mark.parametrize("autoreset", ["same_step", "next_step"])
-def test_a_perfect_model_scores_zero_at_any_rate_of_resets(autoreset):
+@pytest.mark.parametrize(("autoreset", "options"), [("same_step", {}), ("next_step", NEXT_STEP)])
+def test_a_perfect_model_scores_zero_at_any_rate_of_resets(autoreset, options):
     for rate in (0, 0.01, 0.1, 0.3):
         arrays = rollouts(rate, autoreset)
-        scores = scores_of(PARAMS, arrays, autoreset=autoreset)
+        scores = scores_of(PARAMS, arrays, **options)
         assert scores.metrics["full_f"].value < 1e-5
         assert scores.metrics["logged_reward_error"].value < 1e-5
-        assert full_f(WRONG, arrays, autoreset=autoreset) > 0.1
+        assert full_f(WRONG, arrays, **options) > 0.1
 
 
 def test_resets_that_are_marked_a_row_off_are_flagged():
@@ -73,10 +92,10 @@ def test_resets_that_are_marked_a_row_off_are_flagged():
     next_step = slow(0.04, "next_step")
     for rate in (0, 0.01, 0.04, 0.3):
         assert message(slow(rate)) is message(rollouts(rate)) is None
-    assert message(next_step, autoreset="next_step") is None
+    assert message(next_step, **NEXT_STEP) is None
     assert 'autoreset="next_step"' in message(next_step)
     assert "a row before" in message((obs, action, reward, np.roll(done, 1, 0)))
-    assert "a row before" in message(same_step, autoreset="next_step")
+    assert "a row before" in message(same_step, **NEXT_STEP)
 
 
 def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
@@ -86,15 +105,10 @@ def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
     usable = np.flatnonzero(episodes.length >= HORIZON)
     anchors = np.array([(e, t) for e in usable for t in range(episodes.length[e] - HORIZON + 1)])
     evaluated = usable[scores.episodes[scores.episodes >= 0]]
-    is_evaluated = np.isin(anchors[:, 0], evaluated)
     assert abs(2 * len(evaluated) - len(usable)) <= 1
     assert scores.units == len(evaluated)
 
-    truth = Reference(episodes, WRONG, "episode")
-    truth.e, truth.t = anchors[is_evaluated].T
-    targets = truth.z[anchors[~is_evaluated, 0], anchors[~is_evaluated, 1] + HORIZON]
-    truth.centre = targets.mean(0)
-    truth.basis = np.linalg.svd(targets - truth.centre, full_matrices=False).Vh[:16].T
+    truth = Reference(episodes, WRONG, "episode", evaluated=evaluated)
     predicted, true = truth.predicted(), truth.true()
     for name, value in truth.metrics(predicted, true).items():
         assert scores.metrics[name].value == pytest.approx(value, rel=1e-4)
@@ -108,7 +122,7 @@ def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
     draws = (
         np.concatenate([rows[i] for i in rng.integers(count, size=count)]) for _ in range(1000)
     )
-    spread = np.log([truth.metrics(predicted[own], true[own])["full_f"] for own in draws]).std()
+    spread = np.log([truth.metrics(predicted[at], true[at])["full_f"] for at in draws]).std()
     reach = stats.t.ppf(0.975, count - 1) * np.sqrt(count / (count - 1)) * spread
     value, _, high = scores.metrics["full_f"]
     assert 0.9 * reach < np.log(high / value) < 1.6 * reach
@@ -120,7 +134,7 @@ def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():
 
 def test_a_sample_of_the_anchors_estimates_the_same():
     arrays = rollouts(0.04)
-    sampled = scores_of(WRONG, arrays, anchors=300, control_anchors=80)
+    sampled = scores_of(WRONG, arrays, anchors=300, control_anchors=80, resamples=0)
     assert sampled.sample.num_valid.evaluated == 150
     subset = sampled.metrics["subset.full_f"].value
     assert subset == pytest.approx(sampled.metrics["full_f"].value, rel=0.1)
@@ -128,18 +142,6 @@ def test_a_sample_of_the_anchors_estimates_the_same():
 
 
 def test_part_filled_and_wrapped_buffers_need_one_compilation():
-    traces = []
-
-    @jax.jit
-    def of_buffer(params, arrays, cursor, full):
-        traces.append(None)
-        ring = {"cursor": cursor, "full": full, "time_axis": 1, "discount": DISCOUNT}
-        return opf.evaluate_rollouts(MODEL, params, *arrays, **ring)
-
-    def stored(arrays, cursor, full):
-        by_environment = [array.swapaxes(0, 1) for array in arrays]
-        return jax.device_get(of_buffer(*jax.device_put((WRONG, by_environment, cursor, full))))
-
     arrays = rollouts(0.04)
     wrapped = [np.roll(array, 47, axis=0) for array in arrays]
     assert_same(stored(wrapped, 47, True), scores_of(WRONG, arrays))
@@ -148,18 +150,17 @@ def test_part_filled_and_wrapped_buffers_need_one_compilation():
         array[80:] = np.nan
     obs, action, reward, done = arrays
     expected = scores_of(WRONG, (obs, action, reward, done | (np.arange(ROWS) >= 79)[:, None]))
-    found = stored(unwritten, 80, False)
+    with compilations("jaxpr_trace") as seen:
+        found, empty = stored(unwritten, 80, False), stored(unwritten, 0, False)
+    assert not seen
     assert_same(found, expected)
     assert found.sample.fingerprint != stored(wrapped, 47, True).sample.fingerprint
-    empty = stored(unwritten, 0, False)
     assert np.isnan(empty.metrics["full_f"].value)
     assert [flag.code for flag in opf.flags(empty)] == ["too_few_episodes"]
-    assert len(traces) == 1
 
 
 def test_three_episodes_give_a_score_without_an_interval():
-    valid = np.tile(np.arange(ENVIRONMENTS) < 3, (ROWS, 1))
-    scores = scores_of(WRONG, rollouts(0), valid=valid, controls=False)
+    scores = stored(rollouts(0), valid=np.arange(ENVIRONMENTS) < 3)
     value, low, _ = scores.metrics["full_f"]
     assert value > 0.1 and np.isnan(low)
     assert "no_interval" in [flag.code for flag in opf.flags(scores)]
@@ -170,7 +171,7 @@ def test_under_scan_cond_and_vmap():
 
     def train(params, arrays):
         def log():
-            scores = opf.evaluate_rollouts(MODEL, params, *arrays, controls=False, resamples=0)
+            scores = opf.evaluate_rollouts(MODEL, params, *arrays, **SCORE_ALONE)
             return opf.scalars(scores)["opf/full_f"]
 
         def step(_, number):
@@ -180,7 +181,7 @@ def test_under_scan_cond_and_vmap():
 
     stacked = jax.device_put((WRONG, jax.tree.map(lambda *x: np.stack(x), *seeds)))
     found = jax.device_get(jax.jit(jax.vmap(train, (None, 0)))(*stacked))
-    np.testing.assert_allclose(found, [[-1, full_f(WRONG, own)] for own in seeds], rtol=1e-4)
+    np.testing.assert_allclose(found, [[-1, full_f(WRONG, seed)] for seed in seeds], rtol=1e-4)
 
 
 def _advance(p, z, a):
@@ -206,7 +207,7 @@ def test_memory_begins_anew_with_each_episode(fields):
     """These models see only an episode's first frame, so a missed reset loses the true state."""
     arrays = rollouts(0.04)
     reckoning = replace(MODEL, step=lambda p, z, a: 0.9 * z @ p["A"] + a @ p["B"], **fields)
-    found = full_f(PARAMS, arrays, reckoning, controls=False)
+    found = full_f(PARAMS, arrays, reckoning, **SCORE_ALONE)
     assert found == pytest.approx(full_f(WRONG, arrays), rel=1e-4)
 
 
@@ -219,7 +220,7 @@ def test_stacked_frames_stay_within_their_episode():
 
     stacking = replace(MODEL, encode=encode, frame_stack=3)
     arrays = ({"obs": obs, "episode": episode}, action, reward, done)
-    assert full_f(PARAMS, arrays, stacking, controls=False) < 1e-5
+    assert full_f(PARAMS, arrays, stacking, **SCORE_ALONE) < 1e-5
 
 
 def _simnorm(x):
@@ -265,17 +266,12 @@ def test_gradients_are_finite_and_right(through):
 
 
 def test_debug_nans_has_nothing_to_find_unless_the_model_gives_nan():
-    logged = jax.jit(partial(_of_rollouts, MODEL))
-    arrays = jax.device_put(rollouts(0.04))
-    broken = jax.device_put(WRONG | {"B": WRONG["B"] * np.float32(np.nan)})
+    arrays = rollouts(0.04)
     with jax.debug_nans(True):
-        scores = logged(jax.device_put(WRONG), arrays)
-        assert np.isnan(jax.device_get(scores.metrics["effective_rank"].low))
-        assert opf.scalars(scores_of(FRESH, rollouts(0.04)))["opf/ok"] == 1
-    assert any(
-        np.isnan(leaf).any()
-        for leaf in jax.tree.leaves(jax.device_get(logged(broken, arrays).metrics))
-    )
+        assert np.isnan(stored(arrays).metrics["effective_rank"].low)
+        assert opf.scalars(scores_of(FRESH, arrays))["opf/ok"] == 1
+    broken = stored(arrays, params=WRONG | {"B": WRONG["B"] * np.float32(np.nan)})
+    assert any(np.isnan(leaf).any() for leaf in jax.tree.leaves(broken.metrics))
 
 
 def test_scalars_and_flags():
@@ -313,9 +309,10 @@ class TestReport:
 
     @staticmethod
     def curve(seeds):
-        shrunk = [PARAMS | {"A": PARAMS["A"] * np.float32(own)} for own in (0.7, 0.8, 0.95)]
-        pairs = zip((100, 200, 300), shrunk, seeds, strict=True)
-        return {step: scores_of(own, rollouts(0.04, seed=seed)) for step, own, seed in pairs}
+        return {
+            step: scores_of(PARAMS | {"A": PARAMS["A"] * scale}, rollouts(0.04, seed=seed))
+            for step, scale, seed in zip((100, 200, 300), (0.7, 0.8, 0.95), seeds, strict=True)
+        }
 
     def test_scores_become_a_sweep(self, tmp_path):
         named = self.curve([0, 0, 0])

@@ -16,7 +16,7 @@ def weights(seed=0):
     rng = np.random.default_rng(seed)
     shapes = {"place": (3, WIDTH), "mode": (5, WIDTH), "action": (4, WIDTH), "out": (WIDTH, 3)}
     shapes |= {"recur": (WIDTH, WIDTH)}
-    return {name: np.float32(rng.normal(size=own) / 3) for name, own in shapes.items()}
+    return {name: np.float32(rng.normal(size=shape) / 3) for name, shape in shapes.items()}
 
 
 def episodes():
@@ -32,7 +32,7 @@ def episodes():
 
 def save_episodes(path):
     obs, action, reward, length, _ = episodes()
-    entries = {f"obs/{key}": own for key, own in obs.items()}
+    entries = {f"obs/{key}": array for key, array in obs.items()}
     np.savez(path, **entries, action=action, reward=reward, length=length)
     return path
 
@@ -71,10 +71,10 @@ def as_tensors(arrays):
 def numpy_states(w, data):
     """Give each episode's states, from a plain loop in float64."""
     f = functions(np)
-    w = {name: np.float64(own) for name, own in w.items()}
+    w = {name: np.float64(array) for name, array in w.items()}
     result = []
     for episode, length in enumerate(data.length):
-        seen = f["encode"](w, {key: own[episode] for key, own in data.obs.items()})
+        seen = f["encode"](w, {key: array[episode] for key, array in data.obs.items()})
         states = [f["initial"](w, seen[0])]
         for t in range(length):
             states.append(f["update"](w, states[-1], data.action[episode, t], seen[t + 1]))
