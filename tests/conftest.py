@@ -15,6 +15,7 @@ os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Each worker has one core, on which a library's idle threads would only spin.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # Each simulating process takes a second to start.
 gc.set_threshold(0)  # Garbage is collected between tests.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -73,6 +74,12 @@ def pytest_runtest_logfinish():
 @pytest.fixture
 def no_figures(monkeypatch):
     monkeypatch.setattr("opf_jax.render.page.save_figures", lambda *_: {})
+
+
+@pytest.fixture
+def two_processes(monkeypatch):
+    """Let simulating and rendering share their work out."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
 
 
 @pytest.fixture(scope="session")

@@ -66,7 +66,7 @@ def _pickled(node, storages):
 
 
 def save_archive(path, pickled, storages=None, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(path, "w", compression) as archive:
+    with zipfile.ZipFile(path, "w", compression, compresslevel=1) as archive:
         archive.writestr("archive/data.pkl", pickled)
         for key, content in (storages or {}).items():
             archive.writestr(f"archive/data/{key}", content)

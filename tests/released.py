@@ -106,8 +106,9 @@ def records():
     """The fields of the records that the kernel returns, in the order in which they unpack."""
     episodes = opf.load_episodes(DATA / "stored/v1/episodes.npz")
     model, params = opf.load_model(SAMPLE / "models/step_1000.pt")
-    scores = opf.evaluate(model, params, episodes, opf.make_plan(episodes, probe="ridge"))
-    scores = jax.device_get(scores)
+    plan = opf.make_plan(episodes, probe="ridge")
+    shapes = jax.eval_shape(lambda: opf.evaluate(model, params, episodes, plan))
+    scores = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     vector = np.arange(4.0)
     found = {
         "episodes": episodes,

@@ -96,6 +96,6 @@ def test_settings_that_cannot_be_told_are_asked_for(data, tmp_path):
 
 def test_sigreg_matches_upstream(data):
     golden = np.load(data / "lewm" / "a_golden.npz")
-    assert sigreg(golden["sigreg_z"], golden["sigreg_dirs"]) == pytest.approx(
+    assert jax.jit(sigreg)(golden["sigreg_z"], golden["sigreg_dirs"]) == pytest.approx(
         golden["sigreg"], rel=1e-4
     )

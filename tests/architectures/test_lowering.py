@@ -78,7 +78,7 @@ def test_bfloat16_rounds_the_inputs_of_large_products_alone(monkeypatch):
 
 def test_the_precision_option_reaches_the_networks_alone(best, short_episodes):
     episodes = opf.load_episodes(short_episodes)
-    plan = opf.make_plan(episodes, precision="tf32", controls=False)
+    plan = opf.make_plan(episodes, precision="tf32", controls=False, resamples=0)
     text = lowered(opf.evaluate, *opf.load_model(best), episodes, plan)
     assert "[HIGH, HIGH]" in text
     assert "[HIGHEST, HIGHEST]" in text

@@ -144,7 +144,7 @@ def test_a_dreamer_agent_plays_at_its_own_repeat_and_has_regret(cartpole, tmp_pa
     assert played["policy"] == "step_39984 (policy)"
     stored = np.load(tmp_path / "x.npz")
     assert (stored["action_repeat"], stored["action"].shape) == (4, (4, 250, 1))
-    result = opf_jax.regret(cartpole, starts=8, candidates=20, steps=40)
+    result = opf_jax.regret(cartpole, starts=8, candidates=20, steps=40, num_episodes=4)
     first, *_, last = (values(model) for model in result["models"])
     assert result["settings"]["task"] == "cartpole-swingup"
     assert last["rank_agreement"] > 0.5

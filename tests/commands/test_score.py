@@ -18,7 +18,7 @@ def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, prot
         "returns": sample / "returns.csv",
         "protocol": protocol,
         "probe": "ridge",
-        "resamples": 100,
+        "resamples": 0,
         "control_anchors": "all",
     }
     if protocol == "paper":  # the controls and probes cost most of the time, and run once
@@ -188,7 +188,8 @@ def test_other_tools_files_give_the_same_latents(data, tmp_path):
 
 @pytest.mark.parametrize(("checkpoint", "context"), [("lewm/a_lightning", 3), ("tdmpc2/rgb.pt", 1)])
 def test_streamed_frames_give_what_the_kernel_gives(data, checkpoint, context):
-    file, options = data / "lewm/episodes.h5", {"controls": False, "protocol": "paper", "chunk": 20}
+    file, options = data / "lewm/episodes.h5", {"controls": False, "resamples": 0}
+    options |= {"protocol": "paper", "chunk": 20}
     model_options = {"action_stats": file, "context": context} if context > 1 else {}
     streamed = opf_jax.score(data / checkpoint, file, **options, **model_options)
     on_disk = opf_jax.load_episodes(file)
@@ -202,7 +203,8 @@ def test_streamed_frames_give_what_the_kernel_gives(data, checkpoint, context):
 
 
 def test_a_task_alone_plays_its_own_episodes(best, short_cheetah):
-    result = opf_jax.score(best, task="cheetah-run", num_episodes=2, controls=False)
+    planning = {"plan_candidates": 16, "plan_iterations": 1}
+    result = opf_jax.score(best, task="cheetah-run", num_episodes=2, controls=False, **planning)
     assert result["anchors"] == {"fit": 4, "evaluated": 4}
     assert {"own_episodes", "no_interval"} <= codes(result)
 

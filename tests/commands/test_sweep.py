@@ -29,7 +29,7 @@ def folder(sample, tmp_path):
     return tmp_path / "models"
 
 
-def test_the_demo(opf, tmp_path):
+def test_the_demo(opf, tmp_path, request):
     text = opf("demo", "--out", tmp_path).stdout
     results, html = (
         json.loads((tmp_path / "results.json").read_text()),
@@ -71,6 +71,7 @@ def test_the_demo(opf, tmp_path):
         opf_jax.stats(tmp_path / "results.csv", "return")["spearman"]["full_f"]["value"]
         == again["value"]
     )
+    request.getfixturevalue("no_figures")
     by_latent_mse = opf_jax.report(tmp_path, metric="latent_mse", out=tmp_path / "other")
     assert "usually below 5%" in results["verdict"]["certainty"][1]
     assert "latent_mse are often too narrow" in by_latent_mse["verdict"]["certainty"][1]
@@ -213,7 +214,9 @@ class TestTheSameResultAnyhow:
 import sys
 from opf_jax.cli import main
 from opf_jax.jobs import score
+from opf_jax.render import page
 import jax
+page.save_figures = lambda *_: {}
 scores_of = score.scores_of
 def reporting(*arguments, **keywords):
     sys.stderr.write(f"ran on {jax.numpy.zeros(()).device.id}\\n")

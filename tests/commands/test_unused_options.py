@@ -45,7 +45,7 @@ def test_scoring(opf, best, short_episodes, arguments, option):
 
 
 def test_a_discount_needs_a_value_head_and_a_precision_an_accelerator(data):
-    options = {"controls": False, "discount": 0.5, "precision": "tf32"}
+    options = {"controls": False, "resamples": 0, "discount": 0.5, "precision": "tf32"}
     result = opf_jax.score(data / "lewm/a_hub", data / "lewm/episodes.h5", **options)
     assert "--discount" in unused(result)
     assert ("--precision" in unused(result)) == (jax.default_backend() == "cpu")
@@ -58,7 +58,8 @@ def test_a_sweep_without_an_array_job(opf, best, short_episodes, tmp_path, no_fi
 
 
 def test_random_actions_and_no_frames(opf, tmp_path, simulator):
-    arguments = ("--task", "cheetah-run", "--steps", 2, "--out", tmp_path / "x.npz", "--json")
+    arguments = ("--task", "cheetah-run", "--steps", 2, "--num-episodes", 1, "--json")
+    arguments += ("--out", tmp_path / "x.npz")
     printed = opf("collect", *arguments, "--no-planner", "--noise", 1, "--no-shadows")
     for option in ("--no-planner", "--noise", "--no-shadows"):
         assert option in unused(json.loads(printed.stdout))

@@ -40,13 +40,14 @@ def metrics(results):
     return {checkpoint["name"]: checkpoint["metrics"] for checkpoint in results["checkpoints"]}
 
 
-def test_files_objects_and_latents_give_the_same_sweep(run, opf):
+def test_files_objects_and_latents_give_the_same_sweep(run, opf, request):
     (run / "returns.csv").write_text("name,return\nstep_1,3\nstep_2,1\nstep_10,2\n")
     data = ("--episodes", "run/episodes.npz", "--model", "adapter.py")
     assert "full_f" in opf("sweep", "run", *data, "--returns", "returns.csv", "--out", "a").stdout
     from_files = json.loads((run / "a/results.json").read_text())
     assert from_files["spearman"]["full_f"]["n"] == 3
     assert (run / "a/overview.png").exists()
+    request.getfixturevalue("no_figures")
 
     weights = {f"step_{step}.npz": twins.weights(step) for step in (1, 2, 10)}
     in_memory = opf_jax.sweep(weights, twins.episodes(), model=JAX_MODEL, out="b")

@@ -74,9 +74,11 @@ def test_partial_correlations_match_the_textbook_formula_and_the_kernel():
 
 def test_the_permutation_test_matches_scipy():
     x, y = np.random.default_rng(1).normal(size=(2, 7))
-    exact = stats.permutation_test(
-        (y,), lambda shuffled: stats.spearmanr(x, shuffled).statistic, permutation_type="pairings"
-    )
+
+    def rho(shuffled, axis):
+        return stats.pearsonr(stats.rankdata(x), shuffled, axis=axis).statistic
+
+    exact = stats.permutation_test((stats.rankdata(y),), rho, permutation_type="pairings")
     assert correlation_test(x, y, independent(7)).p_permutation == pytest.approx(
         exact.pvalue, abs=0.02
     )

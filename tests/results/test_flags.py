@@ -187,5 +187,6 @@ def test_dreamerv3_names_its_latent_and_clips_actions(data, tmp_path):
 
 
 def test_frames_of_another_size(data):
-    result = opf.score(data / "tdmpc2/rgb.pt", data / "stored/v1/episodes.npz", controls=False)
+    quick = {"controls": False, "resamples": 0}
+    result = opf.score(data / "tdmpc2/rgb.pt", data / "stored/v1/episodes.npz", **quick)
     assert "8×8" in messages(result, "resized_frames")

@@ -60,8 +60,10 @@ def bank_of(task, steps=200):
     [("CartPole-v1", True), ("Hopper-v5", True), ("LunarLander-v3", False)],
 )
 def test_true_costs_stop_at_the_end_whether_or_not_a_state_can_be_saved(
-    name, can_be_copied, tmp_path
+    name, can_be_copied, tmp_path, request
 ):
+    if name == "CartPole-v1":
+        request.getfixturevalue("two_processes")
     pytest.importorskip({"Hopper-v5": "imageio", "LunarLander-v3": "Box2D"}.get(name, "gymnasium"))
     task = open_task(f"gym:{name}")
     assert (task.start(0)._trusted_copy() is not None) == can_be_copied
@@ -131,7 +133,7 @@ def walks(tmp_path):
     return f"gym:{tmp_path / 'walks.py'}"
 
 
-def test_starts_that_do_not_reproduce_are_dropped_and_counted(walks):
+def test_starts_that_do_not_reproduce_are_dropped_and_counted(walks, two_processes):
     options = {"model": opf.WorldModel(**EXACT), "starts": 8, "candidates": 4, "steps": 60}
     result = opf.regret({"exact": 3.0}, task=f"{walks}:noisy_later", num_episodes=1, **options)
     dropped = result["settings"]["dropped_starts"]
@@ -142,7 +144,7 @@ def test_starts_that_do_not_reproduce_are_dropped_and_counted(walks):
         opf.regret({"exact": 3.0}, task=f"{walks}:noisy", **options)
 
 
-def test_regret_respects_ends_and_is_held_against_returns(walks, tmp_path):
+def test_regret_respects_ends_and_is_held_against_returns(walks, tmp_path, request):
     ending = opf.WorldModel(**EXACT, terminal=lambda edge, place: 1.0 * (abs(place[0]) > edge))
     edges, bank = {"exact": 3.0, "bold": 4.5, "timid": 1.5}, tmp_path / "bank.npz"
     (tmp_path / "returns.csv").write_text("name,return\nexact,9\nbold,2\ntimid,5\n")
@@ -160,6 +162,7 @@ def test_regret_respects_ends_and_is_held_against_returns(walks, tmp_path):
     results = opf.sweep(edges, bank, bank=bank, metric="rank_agreement", **options)
     assert results["shortlist"] == ["exact"]
     assert "1 is the true order" in results["verdict"]["certainty"][0]
+    request.getfixturevalue("no_figures")
     assert opf.report(tmp_path / "out")["verdict"] == results["verdict"]
 
 
@@ -183,7 +186,7 @@ def test_a_function_is_a_task_too(tmp_path):
     assert codes(result) == {"unused_option"}
 
 
-def test_frames_are_drawn_up_to_each_end(tmp_path):
+def test_frames_are_drawn_up_to_each_end(tmp_path, two_processes):
     pytest.importorskip("pygame")
     opf.collect("gym:CartPole-v1", tmp_path / "x.npz", num_episodes=2, pixels=32)
     stored = np.load(tmp_path / "x.npz")
@@ -198,6 +201,7 @@ def test_a_model_of_unit_actions_acts_within_the_environments_bounds(data, tmp_p
             return gymnasium.wrappers.RescaleAction(gymnasium.make("Hopper-v5"), -reach, reach)
 
         options = {"policy": data / "tdmpc2_jax/hopper", "num_episodes": 2, "steps": 5}
+        options |= {"plan_candidates": 32, "plan_iterations": 2}
         assert opf.collect(hopper, tmp_path / "x.npz", **options)["policy"] == "step_600 (planner)"
         return opf.load_episodes(tmp_path / "x.npz")
 

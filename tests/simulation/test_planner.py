@@ -35,9 +35,10 @@ def first_actions(agent, is_running=None):
 
 
 def test_a_sequence_counts_until_it_ends():
-    rewards, terminal = jnp.array([1.0, 2.0, 4.0]), jnp.array([0.5, 0.0, 0.5])
-    assert sequence_value(rewards, None, None, 0.5) == 1 + 1 + 1
-    assert sequence_value(rewards, terminal, 16.0, 0.5) == 1 + 0.5 + 0.5 + 0.5
+    rewards, terminal = np.array([1.0, 2.0, 4.0]), np.array([0.5, 0.0, 0.5])
+    value = jax.jit(sequence_value, static_argnums=3)
+    assert value(rewards, None, None, 0.5) == 1 + 1 + 1
+    assert value(rewards, terminal, 16.0, 0.5) == 1 + 0.5 + 0.5 + 0.5
 
 
 TO_ELEVEN = opf.WorldModel(

@@ -151,16 +151,22 @@ def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path, renderer
         num_episodes=1,
         steps=4,
         pixels=64,
+        shadows=False,
         renderer=renderer,
     )
     episodes, weights = opf.load_episodes(tmp_path / "x.npz"), read_weights(checkpoint)
     frames, (seed,) = np.asarray(episodes.pixels), episode_seeds(0, 1)
     assert frames.std() > 10
-    for t, stack in ((1, [0, 0, 1]), (3, [1, 2, 3])):
-        latent = tdmpc2.apply(weights.config, "encode", weights.params, frames[0, stack])
+
+    @jax.jit
+    def act(params, stack, t):
+        latent = tdmpc2.apply(weights.config, "encode", params, stack)
         noise = jax.random.normal(jax.random.fold_in(jax.random.key(np.uint32(seed)), t), (6,))
-        action = tdmpc2.apply(weights.config, "policy", weights.params, latent, noise)
-        np.testing.assert_allclose(episodes.action[0, t], action, atol=1e-5)
+        return tdmpc2.apply(weights.config, "policy", params, latent, noise)
+
+    for t, stack in ((1, [0, 0, 1]), (3, [1, 2, 3])):
+        expected = act(weights.params, frames[0, stack], t)
+        np.testing.assert_allclose(episodes.action[0, t], expected, atol=1e-5)
 
 
 def test_a_missing_renderer_names_its_package(monkeypatch):
