@@ -201,7 +201,6 @@ def test_a_model_of_unit_actions_acts_within_the_environments_bounds(data, tmp_p
             return gymnasium.wrappers.RescaleAction(gymnasium.make("Hopper-v5"), -reach, reach)
 
         options = {"policy": data / "tdmpc2_jax/hopper", "num_episodes": 2, "steps": 5}
-        options |= {"plan_candidates": 32, "plan_iterations": 2}
         assert opf.collect(hopper, tmp_path / "x.npz", **options)["policy"] == "step_600 (planner)"
         return opf.load_episodes(tmp_path / "x.npz")
 

@@ -141,7 +141,9 @@ def test_a_multitask_planner_masks_its_actions(data):
     assert not memory.mean[..., 2:].any()
 
 
-def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path, renderer):
+def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path, renderer, monkeypatch):
+    # The fixture has tried the renderer, and each further trial would start a process.
+    monkeypatch.setattr("opf_jax.simulation.play.working_renderer", lambda *_: renderer)
     checkpoint = data / "tdmpc2/rgb.pt"
     opf.collect(
         "cheetah-run",
@@ -151,7 +153,6 @@ def test_a_pixel_policy_sees_the_frames_that_are_stored(data, tmp_path, renderer
         num_episodes=1,
         steps=4,
         pixels=64,
-        shadows=False,
         renderer=renderer,
     )
     episodes, weights = opf.load_episodes(tmp_path / "x.npz"), read_weights(checkpoint)
