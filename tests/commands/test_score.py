@@ -18,7 +18,7 @@ def test_the_trained_sweep_matches_the_authors_code(data, sample, tmp_path, prot
         "returns": sample / "returns.csv",
         "protocol": protocol,
         "probe": "ridge",
-        "resamples": 0,
+        "resamples": 100,
         "control_anchors": "all",
     }
     if protocol == "paper":  # the controls and probes cost most of the time, and run once
