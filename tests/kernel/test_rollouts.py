@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 import opf_jax as opf
+from opf_jax.models.in_loop.timeline import Buffer, Timeline
 from tests.helpers import codes, compilations
 from tests.kernel.linear import ACTIONS, DISCOUNT, HORIZON, MODEL, WIDTH, Reference, world
 
@@ -157,6 +158,16 @@ def test_part_filled_and_wrapped_buffers_need_one_compilation():
     assert found.sample.fingerprint != stored(wrapped, 47, True).sample.fingerprint
     assert np.isnan(empty.metrics["full_f"].value)
     assert [flag.code for flag in opf.flags(empty)] == ["too_few_episodes"]
+
+
+@pytest.mark.parametrize("marked_by", ["cursor", "valid"])
+def test_a_cursor_or_a_mask_alone_leaves_rows_out(marked_by):
+    obs, action, reward, done = rollouts(0.04)
+    row = np.arange(ROWS)[:, None].repeat(ENVIRONMENTS, 1)
+    marks = (None, 80, False) if marked_by == "cursor" else (row < 80, None, None)
+    buffer = jax.device_put(Buffer(obs, action, reward, done, None, *marks))
+    leads_on = jax.jit(lambda buffer: Timeline(buffer, 0, "same_step").leads_on)(buffer)
+    np.testing.assert_array_equal(jax.device_get(leads_on).T, ~done & (row < 79))
 
 
 def test_three_episodes_give_a_score_without_an_interval():
