@@ -1,6 +1,7 @@
 """Run the benchmarks and write them as JSON: `python -m benchmarks.run`."""
 
 import argparse
+import compileall
 import importlib.metadata
 import os
 import platform
@@ -120,6 +121,8 @@ def main(argv: list[str] | None = None) -> int:
         baseline = args.baseline and args.baseline.resolve()
         rounds = 1 if args.smoke or args.visit else 3
         bench = Bench(Path(scratch), args.smoke, baseline, rounds)
+        for checkout in bench.checkouts.values():  # An installed package has its bytecode too.
+            compileall.compile_dir(checkout / "opf_jax", quiet=1)
         for name in args.only or (VISIT if args.visit else CASES):
             try:
                 found = CASES[name](bench)

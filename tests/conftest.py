@@ -53,16 +53,12 @@ def _compile_quickly():
 
 
 def pytest_configure(config):
-    """Workers and subprocesses share one compilation cache, and leave the user's alone.
-
-    The cache has no size limit, under which JAX would visit every file whenever it adds one.
-    """
+    """Workers and subprocesses share one compilation cache, and leave the user's alone."""
     if not hasattr(config, "workerinput"):
         _compile_quickly()
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("OPF_TEST_CACHE", cache.name)
-        os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
 
 
 def pytest_runtest_logfinish():

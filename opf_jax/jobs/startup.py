@@ -18,18 +18,31 @@ from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
 # The command line puts a function here that gets a sweep's results as soon as they are saved.
 BEFORE_DRAWING: ContextVar[Callable[[Any], None] | None] = ContextVar("listener", default=None)
 CACHE_BYTES = 1 << 30
+CACHE_PROGRAMS = 5000
 _READ_AHEAD_BYTES = 2 << 30
 
 
 def configure() -> None:
     """Choose the defaults, through environment variables so that workers inherit them."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("opf-jax"))
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
+        folder = platformdirs.user_cache_path("opf-jax")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        threading.Thread(target=trim_cache, args=(folder,), daemon=True).start()
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Training may share the GPU.
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
     _mend_the_cache_on_errors()
+
+
+def trim_cache(folder: Path) -> None:
+    """Delete the oldest programs beyond the limits. A limit in JAX scans all at each write."""
+    with suppress(OSError):  # Another command may be trimming too.
+        programs = {file: file.stat() for file in folder.glob("*-cache")}
+        total = 0
+        for number, file in enumerate(sorted(programs, key=lambda x: -programs[x].st_mtime)):
+            total += programs[file].st_size
+            if total > CACHE_BYTES or number >= CACHE_PROGRAMS:
+                file.unlink()
 
 
 def _drop_damaged_programs() -> None:

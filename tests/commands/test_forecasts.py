@@ -10,7 +10,7 @@ import pytest
 from opf_jax import progress
 from opf_jax.agents.agent import Agent
 from opf_jax.data.recording import Recording
-from opf_jax.jobs import devices
+from opf_jax.jobs import advice, devices
 from opf_jax.jobs.cache import Cache, CachedResult
 from opf_jax.jobs.play import PlayEnv
 from opf_jax.kernel.episodes import Episodes
@@ -141,7 +141,7 @@ SIZES = ["--plan-candidates", "--plan-iterations"]
 def test_advice_on_playing_fits_the_agent_and_the_command(
     monkeypatch, command, given, agent, expected
 ):
-    monkeypatch.setattr(devices, "gains_from", lambda _: True)
+    monkeypatch.setattr(advice, "gains_from", lambda _: True)
     play_env = PlayEnv(toy.PuckTask(), Options.of(command, **given))
     behaviour = play_env.behaviour(Agent("agent", None, None, None, **agent))
     assert options_in(behaviour.advice) == expected
@@ -160,8 +160,8 @@ def test_advice_on_playing_fits_the_agent_and_the_command(
 def test_advice_on_scoring_fits_the_data_and_the_command(
     monkeypatch, command, given, obs_shape, expected
 ):
-    monkeypatch.setattr(devices, "gains_from", lambda _: False)
+    monkeypatch.setattr(advice, "gains_from", lambda _: False)
     episodes = Episodes(np.zeros(obs_shape), None)
     recording = Recording(episodes=episodes, name="zeros", numbers=range(obs_shape[0]))
     options = Options.of(command, episodes="zeros.npz", **given)
-    assert options_in(devices.scoring_advice(options, recording, can_screen=True)) == expected
+    assert options_in(advice.scoring_advice(options, recording, can_screen=True)) == expected

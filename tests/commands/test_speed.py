@@ -53,6 +53,16 @@ def test_a_compiled_program_that_is_cut_short_is_dropped(tmp_path, monkeypatch):
     assert ([file.name for file in tmp_path.iterdir()], shown) == (["whole-cache"], ["Other."])
 
 
+@pytest.mark.parametrize(("limit", "value"), [("CACHE_BYTES", 25), ("CACHE_PROGRAMS", 2)])
+def test_the_cache_keeps_its_newest_programs(limit, value, tmp_path, monkeypatch):
+    for age, name in enumerate(["b-cache", "c-cache", "a-cache", "notes"]):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (100 - age, 100 - age))
+    monkeypatch.setattr(startup, limit, value)
+    startup.trim_cache(tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"b-cache", "c-cache", "notes"}
+
+
 def test_the_command_line_leaves_gpu_memory_to_others(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     startup.configure()
