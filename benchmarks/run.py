@@ -28,6 +28,7 @@ from benchmarks import (
     scaling,
     sweeps,
     throughput,
+    wide,
 )
 from benchmarks.harness import Bench, Measurements
 from opf_jax.files.writing import write_text
@@ -56,6 +57,7 @@ CASES = {
         throughput.sizes,
         throughput.lewm_encoder,
         dreamer.dreamer,
+        wide.wide_latents,
         planning.planner,
         scaling.scaling,
         scaling.precision,
