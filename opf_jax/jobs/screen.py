@@ -28,6 +28,7 @@ _GROWTH = 4  # Each round has so many times the anchors of the one before.
 _CAUTION = 0.5  # The first round's shortlist widens the resamples by this share.
 _REACH = 3  # More anchors may close a gap of so many SDs of its error from thinning.
 _ROUNDING = 0.01  # bfloat16 moves a score by up to 0.5%, and so a gap by up to this.
+_FRONT = 3  # The best so many go on at any gap: a score jumps when two directions swap places.
 _SHOWN = 5
 
 Outcomes = Sequence[Scored | Failed]
@@ -220,6 +221,7 @@ class Rounds:
         rounding = _ROUNDING if any(map(self._was_rounded, field)) else 0
         kept = standing.shortlist(scoring.design.units, spread=1 + _CAUTION * shrinkage)
         contenders = _within_reach(standing, self._first, shrinkage, rounding)
+        contenders.update(_best_of(kept, standing.values, _FRONT))
         if scoring is not self._thinned[-1]:  # Those kept only by caution get another round too.
             contenders |= kept - standing.shortlist(scoring.design.units, spread=1)
         return kept, kept & contenders

@@ -83,9 +83,18 @@ def run_rounds(scoring, errors, *, failing=(), precision="float32", **options):
     return screen.Rounds(scoring, names, score).finish(), fields
 
 
+def test_the_best_three_go_on_while_they_may_be_the_best(scoring):
+    assert run_rounds(scoring, [1, 1.012, 1.014, 1.016])[1][1] == [0, 1, 2]
+    assert run_rounds(scoring, [1, 1.012, 1.2, 1.3])[1][1] == [0, 1]
+
+
 class TestWhoGoesOn:
     # Three SDs are 3% in the first round, 3% · √(15/63) = 1.46% in the second, and then 0.65%.
     ERRORS = (1.5, 1.07, 1.02, 1.01, 1.004, 1)
+
+    @pytest.fixture(autouse=True)
+    def by_the_gaps_alone(self, monkeypatch):
+        monkeypatch.setattr(screen, "_FRONT", 1)
 
     def test_only_those_that_more_anchors_could_make_the_best(self, scoring):
         result, fields = run_rounds(scoring, self.ERRORS)
