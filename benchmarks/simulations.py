@@ -19,7 +19,7 @@ from opf_jax.results.store.to_json import as_text
 _METRICS_PER_RETURN = 10  # So many series of a metric share one of returns, and its permutations.
 _POOL = 5000
 _EPISODES = 32
-_SPLITS = 100
+_SPLITS = 50
 
 
 def autocorrelated(rng: np.random.Generator, count: int, memory: float) -> np.ndarray:
