@@ -30,6 +30,8 @@ def configure() -> None:
         threading.Thread(target=trim_cache, args=(folder,), daemon=True).start()
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Training may share the GPU.
+    # OpenBLAS's threads would spin long after each call, on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     os.environ[RENDERER_VARIABLE] = NO_RENDERER  # Frames are rendered in workers.
     _mend_the_cache_on_errors()
 
