@@ -80,7 +80,7 @@ def episodes(count: int, steps: int = 500) -> Episodes:
     """
     obs, action, reward, _, _ = load_episodes(SAMPLE / "episodes.npz")
     rows = -1 - np.arange(count) % len(obs)
-    scale = np.float32(1 - 1e-3 * (np.arange(count) // len(obs)))[:, None, None]
+    scale = (1 - 1e-3 * (np.arange(count) // len(obs))).astype(np.float32)[:, None, None]
     obs, action = scale * obs[rows, : steps + 1], scale * action[rows, :steps]
     return Episodes(obs, action, reward[rows, :steps])
 
