@@ -20,7 +20,7 @@ from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
 BEFORE_DRAWING: ContextVar[Callable[[Any], None] | None] = ContextVar("listener", default=None)
 CACHE_BYTES = 1 << 30
 CACHE_PROGRAMS = 5000
-_CACHES_FROM = (0, 5)  # JAX 0.4.33 crashes after it has loaded our programs from its cache.
+_CACHES_FROM = (0, 5)  # JAX 0.4.33 crashes if a cached program donates a NumPy array.
 _READ_AHEAD_BYTES = 2 << 30
 
 
