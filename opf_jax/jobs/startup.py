@@ -1,7 +1,6 @@
 """Set up a process of our own. This imports nothing heavy, since JAX reads these settings once."""
 
 import gc
-import importlib.metadata
 import importlib.util
 import os
 import threading
@@ -20,14 +19,11 @@ from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE
 BEFORE_DRAWING: ContextVar[Callable[[Any], None] | None] = ContextVar("listener", default=None)
 CACHE_BYTES = 1 << 30
 CACHE_PROGRAMS = 5000
-_CACHES_FROM = (0, 5)  # JAX 0.4.33 crashes if a cached program donates a NumPy array.
 _READ_AHEAD_BYTES = 2 << 30
 
 
 def configure() -> None:
     """Choose the defaults, through environment variables so that workers inherit them."""
-    if tuple(map(int, importlib.metadata.version("jax").split(".")[:2])) < _CACHES_FROM:
-        os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = platformdirs.user_cache_path("opf-jax")
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

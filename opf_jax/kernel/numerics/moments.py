@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled, fetch, light, matmul, namespace
@@ -80,6 +81,8 @@ _merge_covariance = compiled(_merge, donate_argnums=0)
 
 def _summarise(read: Batched, chunks: Any, *, with_covariance: bool) -> PyTree:
     def empty(xp: Any, example: tuple) -> PyTree:
+        xp = jnp if with_covariance else xp  # JAX 0.4 crashes if a NumPy array is donated.
+
         def of_nothing(vectors: Array) -> _Summary:
             width, zeros = vectors.shape[1], partial(xp.zeros, dtype=np.float32)
             covariance = zeros((width, width)) if with_covariance else None
