@@ -102,8 +102,7 @@ def read_weights(path, **options):
 
 def state_dict(path):
     """A checkpoint's tensors, as writable copies."""
-    file = TorchFile(path)
-    return {k: np.array(x) for k, x in file.tensors(file.root.get("model", file.root)).items()}
+    return {k.removeprefix("model."): np.array(x) for k, x in TorchFile(path).tensors().items()}
 
 
 def edited(source, target, **changes):

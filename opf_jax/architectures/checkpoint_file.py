@@ -55,7 +55,7 @@ class CheckpointFile:
     def tensors(self) -> dict[str, np.ndarray]:
         found = read_safetensors(self.path) if self._is_safetensors else {}
         if self._file is not None:
-            found = self._file.tensors(self._file.root)
+            found = self._file.tensors()
         return {_unwrapped(name): tensor for name, tensor in found.items()}
 
     def prefixes_of(self, marker: str) -> list[str]:

@@ -7,6 +7,8 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +77,18 @@ def plain_entries(file: Path) -> dict[Any, Any]:
     return root if isinstance(root, dict) else {}
 
 
+def _without_parameter(record: Record) -> Any:
+    return record.args[0] if record.name.startswith("torch._utils._rebuild_parameter") else record
+
+
+@lru_cache(maxsize=2)
+def _layout(pickled: bytes) -> Any:
+    """Read a saved object, with records for its tensors. The files of one run share it."""
+    return load_inert(io.BytesIO(pickled), _without_parameter)
+
+
 class TorchFile:
-    """A Torch file. `root` is the saved object, in which unknown objects are inert records.
+    """A Torch file: its storages, and the pickle that says how they make up the saved object.
 
     A `mapped` file stays on the disk. That is only for datasets: a map kills the process if its
     file is truncated, which is what `torch.save` does to a checkpoint that it rewrites.
@@ -94,21 +106,28 @@ class TorchFile:
             zipped = stream.peek(2)[:2] == b"PK"
             if not zipped and stream.peek(1)[:1] != b"\x80":
                 raise InputError(f"{self.path}: not a file that torch.save wrote; check the path.")
-            try:
+            with self._reading():
                 self._bytes: Any = (
                     mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
                     if mapped
                     else memoryview(np.fromfile(stream, np.uint8).data).toreadonly()
                 )
-                self.root = self._read_zip(stream) if zipped else self._read_legacy()
-            except InputError:
-                raise
-            except _MALFORMED as error:
-                raise self._damaged(str(error)[:200] or type(error).__name__) from error
+                self._pickled = self._read_zip(stream) if zipped else self._read_legacy()
 
-    def tensors(self, root: Any) -> dict[str, np.ndarray]:
-        """Find the tensors in `root` by dotted name. A pickled module gives its state dict."""
-        return {name: node for name, node in self.walk(root) if isinstance(node, np.ndarray)}
+    @cached_property
+    def root(self) -> Any:
+        """The saved object, in which unknown objects are inert records."""
+        with self._reading():
+            return load_inert(io.BytesIO(self._pickled), self._rebuild)
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Find all tensors by dotted name. A pickled module gives its state dict."""
+        with self._reading():
+            nodes = self.walk(_layout(self._pickled))
+            records = {name: node for name, node in nodes if isinstance(node, Record)}
+            rebuilt = {record: self._rebuild(record) for record in dict.fromkeys(records.values())}
+        found = {name: rebuilt[record] for name, record in records.items()}
+        return {name: node for name, node in found.items() if isinstance(node, np.ndarray)}
 
     def walk(self, root: Any) -> Iterator[tuple[str, Any]]:
         """Yield everything in `root`'s containers and modules, with its dotted name."""
@@ -121,6 +140,15 @@ class TorchFile:
             storage = self._storages[key]
             if checksum and id(storage) in used and zlib.crc32(storage.data) != checksum:
                 raise self._damaged(f"storage {key} fails its checksum")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except _MALFORMED as error:
+            raise self._damaged(str(error)[:200] or type(error).__name__) from error
 
     def _damaged(self, cause: str) -> InputError:
         return InputError(
@@ -141,7 +169,8 @@ class TorchFile:
             raise ValueError("a storage runs past the end of the file")
         return np.frombuffer(self._bytes, np.uint8, size, start)
 
-    def _read_zip(self, stream: Any) -> Any:
+    def _read_zip(self, stream: Any) -> bytes:
+        """Find the storages, and return the pickle."""
         archive = zipfile.ZipFile(stream)
         members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
         if "data.pkl" not in members:
@@ -172,10 +201,10 @@ class TorchFile:
             else:
                 self._storages[key] = self._span(member_offset(stream, info), info.file_size)
                 self._checksums[key] = info.CRC
-        return load_inert(io.BytesIO(read(members["data.pkl"])), self._rebuild)
+        return read(members["data.pkl"])
 
-    def _read_legacy(self) -> Any:
-        """Read the form without a zip, whose storages can be found only after the object."""
+    def _read_legacy(self) -> bytes:
+        """Do the same for the form without a zip, whose storages lie after the pickle."""
         stream = io.BytesIO(self._bytes[:MAX_PICKLE_BYTES])
         if load_inert(stream) != _LEGACY_MAGIC:
             raise InputError(f"{self.path}: a plain pickle, not a file that torch.save wrote.")
@@ -190,6 +219,7 @@ class TorchFile:
             return record
 
         load_inert(stream, note_width)
+        pickled = bytes(self._bytes[start : stream.tell()])
         keys = load_inert(stream)
         position = stream.tell()
         for key in keys:
@@ -198,8 +228,7 @@ class TorchFile:
             size = struct.unpack_from("<q", self._bytes, position)[0] * widths[key]
             self._storages[key] = self._span(position + 8, size)
             position += 8 + size
-        stream.seek(start)
-        return load_inert(stream, self._rebuild)
+        return pickled
 
     @staticmethod
     def _identify(storage: Record) -> tuple[np.dtype, str]:
@@ -209,10 +238,8 @@ class TorchFile:
         return np.dtype(_DTYPES.get(kind.name, np.uint8)), key
 
     def _rebuild(self, record: Record) -> Any:
-        if record.name.startswith("torch._utils._rebuild_parameter"):
-            return record.args[0]
         if record.name not in ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"):
-            return record
+            return _without_parameter(record)
         storage, offset, shape, strides = record.args[:4]
         dtype, key = self._identify(storage)
         if storage.args[1].name not in _DTYPES:

@@ -68,7 +68,7 @@ def _arrays_in(path: Path, tree: Any) -> Arrays:
 
 def _read_torch(file: Path) -> Arrays:
     torch_file = TorchFile(file)
-    tensors = torch_file.tensors(torch_file.root)
+    tensors = torch_file.tensors()
     torch_file.verify(tensors.values())
     return tensors
 

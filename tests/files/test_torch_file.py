@@ -22,7 +22,7 @@ def test_tensors_read_exactly(data, name):
         TorchFile(data / f"tdmpc2/torch_{name}.pt"),
         np.load(data / f"tdmpc2/torch_{name}.npz"),
     )
-    found = {key.replace(".", "/"): x for key, x in file.tensors(file.root).items()}
+    found = {key.replace(".", "/"): x for key, x in file.tensors().items()}
     assert found.keys() == {key.replace(".", "/") for key in expected}
     for key in expected:
         tensor = found[key.replace(".", "/")]
@@ -66,7 +66,18 @@ def test_a_payload_is_not_run(data, tmp_path):
 )
 def test_views_must_fit(tmp_path, view, message):
     with pytest.raises(InputError, match=message):
-        TorchFile(save_torch(tmp_path / "x.pt", {"x": view}))
+        TorchFile(save_torch(tmp_path / "x.pt", {"x": view})).tensors()
+
+
+def test_files_that_share_a_pickle_keep_their_own_values_and_checks(tmp_path):
+    first, second = (save_torch(tmp_path / f"{n}.pt", {"x": FOUR * n}) for n in (1, 2))
+    np.testing.assert_array_equal(TorchFile(first).tensors()["x"], FOUR)
+    np.testing.assert_array_equal(TorchFile(second).tensors()["x"], 2 * FOUR)
+    with zipfile.ZipFile(first) as whole, zipfile.ZipFile(tmp_path / "short.pt", "w") as short:
+        for name in whole.namelist():
+            short.writestr(name, whole.read(name)[: 8 if "/data/" in name else None])
+    with pytest.raises(InputError, match="outside its storage"):
+        TorchFile(tmp_path / "short.pt").tensors()
 
 
 def test_a_flipped_bit_in_a_weight_is_noticed(data, tmp_path):
@@ -113,7 +124,7 @@ resource.setrlimit(resource.RLIMIT_DATA, (400 << 20,) * 2)
 for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     try:
         file = TorchFile(path)
-        print(path.stem, len(file.tensors(file.root)))
+        print(path.stem, len(file.tensors()))
     except InputError:
         print(path.stem, "refused")
 """
@@ -143,7 +154,7 @@ def test_fuzzed_files_are_read_or_refused(data, tmp_path, name):
         try:
             if "torch_" in name:
                 path.write_bytes(mutate(source.read_bytes(), rng))
-                for tensor in (file := TorchFile(path)).tensors(file.root).values():
+                for tensor in TorchFile(path).tensors().values():
                     tensor.tobytes()
             else:
                 with zipfile.ZipFile(source) as archive:
