@@ -1,12 +1,17 @@
 """Parameters of any kind as an argument of `jit`, also modules that hold functions and sizes."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.numerics.arrays import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree, compiled
+
+_LARGEST_PACKED = 16 << 20  # In bytes. A larger array is worth a transfer of its own.
 
 
 def _is_traced(path: tuple[Any, ...], leaf: Any) -> bool:
@@ -47,6 +52,39 @@ class Params:
 jax.tree_util.register_dataclass(
     Params, data_fields=["arrays"], meta_fields=["static", "structure"]
 )
+
+
+class _Layout(NamedTuple):
+    """An array's shape as it lies in memory, and the transposition that gives the array."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+
+@partial(compiled, static_argnums=1)
+def _unpacked(buffer: jax.Array, layouts: tuple[_Layout, ...]) -> list[jax.Array]:
+    edges = np.cumsum([math.prod(layout.shape) for layout in layouts])[:-1]
+    parts = zip(jnp.split(buffer, edges), layouts, strict=True)
+    return [part.reshape(layout.shape).transpose(layout.axes) for part, layout in parts]
+
+
+def send_packed(params: Params) -> Params:
+    """Send the small float32 weights as one buffer, which the device takes apart and transposes.
+
+    For an accelerator, a transfer for each array would take longer than the networks run.
+    """
+    packed, layouts = {}, []
+    for number, leaf in enumerate(params.arrays):
+        if type(leaf) is np.ndarray and leaf.dtype == np.float32 and leaf.nbytes <= _LARGEST_PACKED:
+            in_memory = sorted(range(leaf.ndim), key=lambda axis: -leaf.strides[axis])
+            packed[number] = leaf.transpose(in_memory)
+            axes = tuple(map(in_memory.index, range(leaf.ndim)))
+            layouts.append(_Layout(packed[number].shape, axes))
+    if not packed:
+        return params
+    buffer = np.concatenate(list(packed.values()), axis=None)
+    sent = dict(zip(packed, _unpacked(buffer, tuple(layouts)), strict=True))
+    return replace(params, arrays=[sent.get(n, leaf) for n, leaf in enumerate(params.arrays)])
 
 
 def put_params(tree: PyTree, device: Any = None) -> PyTree:

@@ -14,7 +14,7 @@ from opf_jax.kernel.numerics.arrays import PyTree, all_finite
 from opf_jax.models.jax_calls import JaxNetworks
 from opf_jax.models.jax_runner import OnEncoded, chunk_for, jax_states
 from opf_jax.models.model import AnyModel, Functional, TorchWorldModel
-from opf_jax.models.params import Params
+from opf_jax.models.params import Params, send_packed
 from opf_jax.models.runner import ModelRunner
 
 
@@ -64,8 +64,11 @@ def open_runner(
                 yield ModelRunner(calls, states, frames, chunk)
             return
         chunk = chunk or chunk_for(params, episodes)
+        weights = Params.split(params)
+        if jax.default_backend() != "cpu":
+            weights = send_packed(weights)
         networks = jax.device_put(
-            JaxNetworks(model, Params.split(params), frames.seed, functionals, precision, program)
+            JaxNetworks(model, weights, frames.seed, functionals, precision, program)
         )
         states = jax_states(networks, episodes, frames, chunk, frame_size, on_encoded)
         yield ModelRunner(networks, states, frames, chunk)
