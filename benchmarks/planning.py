@@ -14,6 +14,7 @@ from benchmarks.harness import Bench, Measurements, measured, ratio_of
 from benchmarks.throughput import matrix_rate, products
 from conversion.tdmpc2 import TDMPC2
 from opf_jax.agents.agent import Acting, Seen, Spec
+from opf_jax.agents.batches import BATCH
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.tdmpc2.config import MPPI
 from opf_jax.commands.demo import SAMPLE
@@ -95,6 +96,8 @@ def planner(bench: Bench) -> Measurements:
         against = ratio_of(rounds["torch"], rounds["float32"], cpu=1.5, gpu=1.5)
         program = jax.make_jaxpr(contenders["float32"])()
         work = sum(repeats * flops for repeats, flops in products(program))
+        if bench.torch_device == "cpu":  # The batch is filled up with episodes that are skipped.
+            work = work * EPISODES // BATCH
         share = 100 * work / np.median(rounds["float32"]) / matrix_rate(bench)
         results[f"planner.{name}.against_torch"] = against
         results[f"planner.{name}.share"] = measured(share, "%", "higher")

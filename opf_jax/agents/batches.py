@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from opf_jax.kernel.numerics.arrays import PyTree, fetch, take, zeros_like_shapes
+from opf_jax.kernel.numerics.chunks import count_items, power_of_two
 
 BATCH = 32  # The most episodes that are played side by side.
+_SMALLEST_ON_AN_ACCELERATOR = 4
 
 
 def _rows_of(tree: PyTree, rows: np.ndarray) -> PyTree:
@@ -27,13 +29,12 @@ def _rows_of(tree: PyTree, rows: np.ndarray) -> PyTree:
 def in_full_batch(program: Callable[..., PyTree], is_running: Any, *episodes: PyTree) -> PyTree:
     """Return `program(is_running, *episodes)`, for a program that is built on `plan_in_each`.
 
-    On a CPU, the batch is filled up with episodes that are not running, so that one compilation
-    serves any number of episodes. An accelerator would plan for those too, so it gets none.
+    The batch is filled up with episodes that are not running, so that one compilation serves many
+    numbers of episodes. An accelerator plans for those too, so it gets only a few of them.
     """
-    if jax.default_backend() != "cpu":
-        return program(is_running, *episodes)
-    count = len(jax.tree.leaves(episodes)[0])
-    places = np.arange(max(count, BATCH))
+    count = count_items(episodes)
+    smallest = BATCH if jax.default_backend() == "cpu" else _SMALLEST_ON_AN_ACCELERATOR
+    places = np.arange(power_of_two(count, smallest))
     rows = np.minimum(places, count - 1)
     runs = places < count if is_running is None else (places < count) & is_running[rows]
     return _rows_of(program(runs, *_rows_of(episodes, rows)), places[:count])

@@ -73,7 +73,6 @@ def test_bad_races_are_refused(names, earned, episodes, message):
         opf_jax.race(names, lambda name, start: earned, episodes=episodes)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU's batches are filled up")
 @pytest.mark.parametrize("program", ["jit(_plan)", "jit(_act_in_batch)"])
 def test_a_planner_compiles_once_for_any_number_of_episodes(best, program):
     sizes = PlanSizes(horizon=1, candidates=23, iterations=1)  # No other test compiles these.
