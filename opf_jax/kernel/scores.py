@@ -54,12 +54,12 @@ class Named(Mapping[str, Any]):
 
         def column(array: Any) -> Any:
             if isinstance(array, jax.Array):
-                return _column(array, index)
+                with jax.debug_nans(False):
+                    return _column(array, index)
             values = array[..., index]
             return np.where(values == -np.inf, np.float32(np.nan), values)
 
-        with jax.debug_nans(False):
-            return jax.tree.map(column, self.stacked)
+        return jax.tree.map(column, self.stacked)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

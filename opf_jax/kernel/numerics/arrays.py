@@ -16,7 +16,8 @@ _WITHOUT_TUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": Fa
 
 
 def is_traced(tree: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    kinds = set(map(type, jax.tree.leaves(tree)))  # A model has hundreds of leaves, of few kinds.
+    return any(issubclass(kind, jax.core.Tracer) for kind in kinds)
 
 
 def namespace(*trees: PyTree) -> Any:
@@ -86,9 +87,20 @@ def light(function: Function, **jit_options: Any) -> Function:
     return cast(Function, call)
 
 
+@compiled
+def _row(array: jax.Array, index: Array) -> jax.Array:
+    return array[index]
+
+
 def take(tree: PyTree, index: PyTree) -> PyTree:
     """Index every leaf along its leading axes."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+    def of_leaf(leaf: Array) -> Array:
+        # Eager indexing on a device is slow, and compiles a program for each index.
+        is_eager = type(index) is int and isinstance(leaf, jax.Array) and not is_traced(leaf)
+        return _row(leaf, index) if is_eager else leaf[index]
+
+    return jax.tree.map(of_leaf, tree)
 
 
 def stack(trees: list[PyTree], axis: int = 0) -> PyTree:
