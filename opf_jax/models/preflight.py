@@ -1,6 +1,5 @@
 """Call all of a user's model on a few frames: to find its faults, and to tell what it computes."""
 
-import hashlib
 import uuid
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,9 +8,10 @@ import jax
 import numpy as np
 
 from opf_jax.errors import Flag
+from opf_jax.files.digests import array_digest, text_digest
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameIds
-from opf_jax.kernel.numerics.arrays import PyTree, take
+from opf_jax.kernel.numerics.arrays import PyTree, as_numpy, take
 from opf_jax.models.frames import frame_inputs
 from opf_jax.models.jax_calls import Calls, traces_of
 from opf_jax.models.model import AnyModel, Functional, TorchWorldModel, WorldModel, check_names
@@ -44,11 +44,7 @@ class Preflight(NamedTuple):
 
 
 def _digest(text: str, arrays: PyTree) -> str:
-    digest = hashlib.sha256(text.encode())
-    for leaf in jax.tree.leaves(arrays):
-        is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
-    return digest.hexdigest()
+    return text_digest(text + array_digest(map(as_numpy, jax.tree.leaves(arrays))))
 
 
 def _longest(episodes: Episodes) -> np.ndarray:

@@ -18,6 +18,7 @@ import numpy as np
 
 from opf_jax.architectures.checkpoint import count_parameters
 from opf_jax.files.digests import array_digest
+from opf_jax.kernel.numerics.arrays import as_numpy
 from opf_jax.models.model import AnyModel, TorchWorldModel
 
 # These are told by their `repr`. A logger would lead to all of the process's other loggers.
@@ -49,8 +50,7 @@ def _tensor_arrays(tensor: Any) -> list[np.ndarray]:
 def _leaf_arrays(node: Any) -> list[np.ndarray] | None:
     """Return the content of an array, a tensor or a plain value, or None for anything else."""
     if isinstance(node, jax.Array):
-        is_key = jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key)
-        return [np.asarray(jax.random.key_data(node) if is_key else node)]
+        return [as_numpy(node)]
     if isinstance(node, np.ndarray | np.generic) and not node.dtype.hasobject:
         return [np.asarray(node)]
     torch = sys.modules.get("torch")  # A JAX model does not import it.

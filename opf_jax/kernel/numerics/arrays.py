@@ -30,6 +30,12 @@ def fetch(tree: PyTree) -> PyTree:
     return tree if is_traced(tree) else jax.device_get(tree)
 
 
+def as_numpy(leaf: Any) -> np.ndarray:
+    """Return a leaf's content on the host, also that of a random key."""
+    is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+
+
 def keep(tree: PyTree) -> PyTree:
     """View results on a CPU as NumPy arrays, which can be indexed without compiling anything."""
 
