@@ -94,7 +94,8 @@ def _bootstrap_models(predicted: Any, true: Any, distances: Any, plan: Plan) -> 
             predictions=jax.tree.map(lambda field: field[:, None], UnitErrors(ones, errors)),
             logged_reward=None,
         )
-        samples = resample_metrics(formulas, jnp.ones(groups.size, bool), sums, plan.counts)
+        everything = jnp.ones(groups.size, bool)
+        samples = resample_metrics(formulas, everything, everything, sums, plan.counts)
         table = jnp.stack(interval(samples.metrics.T, plan.protocol, plan.num_units), 1)
         return dict(zip(formulas(errors, centred), table, strict=True))
 

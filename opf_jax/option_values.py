@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opf_jax.errors import InputError, as_option, check_at_least, check_choice
-from opf_jax.kernel.choices import check_control_anchors
+from opf_jax.kernel.choices import check_control_anchors, check_samples
 
 
 class Value(NamedTuple):
@@ -101,5 +101,6 @@ TASK = Value("NAME", check=_check_task)
 KEYS = Value("A,B", _comma_separated)
 RESETS = Value("ROWS|jumps", _number_or_word, _check_resets)
 ANCHOR_COUNT = Value("N|all", _number_or_word, lambda keyword, count: check_control_anchors(count))
+SAMPLES = Value("N", int, lambda keyword, count: check_samples(count))
 PATTERNS = Value("NAME=PATTERN", _patterns_by_name, is_repeated=True)
 SLURM_PARAMETERS = Value("KEY=VALUE", _slurm_parameters, is_repeated=True)

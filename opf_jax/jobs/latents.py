@@ -94,7 +94,7 @@ def most_typical(paths: Sequence[Path], options: Options) -> Path:
 
 
 def _unused_flags(latents: Latents, options: Options) -> list[Flag]:
-    names = ["task", "precision", "control_anchors", "curve"]
+    names = ["task", "precision", "control_anchors", "curve", "samples"]
     names += [*names_for("reading"), *architecture_options()]
     if options.horizon != latents.horizon:
         names.append("horizon")

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.data.checks import for_scoring
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.recording import Recording
-from opf_jax.errors import Flag
+from opf_jax.errors import Flag, InputError
 from opf_jax.files.arrays import under_prefix, with_prefix
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
@@ -26,7 +27,8 @@ from opf_jax.jobs.running import (
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.plan import Plan, host_plan, paired_with
 from opf_jax.kernel.scores import Design
-from opf_jax.options import Options
+from opf_jax.models.sampling import can_sample, sampler_of
+from opf_jax.options import Options, unused
 from opf_jax.results.records.checkpoint import ProbeSamples, Scored
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.records.summarise import summarise
@@ -38,6 +40,8 @@ from opf_jax.version import __version__
 
 SCORING = "scoring"
 SCREENING = "screening"
+_NO_KEY = "the model's `step` has no parameter named `key`, and so does not sample"
+_FLAGS_WITHOUT_SAMPLES = ("latent_probabilities", "not_deterministic")
 _PROBE_R2 = "probes/r2"
 _PROBE_ERRORS = "probes/squared/"
 _ALL_EPISODES_PROBE_ERRORS = "probes/all_episodes/"
@@ -167,6 +171,18 @@ def from_cached(result: CachedResult, scoring: Scoring, settings: Json) -> Score
     )
 
 
+def _for_samples(checkpoint: Checkpoint, options: Options) -> Checkpoint:
+    """Let a checkpoint sample for `--samples`, or say that it cannot."""
+    model = sampler_of(checkpoint.model)
+    if not can_sample(model):
+        if "samples" in METRICS[options.metric].needs:
+            raise InputError(f"There is no {options.metric}, because {_NO_KEY}.")
+        return replace(checkpoint, flags=(*checkpoint.flags, *unused(["samples"], _NO_KEY)))
+    flags = tuple(flag for flag in checkpoint.flags if flag.code not in _FLAGS_WITHOUT_SAMPLES)
+    latent = {"latent": "samples"} if "latent" in checkpoint.settings else {}
+    return replace(checkpoint, model=model, flags=flags, settings={**checkpoint.settings, **latent})
+
+
 def score_checkpoint(
     scoring: Scoring, ref: CheckpointRef, cache: Cache, device: SharedDevice
 ) -> Scored:
@@ -176,8 +192,9 @@ def score_checkpoint(
     turn = begin_turn(ref, cache, partial(ref.open, recording))
 
     def compute() -> CachedResult:
-        with turn.loaded() as checkpoint, device.running_model(ref, checkpoint.model):
+        with turn.loaded() as loaded, device.running_model(ref, loaded.model):
             plan = scoring.plan
+            checkpoint = _for_samples(loaded, scoring.options) if plan.samples else loaded
             if scoring.kind == SCREENING:
                 plan = screening_plan(checkpoint, plan)
             scores = scores_of(checkpoint, recording, plan, show_progress=cache.folder is None)

@@ -152,6 +152,8 @@ def _check(options: Options, models: Models) -> None:
         raise InputError(f"Ranking by {metric} needs a probe; add --probe ridge.")
     if options.groups is not None and not options.probe:
         raise InputError("--group compares models through a probe; add --probe ridge.")
+    if "samples" in needs and not options.samples:
+        raise InputError(f"Ranking by {metric} needs samples; add --samples 32.")
     if "functionals" in needs and not models.functionals:
         raise InputError(f"Ranking by {metric} needs functionals of your own.")
     if "bank" in needs and not options.bank:

@@ -15,7 +15,7 @@ Shapes are written with these letters throughout the package:
     H  rows of data in the horizon     S  calls of the model's predictor
     J  leading directions, for refits  T  steps of the longest episode
     K  functionals                     U  units of resampling
-    L  frame ids of a plan
+    L  frame ids of a plan             X  samples of one rollout
 
 An axis of length 1+R holds the value on the data itself, followed by those on the resamples. R′
 counts the resamples of all the episodes.

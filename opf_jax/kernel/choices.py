@@ -13,6 +13,8 @@ AnchorCount = int | Literal["all"]
 HEADS = ("reward", "value")
 BUILT_IN = (*HEADS, "geometry", "probes")  # the groups of functionals that are not the user's
 CONTROL_ANCHORS = 400
+SAMPLED_ANCHORS = 2000
+MOST_SAMPLES = 1024
 USUAL_CHUNK = 512  # It suits a CPU's cache.
 
 
@@ -37,6 +39,11 @@ GENERAL_PLANNER = PlanSizes(horizon=15, candidates=256, iterations=3)
 def count_controlled(wanted: AnchorCount, evaluated: int) -> int:
     """Return how many of the evaluated anchors the controls run on."""
     return evaluated if wanted == "all" else min(evaluated, int(wanted))
+
+
+def check_samples(count: object) -> None:
+    if count is not None and not (isinstance(count, Integral) and 2 <= int(count) <= MOST_SAMPLES):
+        raise InputError(f"--samples must be a number from 2 to {MOST_SAMPLES:,}, not {count!r}.")
 
 
 def check_control_anchors(count: object) -> None:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import jax
 
+from opf_jax.kernel.choices import HEADS
 from opf_jax.kernel.errors import SquaredErrors
 from opf_jax.kernel.numerics.arrays import Array, constant, namespace, ratio, root, take
 from opf_jax.kernel.plan import MIN_EPISODES, Plan
+from opf_jax.kernel.sampling import SampleSums, sample_metrics
 from opf_jax.kernel.scores import Named
 from opf_jax.kernel.statistics.bootstrap import Estimate, interval, resample
 from opf_jax.kernel.targets import Spread, TargetSums, UnitErrors
@@ -22,12 +24,13 @@ class UnitSums(NamedTuple):
     targets: TargetSums
     predictions: UnitErrors
     logged_reward: tuple[Array, Array] | None  # the squared errors, and the control anchors
+    sampled: SampleSums | None = None
 
 
 class Samples(NamedTuple):
     """The values on the data and on each resample."""
 
-    metrics: Array  # [1+R, M], for each kind of prediction in turn; then the logged reward's
+    metrics: Array  # [1+R, M], of each kind of prediction, of the samples, and the logged reward's
     functionals: Array  # [1+R, kinds, K], the e² of each
 
 
@@ -51,7 +54,9 @@ def _variance(sums: TargetSums, usable: Array) -> Array:
     return xp.where(usable[None] & (variance > 1e-5 * mean_square), variance, xp.nan)
 
 
-def resample_metrics(metrics: Metrics, usable: Array, sums: UnitSums, counts: Array) -> Samples:
+def resample_metrics(
+    metrics: Metrics, usable: Array, in_full_f: Array, sums: UnitSums, counts: Array
+) -> Samples:
     """Return every metric on the data and on each resample, with σ from that resample."""
 
     def of_resamples(total: UnitSums) -> Samples:
@@ -61,6 +66,9 @@ def resample_metrics(metrics: Metrics, usable: Array, sums: UnitSums, counts: Ar
         errors = mean_errors(total.predictions)
         errors = errors._replace(kernel=ratio(errors.kernel, latent_spread))
         values = metrics(errors, variance).stacked.reshape(len(variance), -1)
+        if total.sampled is not None:
+            of_samples = sample_metrics(total.sampled, variance[:, 0], in_full_f)
+            values = xp.column_stack([values, of_samples])
         if total.logged_reward is not None:
             values = xp.column_stack([values, root(ratio(*total.logged_reward))])
         return Samples(values, ratio(errors.functionals, variance))
@@ -72,7 +80,13 @@ def _along_directions_of_all(sums: UnitSums, columns: Array) -> UnitSums:
     targets, errors = sums.targets, sums.predictions.errors
     centred, squares = take((targets.centred, targets.centred_squares), (..., columns))
     errors = errors._replace(functionals=errors.functionals[..., columns])
+    sampled = sums.sampled
+    if sampled is not None:
+        sampled = sampled._replace(
+            crps=sampled.crps[:, columns], covered=sampled.covered[:, columns]
+        )
     return sums._replace(
+        sampled=sampled,
         targets=targets._replace(centred=centred, centred_squares=squares),
         predictions=sums.predictions._replace(errors=errors),
     )
@@ -114,14 +128,19 @@ def bootstrap(
 ) -> tuple[Samples, Samples | None]:
     """Return the samples on the evaluation half, and on all episodes if the intervals use those."""
     usable = spread.groups.usable(spread.functionals)
+    in_full_f = spread.groups.mask("geometry", *HEADS)
     of_evaluated = take(sums, slice(plan.num_units))
-    evaluated = resample_metrics(metrics, usable, of_evaluated, plan.counts)
+    evaluated = resample_metrics(metrics, usable, in_full_f, of_evaluated, plan.counts)
     if plan.all_episodes is None:
         return evaluated, None
     columns = spread.groups.with_geometry_of_all()
     of_all = constant(_along_directions_of_all(sums, columns))
-    all_episodes = resample_metrics(metrics, usable[columns], of_all, plan.all_episodes.counts)
+    all_episodes = resample_metrics(
+        metrics, usable[columns], in_full_f, of_all, plan.all_episodes.counts
+    )
     factors = _refit_factors(metrics, spread, of_evaluated.predictions, refitted)
+    if sums.sampled is not None:  # The refits move crps_f, which comes next, as they move full_f.
+        factors = namespace(factors).column_stack([factors, factors[:, 0]])
     return _with_refits(evaluated, factors), _with_refits(all_episodes, factors)
 
 

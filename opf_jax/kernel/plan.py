@@ -22,11 +22,13 @@ from opf_jax.kernel.anchors import (
 )
 from opf_jax.kernel.choices import (
     CONTROL_ANCHORS,
+    SAMPLED_ANCHORS,
     AnchorCount,
     Precision,
     ProbeKind,
     Protocol,
     check_control_anchors,
+    check_samples,
     count_controlled,
 )
 from opf_jax.kernel.episodes import Episodes, FrameIndex
@@ -92,9 +94,11 @@ class Plan:
     episodes: Array  # [G], the episodes that have evaluation anchors
     key: Array
     num_valid: ValidCounts | None = None
-    # The first so many of `rolled_out` and of `control_anchors` are of the evaluation half.
+    sampled: Anchors | None = None  # those of `rolled_out` that a model samples from
+    # The first so many of `rolled_out`, `control_anchors` and `sampled` are evaluated.
     num_evaluated: int = field(metadata=_STATIC)
     num_controlled: int = field(metadata=_STATIC)
+    num_sampled: int = field(metadata=_STATIC)
     # The first so many frames need their functionals.
     num_scored: int = field(metadata=_STATIC)
     # The first so many fit anchors train a probe's candidates.
@@ -106,6 +110,7 @@ class Plan:
     controls: bool = field(metadata=_STATIC)
     curve: bool = field(metadata=_STATIC)
     probe: ProbeKind | None = field(metadata=_STATIC)
+    samples: int | None = field(metadata=_STATIC)
     chunk: int | None = field(metadata=_STATIC)
     precision: Precision = field(metadata=_STATIC)
 
@@ -188,6 +193,7 @@ def host_plan(
     chunk: int | None,
     precision: Precision,
     groups: Any = None,
+    samples: int | None = None,
     thinning: int = 1,
 ) -> Plan:
     """Return the plan that `make_plan` describes, with NumPy arrays.
@@ -198,11 +204,12 @@ def host_plan(
     check_choice("probe", probe, (None, *get_args(ProbeKind)))
     check_choice("precision", precision, get_args(Precision))
     check_control_anchors(control_anchors)
+    check_samples(samples)
     if (chunk is not None and chunk < 1) or seed < 0:
         raise InputError(f"chunk must be positive and seed not negative; got {chunk} and {seed}.")
     count, steps = episodes.shape
-    rngs = np.random.default_rng(seed).spawn(5)
-    count_rng, shuffle_rng, subset_rng, all_episodes_rng, thinning_rng = rngs
+    rngs = np.random.default_rng(seed).spawn(6)
+    count_rng, shuffle_rng, subset_rng, all_episodes_rng, thinning_rng, sampling_rng = rngs
     starts = thinned_starts(thinning_rng, anchor_starts(episodes, horizon, stride), thinning)
     if len(starts.time) < MIN_ANCHORS:
         raise InputError(
@@ -223,10 +230,9 @@ def host_plan(
     uses_all_episodes = by_episode and resamples > 1
     if uses_all_episodes:
         chosen = joined(chosen, sample_of_fit_half(split))
-    num_sampled = len(chosen.numbers) - num_evaluated
     partner = np.r_[
         one_cycle(shuffle_rng, num_evaluated),
-        num_evaluated + one_cycle(all_episodes_rng, num_sampled),
+        num_evaluated + one_cycle(all_episodes_rng, len(chosen.numbers) - num_evaluated),
     ]
     num_controlled = count_controlled(control_anchors, num_evaluated)
     subset = control_subset(subset_rng, chosen.weight, num_evaluated, num_controlled)
@@ -247,6 +253,11 @@ def host_plan(
             path=ids.add(take(first, subset.numbers).spans(np.arange(1, horizon + 1))),
             shuffled_from=rolled_out.start[partner[subset.numbers]],
         )
+    sampled, num_sampled = None, 0
+    if samples:
+        num_sampled = min(num_evaluated, max(SAMPLED_ANCHORS, num_controlled))
+        numbers, weight = control_subset(sampling_rng, chosen.weight, num_evaluated, num_sampled)
+        sampled = take(rolled_out, numbers)._replace(weight=weight)
     fit = ids.add(take(starts, split.fit).later(horizon))
     all_episodes = None
     if uses_all_episodes:
@@ -259,6 +270,7 @@ def host_plan(
         fit=fit,
         rolled_out=rolled_out,
         control_anchors=of_controls,
+        sampled=sampled,
         all_episodes=all_episodes,
         counts=draw_counts(count_rng, split.num_units, resamples if has_intervals else 0),
         unit_episode=renumbered(episode_of_unit),
@@ -266,6 +278,7 @@ def host_plan(
         key=shuffle_rng.integers(1 << 32, size=2, dtype=np.uint32),
         num_evaluated=num_evaluated,
         num_controlled=num_controlled,
+        num_sampled=num_sampled,
         num_scored=num_scored,
         num_training=split.num_training,
         num_usable_episodes=num_usable_episodes,
@@ -275,6 +288,7 @@ def host_plan(
         controls=controls,
         curve=curve,
         probe=probe,
+        samples=int(samples) if samples else None,
         chunk=chunk,
         precision=precision,
     )
@@ -308,6 +322,7 @@ def make_plan(
     chunk: int | None = None,
     precision: Precision = "float32",
     groups: Any = None,
+    samples: int | None = None,
 ) -> Plan:
     """Choose the anchors, the split and the resamples, once and on the host.
 
@@ -331,5 +346,8 @@ def make_plan(
             the device and the model's width.
         precision: The networks multiply in "float32", "tf32" or "bfloat16".
         groups: A label [E] for each episode, if several are pieces of one real episode.
+        samples: A model whose `step` takes a key is rolled out so many times, from 2,000 evaluated
+            anchors or from the control anchors' number if that is more. This adds "crps_f" and
+            "coverage", and the other errors score the samples' mean. Other models ignore it.
     """
     return jax.device_put(host_plan(**locals()))

@@ -41,6 +41,10 @@ class Runner(Protocol):
     def action_rows(self) -> int:
         """The rows of data that one call of the predictor covers."""
 
+    @property
+    def can_sample(self) -> bool:
+        """Whether each `draw` of a rollout is another sample."""
+
     def latents(self, frame_ids: Array) -> Array:
         """Return the true latents [N, D]."""
 
@@ -55,6 +59,7 @@ class Runner(Protocol):
         every_step: bool = False,
         outputs: bool = True,
         rewards: bool = False,
+        draw: Array = 0,
     ) -> Rollout:
         """Predict from the true states under `actions` [N, H, ...].
 
@@ -62,4 +67,5 @@ class Runner(Protocol):
             every_step: Whether every predicted state is read, or only the last.
             outputs: Whether the readings include the heads and the user's functionals.
             rewards: Whether to add each step's reward and `terminal`, if the model has them.
+            draw: The number of the sample, for a model that samples.
         """

@@ -161,7 +161,10 @@ class ProbeScores(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """How some scores were measured, which is needed to interpret them."""
+    """How some scores were measured, which is needed to interpret them.
+
+    `samples` counts the rollouts from each anchor, and is None for a model that does not sample.
+    """
 
     protocol: Protocol
     horizon: int
@@ -171,6 +174,7 @@ class Design:
     control_anchors: int
     usable_episodes: int
     num_units: int
+    samples: int | None = None
 
     @property
     def units(self) -> int | None:
@@ -239,6 +243,7 @@ class Scores(_Unpackable):
         all_episodes: Each metric [1+R′] on both halves together and on their resamples, which
             `paired_difference` takes. It is empty unless episodes are resampled.
         is_rank_estimated: Whether "effective_rank" is an estimate, as it is for wide latents.
+        negated_reward_error: "logged_reward_error" for the negative of the model's reward.
     """
 
     _fields: ClassVar = (
@@ -269,6 +274,7 @@ class Scores(_Unpackable):
     sample: Sample | None = field(default=None, repr=False)
     pooled_probe_errors: dict[str, jax.Array] = field(default_factory=dict, repr=False)
     is_rank_estimated: jax.Array | bool = field(default=False, repr=False)
+    negated_reward_error: jax.Array | None = field(default=None, repr=False)
 
     @property
     def units(self) -> int | None:
@@ -306,6 +312,7 @@ jax.tree_util.register_dataclass(
         "sample",
         "pooled_probe_errors",
         "is_rank_estimated",
+        "negated_reward_error",
     ],
     meta_fields=["design"],
 )

@@ -1,6 +1,7 @@
 """Score a runner: fit the functionals, sum the errors, and resample the sums."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,7 +37,8 @@ from opf_jax.kernel.numerics.sums import Sums, add_by_unit
 from opf_jax.kernel.plan import Plan
 from opf_jax.kernel.readings import Runner
 from opf_jax.kernel.refits import refit_directions
-from opf_jax.kernel.scores import Named, ProbeScores, Sample, Scores, Status, fingerprint
+from opf_jax.kernel.sampling import SAMPLE_METRICS, MeanRunner, sum_samples
+from opf_jax.kernel.scores import Design, Named, ProbeScores, Sample, Scores, Status, fingerprint
 from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.kernel.targets import Spread, Targets, UnitErrors
 
@@ -65,10 +67,14 @@ def _fit(
     return basis, Targets(runner, plan, functionals, refits, discount)
 
 
-def _sum_errors(targets: Targets, episodes: Episodes, controls: Controls | None) -> dict[str, Sums]:
+def _sum_errors(
+    targets: Targets, episodes: Episodes, controls: Controls | None, of_samples: Sums | None
+) -> dict[str, Sums]:
     """Sum the errors of every kind of prediction, by the prefix of its metrics."""
     plan, sums = targets.plan, {}
-    if controls is not None and plan.controls_cover_the_score:
+    if of_samples is not None:
+        sums[MODEL] = of_samples
+    elif controls is not None and plan.controls_cover_the_score:
         sums[MODEL] = controls.model
     else:
         sums[MODEL] = targets.sum_errors(
@@ -152,6 +158,13 @@ def _sample(episodes: Episodes, plan: Plan) -> Sample:
     return Sample(fingerprint(take(episodes.action, start)), spread, plan.num_valid)
 
 
+def _design(runner: Runner, plan: Plan) -> Design:
+    if not runner.can_sample:
+        return plan.design
+    evaluated = plan.num_sampled or plan.num_evaluated
+    return replace(plan.design, samples=plan.samples or 1, evaluated_anchors=evaluated)
+
+
 def _hidden_unless_ok(scores: Scores) -> Scores:
     """Replace every number by NaN if the status says that there is no score."""
     xp, status = namespace(scores), scores.status
@@ -191,20 +204,26 @@ def score(
     """
     xp = namespace(plan)
     observed = observables_at(episodes, plan, observables) if plan.probe else None
-    basis, targets = _fit(runner, plan, observed, xp.float32(discount))
+    count = plan.samples if runner.can_sample else None
+    predictor = MeanRunner(runner, count) if count else runner
+    basis, targets = _fit(predictor, plan, observed, xp.float32(discount))
     spread, groups = targets.spread, targets.spread.groups
 
-    controls = None
+    controls = errors_of_mean = sampled = None
+    if count and plan.sampled is not None:
+        errors_of_mean, sampled = sum_samples(runner, targets, episodes, plan.sampled, count)
     if plan.control_anchors is not None:
         controls = run_controls(targets, episodes, plan.control_anchors)
-    by_kind = _sum_errors(targets, episodes, controls)
+    by_kind = _sum_errors(targets, episodes, controls, errors_of_mean)
     overall = stack([kind.overall for kind in by_kind.values()])
-    logged_reward = None
+    logged_reward = negated_reward_error = None
     if controls is not None and controls.logged_reward is not None:
         logged_reward = controls.logged_reward, controls.model.by_unit.anchors
+        negated_reward_error = root(controls.negated_reward)
     sums = UnitSums(
         targets=targets.sum_targets(overall.distance),
         predictions=stack([kind.by_unit for kind in by_kind.values()], axis=1),
+        sampled=sampled,
         logged_reward=logged_reward,
     )
 
@@ -225,7 +244,11 @@ def score(
         strength, converged = fetch((probe.strength, probe.converged))
         probes = ProbeScores(r2, strength, converged, probe_errors(evaluated))
     names = _prefixed(list(by_kind), episode_errors)
+    names += () if sampled is None else SAMPLE_METRICS
     names += () if logged_reward is None else ("logged_reward_error",)
+    if sampled is not None:  # An interval on the log scale knows nothing of a share's limit.
+        most = np.where(np.equal(names, "coverage"), np.float32(1), np.float32(np.inf))
+        with_intervals = with_intervals._replace(high=xp.minimum(with_intervals.high, most))
     effective_rank = Estimate(basis.effective_rank, xp.nan, xp.nan)
     of_functionals = root(evaluated.functionals[0, 0])
     scores = Scores(
@@ -247,7 +270,8 @@ def score(
         probes=probes,
         all_episodes={} if all_episodes is None else Named(names, all_episodes.metrics),
         pooled_probe_errors=probe_errors(all_episodes),
-        design=plan.design,
+        design=_design(runner, plan),
         is_rank_estimated=basis.is_rank_estimated,
+        negated_reward_error=negated_reward_error,
     )
     return _hidden_unless_ok(scores)._replace(sample=_sample(episodes, plan))

@@ -19,6 +19,7 @@ from opf_jax.models.model import AnyModel, Functional, WorldModel, check_names, 
 from opf_jax.models.params import Params
 from opf_jax.models.runner import ModelRunner, check_horizon
 from opf_jax.models.running import has_finite_weights, on_host, open_runner
+from opf_jax.models.sampling import sampler_of
 
 _HASHED_OBSERVATIONS = 64
 
@@ -151,6 +152,7 @@ def evaluate(
     check_leading_axes("observables", observables, (count, plan.steps + 1))
     check_horizon(model.action_rows, plan.horizon)
     check_names(functionals)
+    model = sampler_of(model) if plan.samples else model
     rest = plan, tuple(functionals), {"discount": discount, "observables": observables}
     streams = any(map(is_on_disk, jax.tree.leaves(inputs_of(model, episodes))))
     if streams or not isinstance(model, WorldModel):

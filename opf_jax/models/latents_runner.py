@@ -26,6 +26,7 @@ class LatentsRunner:
     frames: FrameSet
     chunk: int
     action_rows: int = 1
+    can_sample = False
 
     def _true(self, prefix: str, frame_ids: np.ndarray) -> np.ndarray:
         anchor, time = self.frames.at(frame_ids)
@@ -47,7 +48,7 @@ class LatentsRunner:
         outputs = {head: self._true(f"{head}_", frame_ids) for head in self._heads}
         return Reading(self.latents(frame_ids), outputs)
 
-    def rollout(self, frame_ids: np.ndarray, actions: PyTree, **_: bool) -> Rollout:
+    def rollout(self, frame_ids: np.ndarray, actions: PyTree, **_: object) -> Rollout:
         anchor = self.frames.at(frame_ids).episode
         outputs = {head: self._rows(f"{head}_predicted", anchor) for head in self._heads}
         return Rollout(Reading(self._rows("predicted", anchor), outputs))

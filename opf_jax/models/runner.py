@@ -14,6 +14,7 @@ from opf_jax.kernel.numerics.arrays import Array, PyTree, keep, namespace, take
 from opf_jax.kernel.numerics.chunks import Batched, count_items, scan
 from opf_jax.kernel.readings import Reading, Rollout
 from opf_jax.models.model import AnyModel
+from opf_jax.models.sampling import can_sample
 
 
 class Networks(Protocol):
@@ -75,6 +76,10 @@ class ModelRunner:
     def action_rows(self) -> int:
         return self.networks.model.action_rows
 
+    @property
+    def can_sample(self) -> bool:
+        return can_sample(self.networks.model)
+
     def _read(self, states: PyTree, with_outputs: bool) -> Reading:
         outputs = self.networks.outputs(states) if with_outputs else {}
         return Reading(self.networks.features(states), outputs)
@@ -94,6 +99,7 @@ class ModelRunner:
         every_step: bool = False,
         outputs: bool = True,
         rewards: bool = False,
+        draw: Array = 0,
     ) -> Rollout:
         networks, model, start = self.networks, self.networks.model, self.frames.at(frame_ids)
 
@@ -108,7 +114,9 @@ class ModelRunner:
             )
 
         actions = by_step(self.action_rows, actions)
-        numbers = namespace(frame_ids).arange(count_items(actions), dtype=np.int32)
+        steps = count_items(actions)
+        # A step's key follows from its number, so each draw has numbers of its own.
+        numbers = draw * steps + namespace(frame_ids).arange(steps, dtype=np.int32)
         last, (readings, *ends) = scan(advance, self.states_at(frame_ids), (actions, numbers))
         return Rollout(
             take(readings, -1) if every_step else self._read(last, outputs), readings, *ends

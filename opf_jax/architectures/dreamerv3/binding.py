@@ -28,7 +28,8 @@ from opf_jax.models.model import WorldModel
 _RULE = Flag(
     "latent_probabilities",
     "DreamerV3 samples its latent. It is scored with the probabilities in place of each sample, "
-    "which its networks were not trained on, because samples would score mostly their own noise.",
+    "which its networks were not trained on, because one sample would score mostly its own noise. "
+    "--samples 32 scores its samples instead.",
 )
 
 

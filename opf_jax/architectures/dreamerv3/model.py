@@ -76,9 +76,11 @@ class _Dreamer:
     ) -> jax.Array:
         return self._observe(params, self._advance(params, latent, action), token, key)
 
-    def step(self, params: Params, latent: jax.Array, action: PyTree) -> jax.Array:
+    def step(
+        self, params: Params, latent: jax.Array, action: PyTree, key: jax.Array | None = None
+    ) -> jax.Array:
         deter = self._advance(params, latent, action)
-        return self._latent(deter, networks.prior_logits(self.config, params, deter), None)
+        return self._latent(deter, networks.prior_logits(self.config, params, deter), key)
 
     def heads(self, params: Params, latent: jax.Array) -> dict[str, jax.Array]:
         return {

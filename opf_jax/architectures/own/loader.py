@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from opf_jax.files.digests import text_digest
 from opf_jax.files.weights import load_weights
 from opf_jax.models.model import Functional, TorchWorldModel
 from opf_jax.models.preflight import preflight
+from opf_jax.models.sampling import sampler_of
 from opf_jax.users_code import faults_of
 
 ARCHITECTURE = "own"
@@ -90,6 +92,10 @@ class AdapterLoader:
             with faults_of(source, "the model"):
                 checked = preflight(adapter.model, params, recording.episodes, adapter.functionals)
             program, flags = checked.program, flags + checked.flags
+            if (sampler := sampler_of(adapter.model)) != adapter.model:
+                with suppress(Exception):  # A fault in sampling matters only with --samples.
+                    sampled = preflight(sampler, params, recording.episodes, adapter.functionals)
+                    program += sampled.program
             if adapter.action_range is not None:
                 flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount

@@ -7,7 +7,13 @@ from typing import Any, get_args
 import jax
 
 from opf_jax.errors import InputError, check_choice
-from opf_jax.kernel.choices import CONTROL_ANCHORS, AnchorCount, Precision, check_control_anchors
+from opf_jax.kernel.choices import (
+    CONTROL_ANCHORS,
+    AnchorCount,
+    Precision,
+    check_control_anchors,
+    check_samples,
+)
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.arrays import PyTree, all_finite, take
 from opf_jax.kernel.plan import MIN_ANCHORS
@@ -23,6 +29,7 @@ from opf_jax.models.jax_runner import chunk_for
 from opf_jax.models.model import Functional, WorldModel, check_names, weights_of
 from opf_jax.models.params import Params
 from opf_jax.models.runner import ModelRunner, check_horizon
+from opf_jax.models.sampling import sampler_of
 
 MAX_ANCHORS = 65_536
 MAX_RESAMPLES = 100_000
@@ -86,6 +93,7 @@ def _check_settings(settings: LoopSettings) -> None:
     check_choice("time_axis", settings.time_axis, (0, 1))
     check_choice("precision", settings.precision, get_args(Precision))
     check_control_anchors(settings.control_anchors)
+    check_samples(settings.samples)
     limits = {
         "horizon": (1, None),
         "anchors": (MIN_ANCHORS, MAX_ANCHORS),
@@ -126,6 +134,7 @@ def evaluate_rollouts(
     control_anchors: AnchorCount = CONTROL_ANCHORS,
     chunk: int | None = None,
     precision: Precision = "float32",
+    samples: int | None = None,
 ) -> Scores:
     """Score a model on the arrays [time, environment, ...] of auto-resetting environments.
 
@@ -169,12 +178,14 @@ def evaluate_rollouts(
         control_anchors=control_anchors,
         chunk=chunk,
         precision=precision,
+        samples=samples,
     )
     buffer = Buffer(obs, action, reward, done, pixels, valid, cursor, full)
     _check_settings(settings)
     _check_shapes(buffer, settings)
     check_horizon(model.action_rows, horizon)
     check_names(functionals)
+    model = sampler_of(model) if samples else model
     arrays = placed((Params.split(params), buffer, tuple(functionals), discount))
     with jax.debug_nans(False):  # A NaN here is a number that does not exist.
         return _evaluate(model, *arrays, settings=settings)

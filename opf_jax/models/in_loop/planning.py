@@ -31,6 +31,7 @@ class LoopSettings:
     control_anchors: AnchorCount
     chunk: int
     precision: Precision
+    samples: int | None
 
 
 class Planned(NamedTuple):
@@ -171,6 +172,7 @@ def plan_buffer(buffer: Buffer, timeline: Timeline, settings: LoopSettings) -> P
         fit=fit,
         rolled_out=anchors,
         control_anchors=controlled,
+        sampled=anchors,
         all_episodes=None if fit_sample is None else _all_episodes(chosen, end, fit),
         counts=chosen.counts,
         unit_episode=jnp.arange(len(chosen.episodes)),
@@ -179,6 +181,7 @@ def plan_buffer(buffer: Buffer, timeline: Timeline, settings: LoopSettings) -> P
         num_valid=chosen.num_valid,
         num_evaluated=size,
         num_controlled=num_controlled,
+        num_sampled=size,
         num_scored=num_scored,
         num_training=0,
         num_usable_episodes=0,
@@ -188,6 +191,7 @@ def plan_buffer(buffer: Buffer, timeline: Timeline, settings: LoopSettings) -> P
         controls=settings.controls,
         curve=True,
         probe=None,
+        samples=settings.samples,
         chunk=settings.chunk,
         precision=settings.precision,
     )

@@ -144,10 +144,11 @@ def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
     def varies(table: np.ndarray) -> bool:
         return len(np.unique(table[np.isfinite(table[:, 0]), 0])) > 1
 
+    can_be_judged = {
+        name for name, metric in METRICS.items() if metric.describes_model and metric.has_direction
+    }
     return {
-        name: table
-        for name, table in samples.items()
-        if name in METRICS and METRICS[name].describes_model and varies(table)
+        name: table for name, table in samples.items() if name in can_be_judged and varies(table)
     }
 
 

@@ -27,6 +27,7 @@ def _settings(scores: Scores) -> dict[str, Any]:
         "resamples": _resamples(scores),
         "controls": "persistence.full_f" in scores.metrics,
         "probe": design.probe,
+        "samples": design.samples if "crps_f" in scores.metrics else None,
         "version": __version__,
     }
 
@@ -47,7 +48,8 @@ def _scored(scores: Scores) -> Scored:
 def _pairing_flags(named: Mapping[str, Scores]) -> list[Flag]:
     def data_of(scores: Scores) -> tuple[Any, ...]:
         fingerprint = int(scores.sample.fingerprint) if scores.sample else None
-        return fingerprint, actual_design(scores)
+        # A model that samples may take fewer of the same anchors.
+        return fingerprint, replace(actual_design(scores), samples=None, evaluated_anchors=0)
 
     (first, reference), *_ = named.items()
     others = [name for name, scores in named.items() if data_of(scores) != data_of(reference)]

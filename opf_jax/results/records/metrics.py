@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Need = Literal["reward head", "value head", "controls", "probe", "functionals", "bank"]
+Need = Literal["reward head", "value head", "controls", "probe", "functionals", "samples", "bank"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,7 @@ class Metric:
         is_operator_error: Whether it is normalised so that predicting the mean scores 1.
         is_customary: Whether people commonly choose by it, so that a verdict warns if it misleads.
         describes_model: Whether it depends on the model at all.
+        has_direction: Whether one of its ends is the better, as judging it against return needs.
         has_fragile_interval: Whether its intervals often missed in the coverage benchmark.
     """
 
@@ -31,6 +32,7 @@ class Metric:
     is_operator_error: bool = False
     is_customary: bool = False
     describes_model: bool = True
+    has_direction: bool = True
     has_fragile_interval: bool = False
 
     def as_error(self, values: Any) -> Any:
@@ -49,6 +51,18 @@ _TABLE = (
         meaning="Error of predicting some steps ahead, on reward, value and state.",
         ranks=True,
         is_operator_error=True,
+    ),
+    Metric(
+        name="crps_f",
+        meaning="Error of the samples as a forecast; rewards the right amount of spread.",
+        needs=("samples",),
+        ranks=True,
+    ),
+    Metric(
+        name="coverage",
+        meaning="Share of true values inside the samples' central 90%; 0.9 is right.",
+        needs=("samples",),
+        has_direction=False,
     ),
     Metric(
         name="shared_f",

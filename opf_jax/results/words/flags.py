@@ -12,8 +12,9 @@ from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.kernel.numerics.pca import DIRECTIONS
 from opf_jax.kernel.numerics.probes import GRIDS
 from opf_jax.kernel.plan import MIN_EPISODES
+from opf_jax.kernel.sampling import CENTRAL
 from opf_jax.kernel.scores import Design, Jumps, ProbeScores, Scores, Status, actual_design
-from opf_jax.kernel.statistics.bootstrap import Estimate
+from opf_jax.kernel.statistics.bootstrap import Estimate, percentile_interval
 from opf_jax.results.words.numbers import shown
 
 FEW_EPISODES = 10
@@ -21,8 +22,11 @@ IGNORED_ACTIONS = 1.05  # Shuffled actions must raise the error by at least this
 SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below this share.
 PLAINLY_SHIFTED = 0.25  # the same share, where no setting would take that row
 FEW_RESAMPLES = 100
+CALIBRATED = (0.8, 0.97)  # A coverage outside these is flagged, unless it may be chance.
+FLIPPED = 0.5  # Negating the reward must lower its error below this share.
 _JUMP = 3  # A reset moves the observation by so many times the squared change of a step.
 _FEWEST_RESETS = 5
+_MISFITS_OF_REWARDS = ("foreign_rewards", "shifted_rewards")
 _HEADLINES = ("full_f", "shared_f", "custom_f")
 
 
@@ -105,16 +109,65 @@ def _functional_flags(scores: Scores) -> Iterator[Flag]:
         yield Flag("estimated_rank", message)
 
 
-def _control_flags(metrics: Mapping[str, Estimate]) -> Iterator[Flag]:
-    shuffled = metrics.get("shuffled_actions.full_f")
-    under_recorded_actions = metrics.get("subset.full_f", metrics["full_f"])
-    if shuffled is not None and shuffled.value < IGNORED_ACTIONS * under_recorded_actions.value:
+def _samples(scores: Scores) -> int | None:
+    return scores.design.samples if scores.design else None
+
+
+def _sampling_flags(scores: Scores) -> Iterator[Flag]:
+    if _samples(scores) == 1:
+        yield Flag(
+            "one_sample",
+            "The model samples, and one sample of each rollout was scored. That counts its spread "
+            "as error, and so favours an overconfident model. Add --samples 32 to judge it fairly.",
+        )
+    if "coverage" not in scores.metrics:
+        return
+    value, low, high = scores.metrics["coverage"]
+    held = f"The central {CENTRAL:.0%} of the samples hold {value:.0%} of the true values"
+    if value < CALIBRATED[0] and not high >= CENTRAL:
+        yield Flag("overconfident", f"{held}: they spread too little for the model's errors.")
+    if value > CALIBRATED[1] and not low <= CENTRAL:
+        yield Flag("underconfident", f"{held}: they spread more than the real outcomes do.")
+
+
+def _ignores_actions(scores: Scores) -> bool:
+    """Hold the error under shuffled actions against that under the recorded ones.
+
+    Noise adds to both and hides the actions' effect. So one sample tells nothing, and for the mean
+    of many a small rise is enough, if it is beyond chance.
+    """
+    metrics, shuffled = scores.metrics, "shuffled_actions.full_f"
+    recorded = "subset.full_f" if "subset.full_f" in metrics else "full_f"
+    if shuffled not in metrics or _samples(scores) == 1:
+        return False
+    rise = metrics[shuffled].value - metrics[recorded].value
+    rises = np.r_[rise, scores.resampled[shuffled] - scores.resampled[recorded]]
+    if _samples(scores) and percentile_interval(rises).low > 0:
+        return False
+    return bool(metrics[shuffled].value < IGNORED_ACTIONS * metrics[recorded].value)
+
+
+def _control_flags(scores: Scores) -> Iterator[Flag]:
+    if _ignores_actions(scores):
         message = "The error barely changes under another anchor's actions: the model ignores them."
         yield Flag("ignores_actions", message)
-    logged = metrics.get("logged_reward_error")
+    logged = scores.metrics.get("logged_reward_error")
     if logged is not None and not np.isfinite(logged.value):
         message = "The model's reward gives NaN or inf, so there is no logged_reward_error."
         yield Flag("non_finite_reward", message)
+
+
+def _flipped_reward(scores: Scores) -> Flag | None:
+    if scores.negated_reward_error is None:
+        return None
+    missed, negated = scores.metrics["logged_reward_error"].value, scores.negated_reward_error
+    if not negated < FLIPPED * missed:
+        return None
+    return Flag(
+        "flipped_reward",
+        f"The model's reward seems to have the wrong sign: it misses the logged rewards by "
+        f"{shown(missed)}, and its negative by {shown(float(negated))}. It may be a cost.",
+    )
 
 
 def _reward_flags(metrics: Mapping[str, Estimate], logged_spread: float) -> Iterator[Flag]:
@@ -192,9 +245,9 @@ def _probe_flags(probes: ProbeScores, kind: str, names: Sequence[str]) -> Iterat
             f"{poor.sum()} of {used.sum()} probes have R² below {GOOD_R2}, so shared_f says little "
             f"about those observables: {which(poor)}.",
         )
-    at_edge = used & np.isin(probes.strength, [GRIDS[kind].min(), GRIDS[kind].max()])
+    at_edge = poor & np.isin(probes.strength, [GRIDS[kind].min(), GRIDS[kind].max()])
     if at_edge.any():
-        message = f"The penalty sits at an end of its grid for {which(at_edge)}."
+        message = f"R² is low, and the penalty sits at an end of its grid, for {which(at_edge)}."
         yield Flag("probe_grid_edge", message)
     if not probes.converged:
         yield Flag("probe_not_converged", "The MLP probe was still improving at its last step.")
@@ -234,11 +287,13 @@ def score_flags(scores: Scores, data: Described) -> list[Flag]:
     for name in _HEADLINES:
         if name in scores.metrics:
             flags += skill_flags(scores.metrics, name)
-    flags += _control_flags(scores.metrics)
-    flags += _reward_flags(
-        scores.metrics, float(scores.sample.reward_spread) if scores.sample else 0
-    )
+    flags += _sampling_flags(scores)
+    flags += _control_flags(scores)
+    logged_spread = float(scores.sample.reward_spread) if scores.sample else 0
+    flags += _reward_flags(scores.metrics, logged_spread)
     flags += _alignment_flags(scores, data.alignment)
+    if flipped := _flipped_reward(scores):  # It explains any other misfit of the rewards.
+        flags = [flipped, *(flag for flag in flags if flag.code not in _MISFITS_OF_REWARDS)]
     flags += _dominance_flags(scores, data.labels(scores))
     if scores.probes and scores.design and scores.design.probe:
         flags += _probe_flags(scores.probes, scores.design.probe, data.observables)
