@@ -108,6 +108,7 @@ def compare(
     control_anchors: AnchorCount = 400,
     curve: bool = True,
     probe: ProbeKind | None = "ridge",
+    samples: int | None = None,
     discount: float | None = None,
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,
@@ -172,6 +173,7 @@ def compare(
         control_anchors: Anchors for the controls other than persistence.
         curve: If False: skip the errors after each step of the rollout.
         probe: A probe that reads observation and reward from the latent, to score those too.
+        samples: Rollouts from each anchor, for a model that samples. Adds crps_f and coverage.
         discount: The discount of future rewards. Default: the model's or the task's.
         max_episodes: The size of a random subset of the episodes to read.
         obs_keys: The arrays that make up the observation, in order.
@@ -471,6 +473,7 @@ def score(
     control_anchors: AnchorCount = 400,
     curve: bool = True,
     probe: ProbeKind | None = None,
+    samples: int | None = None,
     discount: float | None = None,
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,
@@ -521,6 +524,7 @@ def score(
         control_anchors: Anchors for the controls other than persistence.
         curve: If False: skip the errors after each step of the rollout.
         probe: A probe that reads observation and reward from the latent, to score those too.
+        samples: Rollouts from each anchor, for a model that samples. Adds crps_f and coverage.
         discount: The discount of future rewards. Default: the model's or the task's.
         max_episodes: The size of a random subset of the episodes to read.
         obs_keys: The arrays that make up the observation, in order.
@@ -596,6 +600,7 @@ def sweep(
     control_anchors: AnchorCount = 400,
     curve: bool = True,
     probe: ProbeKind | None = None,
+    samples: int | None = None,
     discount: float | None = None,
     max_episodes: int | None = None,
     obs_keys: Sequence[str] | None = None,
@@ -664,6 +669,7 @@ def sweep(
         control_anchors: Anchors for the controls other than persistence.
         curve: If False: skip the errors after each step of the rollout.
         probe: A probe that reads observation and reward from the latent, to score those too.
+        samples: Rollouts from each anchor, for a model that samples. Adds crps_f and coverage.
         discount: The discount of future rewards. Default: the model's or the task's.
         max_episodes: The size of a random subset of the episodes to read.
         obs_keys: The arrays that make up the observation, in order.

@@ -305,6 +305,10 @@ class Options:
         one_of(get_args(ProbeKind)), SCORING, SCORERS, purpose="plan",
         differences={"compare": {"default": "ridge"}},
     )
+    samples: int | None = _option(
+        None, "Rollouts from each anchor, for a model that samples. Adds crps_f and coverage.",
+        values.SAMPLES, SCORING, SCORERS, purpose="plan",
+    )
     discount: float | None = _option(
         None, "The discount of future rewards.",
         values.FRACTION, SCORING, MODEL_RUNNERS, purpose="model",
