@@ -70,11 +70,14 @@ def count_calls(plan: Plan, runner: ModelRunner) -> int:
     """Return how many chunks a score sends through a model's heads and predictor."""
     steps = plan.horizon // runner.action_rows
     calls = math.ceil(plan.num_scored / runner.chunk)
-    if not plan.controls_cover_the_score:
+    draws = (plan.samples or 1) if runner.can_sample else 1
+    if draws > 1 and plan.sampled is not None:
+        calls += draws * steps * math.ceil(len(plan.sampled.start) / runner.chunk)
+    elif not plan.controls_cover_the_score:
         calls += steps * math.ceil(len(plan.rolled_out.start) / runner.chunk)
     if plan.control_anchors is not None:
         chunks = math.ceil(len(plan.control_anchors.start) / runner.chunk)
-        calls += (2 * steps + len(SHIFTS)) * chunks
+        calls += draws * (2 * steps + len(SHIFTS)) * chunks
     return calls
 
 
