@@ -15,6 +15,7 @@ from opf_jax.options import Options
 from opf_jax.results.across.correlation_test import CorrelationTest, correlation_test, rho_ceiling
 from opf_jax.results.across.correlations import (
     between_metrics,
+    corrected,
     correlations,
     judged_metrics,
     partial_correlations,
@@ -92,6 +93,7 @@ def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options)
         for name, table in samples.items()
         if group
     }
+    within = corrected(within)
     tests = within or {
         name: correlation.correlation_test
         for name, correlation in found.items()

@@ -8,7 +8,7 @@ from scipy import stats
 
 import opf_jax as opf
 from opf_jax.results.across.correlation_test import RunOrder, correlation_test, rho_ceiling
-from opf_jax.results.across.correlations import correlations, partial_correlations
+from opf_jax.results.across.correlations import corrected, correlations, partial_correlations
 from opf_jax.results.words.correlations import correlation_sentences
 
 
@@ -90,6 +90,21 @@ def test_unrelated_random_walks_rarely_give_a_finding():
     tests = [correlation_test(x, y, one_run(30)) for y in returns for x in metrics]
     assert np.mean([test.doubt is None for test in tests]) <= 0.07
     assert np.mean([test.p_permutation < 0.05 for test in tests]) > 0.3
+
+
+def test_sixteen_unrelated_metrics_rarely_give_any_finding():
+    rng, returns = np.random.default_rng(0), np.arange(20.0)
+    plain, allowing = [], []
+    for metrics in rng.normal(size=(200, 16, 20)):
+        tests = {
+            str(n): correlation_test(x, returns, independent(20)) for n, x in enumerate(metrics)
+        }
+        plain.append(any(test.doubt is None for test in tests.values()))
+        allowing.append(any(test.doubt is None for test in corrected(tests).values()))
+    assert np.mean(plain) > 0.3
+    assert np.mean(allowing) <= 0.05
+    tests["real"] = correlation_test(returns + 3 * metrics[0], returns, independent(20))
+    assert corrected(tests)["real"].doubt is None
 
 
 def test_interleaved_runs_are_not_taken_for_independent_checkpoints():

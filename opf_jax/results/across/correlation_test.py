@@ -5,7 +5,7 @@ ones. The test is float64 NumPy on a few hundred numbers, which is quicker than 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import NormalDist
@@ -89,11 +89,14 @@ def within_groups(ranks: np.ndarray, group: np.ndarray) -> np.ndarray:
     return ranks - (np.bincount(group, ranks) / np.bincount(group))[group]
 
 
+def _num_permutations(count: int) -> int:
+    return min(max(_PERMUTED_VALUES // count, _FEWEST_PERMUTATIONS), _PERMUTATIONS)
+
+
 @lru_cache(maxsize=4)
 def _shuffled(values: tuple[float, ...], group: tuple[int, ...]) -> np.ndarray:
     """Shuffle some values within their groups, many times. All the metrics share the result."""
-    count = np.clip(_PERMUTED_VALUES // len(values), _FEWEST_PERMUTATIONS, _PERMUTATIONS)
-    rng, table = np.random.default_rng(0), np.tile(values, (count, 1))
+    rng, table = np.random.default_rng(0), np.tile(values, (_num_permutations(len(values)), 1))
     for number in set(group):
         columns = np.equal(group, number)
         table[:, columns] = rng.permuted(table[:, columns], axis=1)
@@ -121,12 +124,16 @@ def _independent(x: np.ndarray, y: np.ndarray, run_order: RunOrder) -> float:
     return as_float(free * (1 - shared) / (1 + shared))
 
 
+def _fisher(rho: float, independent: float) -> NormalDist:
+    """Return the distribution of atanh ρ, for more than three independent checkpoints."""
+    clipped = float(np.clip(rho, -_LARGEST_RHO, _LARGEST_RHO))
+    return NormalDist(math.atanh(clipped), math.sqrt((1 + clipped**2 / 2) / (independent - 3)))
+
+
 def _with_interval(rho: float, independent: float) -> Estimate:
     if independent <= 3:
         return as_estimate(rho)
-    clipped = np.clip(rho, -_LARGEST_RHO, _LARGEST_RHO)
-    reach = NormalDist().inv_cdf(1 - TAIL) * math.sqrt((1 + clipped**2 / 2) / (independent - 3))
-    low, high = np.tanh(np.arctanh(clipped) + np.array([-reach, reach]))
+    low, high = (math.tanh(_fisher(rho, independent).inv_cdf(p)) for p in (TAIL, 1 - TAIL))
     return as_estimate(rho, min(low, rho), max(high, rho))
 
 
@@ -171,6 +178,31 @@ def correlation_test(
     of_bends = _test(bends[0], bends[1], run_order.among(order[1:-1]))
     follows = of_bends.doubt is None and of_bends.rho.value * found.rho.value > 0
     return replace(found, follows_neighbours=bool(follows))
+
+
+def _p_values(test: CorrelationTest) -> tuple[float, float]:
+    """Return the p of a finding's permutation test, and the p that its interval stands for."""
+    is_unbeaten = test.p_permutation * (1 + _num_permutations(test.count)) < 1.5
+    by_interval = 2 * _fisher(abs(test.rho.value), test.independent).cdf(0)
+    # More permutations might give any lower p, so that test then sets no limit.
+    return 0 if is_unbeaten else test.p_permutation, by_interval
+
+
+def holm_corrected(tests: Mapping[str, CorrelationTest]) -> dict[str, CorrelationTest]:
+    """Withdraw findings by Holm's rule, so that all the tests together err in at most 5%."""
+    p_values = {name: _p_values(test) for name, test in tests.items() if test.doubt is None}
+    num_tested = sum(test.doubt != "constant" for test in tests.values())
+    corrected, has_failed = dict(tests), False
+    for place, name in enumerate(sorted(p_values, key=lambda name: max(p_values[name]))):
+        if not has_failed:
+            level = LEVEL / (num_tested - place)
+            has_failed = not max(p_values[name]) < level
+        if has_failed:
+            test, (p_permutation, _) = tests[name], p_values[name]
+            is_trend = p_permutation < level and round(test.independent) < test.count
+            doubt: Doubt = "dependent" if is_trend else "chance"
+            corrected[name] = replace(test, doubt=doubt, follows_neighbours=None)
+    return corrected
 
 
 def rho_ceiling(means: np.ndarray, standard_errors: np.ndarray) -> float:

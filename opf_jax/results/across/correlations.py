@@ -13,6 +13,7 @@ from opf_jax.results.across.correlation_test import (
     CorrelationTest,
     RunOrder,
     correlation_test,
+    holm_corrected,
     within_groups,
 )
 from opf_jax.results.records.checkpoint import as_estimate, as_float, as_floats
@@ -72,11 +73,27 @@ def _correlation(table: np.ndarray, against: np.ndarray, run_order: RunOrder) ->
     )
 
 
+def _can_be_judged(name: str) -> bool:
+    return name in METRICS and METRICS[name].describes_model and METRICS[name].has_direction
+
+
+def corrected(tests: Mapping[str, CorrelationTest]) -> dict[str, CorrelationTest]:
+    """Allow for testing many columns. Controls and the like are only context, and do not count."""
+    family = {
+        name: test
+        for name, test in tests.items()
+        if _can_be_judged(name) or name.rpartition(".")[2] not in METRICS
+    }
+    return {**tests, **holm_corrected(family)}
+
+
 def correlations(
     samples: Samples, against: np.ndarray, run_order: RunOrder
 ) -> dict[str, Correlation]:
-    """Correlate each metric with `against` [C]."""
-    return {name: _correlation(table, against, run_order) for name, table in samples.items()}
+    """Correlate each metric with `against` [C]. The findings allow for the number of metrics."""
+    found = {name: _correlation(table, against, run_order) for name, table in samples.items()}
+    tests = corrected({name: x.correlation_test for name, x in found.items() if x.correlation_test})
+    return {name: replace(x, correlation_test=tests.get(name)) for name, x in found.items()}
 
 
 def _partial_rho(
@@ -144,11 +161,8 @@ def judged_metrics(samples: Samples) -> dict[str, np.ndarray]:
     def varies(table: np.ndarray) -> bool:
         return len(np.unique(table[np.isfinite(table[:, 0]), 0])) > 1
 
-    can_be_judged = {
-        name for name, metric in METRICS.items() if metric.describes_model and metric.has_direction
-    }
     return {
-        name: table for name, table in samples.items() if name in can_be_judged and varies(table)
+        name: table for name, table in samples.items() if _can_be_judged(name) and varies(table)
     }
 
 
