@@ -34,6 +34,11 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return shown
 
 
+def joined(phrases: Sequence[str], word: str = "and") -> str:
+    """Join some phrases as a sentence does: "a, b and c"."""
+    return f" {word} ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+
+
 def counted(count: int, noun: str) -> str:
     """Put a count before a noun whose plural ends in s."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

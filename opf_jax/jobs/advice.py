@@ -1,6 +1,7 @@
 """Tell a user who faces a long wait which options would shorten it."""
 
 from opf_jax.data.recording import Recording
+from opf_jax.errors import joined
 from opf_jax.models.frames import images_in
 from opf_jax.models.precision import gains_from
 from opf_jax.options import Options, rows_of
@@ -29,7 +30,7 @@ def advice_on(options: Options, **helps: bool) -> str:
     """Advise the options that help, among those that the command has and the user has not set."""
     unset = rows_of(options.command).keys() - options.changed(*helps)
     phrases = [_SHORTER[name] for name in helps if helps[name] and name in unset]
-    choices = " or ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+    choices = joined(phrases, "or")
     return f"To shorten it, use {choices}." if choices else ""
 
 

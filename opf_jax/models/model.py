@@ -61,9 +61,9 @@ class WorldModel(_ModelFields):
     checkpoint of a shape. States, observations and actions may be pytrees. A state keeps the float
     type that it began with. A Markov model needs only `encode` and `step`.
 
-    A stochastic model should return its mean or its probabilities. If it has to sample, give
-    `encode`, `initial`, `update`, `observe` or `step` a last parameter named `key`. Every
-    checkpoint then gets the same keys.
+    To sample, give `encode`, `initial`, `update`, `observe` or `step` a last parameter named
+    `key`, and score the model with `samples`. Every checkpoint gets the same keys. With `key=None`,
+    a function gets its key only then, and should otherwise return its mean or its probabilities.
 
     Attributes:
         encode: `(params, obs) -> embedding` encodes one frame. Without memory, the embedding is

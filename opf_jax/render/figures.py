@@ -120,7 +120,10 @@ def overview(checkpoints: Checkpoints, metric: str, *, was_raced: bool) -> Figur
         if named:
             axes.set_xticks(axis.places, labels_of(checkpoints), rotation=45, ha="right", size=8)
             axes.set(xlabel="", xlim=(0.5, len(checkpoints) + 0.5))
-    ring_label = "predicts best" if was_raced else "keep"
+    has_faults = any(
+        checkpoint["shortlist"] and checkpoint["diagnosis"] for checkpoint in checkpoints
+    )
+    ring_label = "predicts best" if was_raced or has_faults else "keep"
     _mark_persistence_and_shortlist(all_axes[0], checkpoints, axis, metric, ring_label)
     return figure
 

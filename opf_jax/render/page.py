@@ -51,7 +51,7 @@ def _drawings(results: Json) -> Drawings:
         functionals = [checkpoint.get("functionals", {}) for checkpoint in best_first]
     r2 = [_of_probes(checkpoint, "r2") for checkpoint in best_first]
     episodes = [_of_episodes(checkpoint, headline) for checkpoint in best_first]
-    with_curve = headline if metric in ("restricted_f", "rank_agreement") else metric
+    with_curve = headline if metric in ("restricted_f", "crps_f", "rank_agreement") else metric
     return {
         "overview": lambda: figures.overview(checkpoints, metric, was_raced="race" in results),
         "comparison": lambda: figures.comparison(best_first),

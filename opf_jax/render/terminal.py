@@ -11,7 +11,7 @@ from opf_jax.render.text import MEANING, VERDICT_HEADINGS, TextTable, caveats, p
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import with_interval, with_standard_error
-from opf_jax.results.words.verdict import sample_sentences
+from opf_jax.results.words.verdict import SCALE, sample_sentences
 
 MOST_LINES = 20
 _WIDTH = 100
@@ -88,9 +88,14 @@ def _headline(result: Json) -> list[str]:
     sentences = [
         f"{result['name']} predicts{ahead} with an error (full_f) of {with_interval(error)}, over "
         f"{result['anchors']['evaluated']:,} starting points.",
-        "0 is a perfect prediction, and 1 is no better than guessing the average. Compare only "
-        "scores on the same episodes, as `opf sweep` does for several checkpoints.",
+        f"Here {SCALE}. Compare only scores on the same episodes, as `opf sweep` does for several "
+        "checkpoints.",
     ]
+    if "crps_f" in result["metrics"]:
+        sentences[0] += (
+            f" That is for the mean of {result['settings']['samples']} samples. In a noisy task, "
+            "even the true model scores above 0."
+        )
     if result["settings"]["protocol"] == "paper":
         return [*sentences, _PAPER]
     return sentences + (sample_sentences(result["total_episodes"]) if error["ci"] else [])
@@ -113,12 +118,7 @@ def _sweep(results: Json) -> str:
     ]
     comparison = results.get("comparison")
     has_seeds = comparison and any(len(group["members"]) > 1 for group in comparison["groups"])
-    judged = [
-        results["metric"],
-        "regret",
-        "rank_agreement",
-        *(metric.name for metric in METRICS.values() if metric.is_customary),
-    ]
+    judged = correlations.main_metrics(results)
     explained: set[str] = set()
     return _join(
         *sections,

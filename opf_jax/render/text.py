@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opf_jax.errors import listed
+from opf_jax.errors import counted, joined, listed
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.words.numbers import NOTHING, shown
 
@@ -62,6 +62,23 @@ class TextTable(NamedTuple):
 
 def meaning_of(metric: str) -> str:
     return METRICS[metric].meaning if metric in METRICS else ""
+
+
+def legends_of(checkpoints: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Return each metric's meaning, with the F that these checkpoints were really scored on."""
+    legends = {name: metric.meaning for name, metric in METRICS.items()}
+    scored = {name for checkpoint in checkpoints for name in checkpoint.get("functionals", ())}
+    heads = [head for head in ("reward", "value") if head in scored]
+    legends["full_f"] = f"Error of predicting some steps ahead, on {joined([*heads, 'state'])}."
+    if heads:
+        legends["value_slice"] = f"The part of full_f on {joined(heads)}."
+    if counts := {checkpoint.get("directions", 0) for checkpoint in checkpoints} - {0}:
+        some = f"{'up to' if len(counts) > 1 else 'its'} {counted(max(counts), 'main direction')}"
+        legends["geometry"] = f"The state's part of full_f, on {some}."
+    probed = {name for checkpoint in checkpoints for name in checkpoint.get("probes", ())}
+    if "reward" not in probed:
+        legends["shared_f"] = "Error on the observation, as read from the model's state."
+    return legends
 
 
 def table_of(lines: Sequence[Line], notes: Mapping[str, str] | None = None) -> TextTable:

@@ -44,6 +44,12 @@ def test_the_demo(opf, tmp_path, request):
         for name in ("full_f", "bellman_residual", "reward_error", "regret")
     }
     assert list(findings.values()) == ["dependent", "dependent", "chance", "dependent"]
+    assert {of_metric["finding"] for of_metric in results["spearman"].values()} == {"inconclusive"}
+    assert len(results["verdict"]["sentences"]) == 5
+    in_plain_view = re.sub("<details>.*?</details>", "", html, flags=re.DOTALL)
+    for folded in ("kernel_divergence", "certified", "Bellman residual"):
+        assert folded in html
+        assert folded not in in_plain_view
     flagged = {row["name"]: codes(row) for row in results["checkpoints"] if row["flags"]}
     assert flagged == {"step_1000.pt": {"worse_than_mean"}}
     assert results["spearman"]["bellman_residual"]["return_lost"] == pytest.approx(

@@ -90,10 +90,7 @@ CAUSES = {
         {"probes": PROBES._replace(squared_errors={"": np.array([[0.1, np.nan]])})},
         "probe: observables[1].",
     ),
-    "probe_grid_edge": (
-        {"probes": PROBES._replace(strength=np.float32([1000, 1]))},
-        "for observables[0].",
-    ),
+    "flipped_reward": ({"negated_reward_error": np.float32(0.01)}, "wrong sign"),
     "probe_not_converged": ({"probes": PROBES._replace(converged=np.False_)}, "still improving"),
 }
 
@@ -104,6 +101,14 @@ def test_flags_on_one_model(code):
     (flag,) = opf.flags(scores_with(**changes))
     assert flag.code == code
     assert words in flag.message
+
+
+def test_a_penalty_at_the_end_of_its_grid_matters_only_for_a_poor_probe():
+    at_edge = PROBES._replace(strength=np.float32([1e-3, 1e-3]))
+    assert opf.flags(scores_with(probes=at_edge)) == []
+    poor, edge = opf.flags(scores_with(probes=at_edge._replace(r2=np.array([0.5, 1]))))
+    assert (poor.code, edge.code) == ("poor_probe", "probe_grid_edge")
+    assert edge.message.endswith("for observables[0].")
 
 
 def codes_of_a_sweep(architectures, metric="full_f", restricted_to=None):

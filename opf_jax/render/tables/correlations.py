@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
-from opf_jax.render.text import MEANING, Line, TextTable, meaning_of, table_of
+from opf_jax.render.text import MEANING, Line, TextTable, legends_of, meaning_of, table_of
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import shown, shown_return, shown_rho, with_interval
 
 _EACH_LEFT_OUT_UP_TO = 6  # For more checkpoints, only the range of those values is shown.
+_MOST_MAIN = 5
 _DOUBTS = {
     "constant": "nothing varies",
     "too_few": "too few to tell",
@@ -20,8 +21,8 @@ _SPEARMAN = (
     "interval allows for having only these few checkpoints."
 )
 _FINDING = (
-    "A correlation counts only if chance and the progress of training cannot explain it. "
-    "Neighbouring checkpoints of one run resemble each other, and so count as fewer."
+    "A correlation counts only if neither the progress of training nor chance can explain it, "
+    "allowing for the number of metrics that were tried."
 )
 
 
@@ -29,8 +30,16 @@ def _with_interval(value: float | None, test: Json) -> str:
     return with_interval({"value": value, "ci": test.get("ci_checkpoints")}, "+.2f")
 
 
+def main_metrics(results: Json) -> list[str]:
+    """List the few metrics that are held against return in plain view: ours and the customary."""
+    customary = [name for name, metric in METRICS.items() if metric.is_customary]
+    names = dict.fromkeys([results["metric"], *customary, "regret", "full_f"])
+    return [name for name in names if name in results.get("spearman", ())][:_MOST_MAIN]
+
+
 def tracking_table(results: Json, only: Collection[str] | None = None) -> TextTable:
     """Hold each metric of a sweep against return. For `only` some, the table is narrow."""
+    legends = legends_of(results.get("checkpoints", ()))
 
     def line(name: str, tracking: Json) -> Line:
         partial = results.get("partial", {}).get(name, {}).get("value")
@@ -44,7 +53,7 @@ def tracking_table(results: Json, only: Collection[str] | None = None) -> TextTa
             "with its top 3": shown_return(tracking["return_lost"]["top_3"]),
             "beyond reward_error": shown_rho(partial),
         }
-        return narrow | ({} if only else further) | {MEANING: meaning_of(name)}
+        return narrow | (further if only is None else {}) | {MEANING: legends[name]}
 
     notes = {
         "Spearman": _SPEARMAN,
@@ -55,7 +64,7 @@ def tracking_table(results: Json, only: Collection[str] | None = None) -> TextTa
     }
     found = results.get("spearman", {}).items()
     return table_of(
-        [line(name, tracking) for name, tracking in found if not only or name in only], notes
+        [line(name, tracking) for name, tracking in found if only is None or name in only], notes
     )
 
 
@@ -103,7 +112,7 @@ def stats_table(result: Json) -> TextTable:
 
 def between_table(result: Json, *, explained: bool = False) -> TextTable:
     """Correlate the metrics with each other. The columns are numbered, to keep them narrow."""
-    matrix = result["between_metrics"]
+    matrix, legends = result["between_metrics"], legends_of(result.get("checkpoints", ()))
 
     def line(number: int, name: str) -> Line:
         cells = enumerate(matrix[name].values(), 1)
@@ -111,7 +120,7 @@ def between_table(result: Json, *, explained: bool = False) -> TextTable:
             "#": str(number),
             "metric": name,
             **{str(other): shown_rho(rho) if other < number else "" for other, rho in cells},
-            MEANING: meaning_of(name) if explained else "",
+            MEANING: legends[name] if explained else "",
         }
 
     lines = [line(number, name) for number, name in enumerate(matrix, 1)]

@@ -14,16 +14,19 @@ _REGRET_HEADINGS = {
     "elite_regret": "elite",
     "certified": "certified",
 }
+_RARER = ("mse", "normalised", "elite", "certified")
 
 
-def regret_table(models: Sequence[Json]) -> TextTable:
+def regret_table(models: Sequence[Json], *, short: bool = False) -> TextTable:
+    headings = {name: x for name, x in _REGRET_HEADINGS.items() if not (short and x in _RARER)}
+
     def line(model: Json) -> Line:
         chosen = list(model.get("chosen", {}).values())
         return {
             "model": model["name"],
             "regret": with_interval(model["metrics"].get("regret")),
             "rank_agreement": with_interval(model["metrics"].get("rank_agreement"), "+.2f"),
-            **{heading: shown_value(model, name) for name, heading in _REGRET_HEADINGS.items()},
+            **{heading: shown_value(model, name) for name, heading in headings.items()},
             "return": shown(model.get("return")),
             "chosen": chosen[0] if len(chosen) == 1 else "",
         }

@@ -2,7 +2,7 @@
 
 import statistics
 
-from opf_jax.render.text import MEANING, Line, TextTable, ranked, shown_value, table_of
+from opf_jax.render.text import MEANING, Line, TextTable, legends_of, ranked, shown_value, table_of
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import (
@@ -37,6 +37,7 @@ _RACE_NOTES = {
 
 def score_table(result: Json) -> TextTable:
     """List one checkpoint's metrics beside its controls."""
+    legends = legends_of([result])
 
     def line(name: str, estimate: Json) -> Line:
         return {
@@ -46,7 +47,7 @@ def score_table(result: Json) -> TextTable:
             "persistence": shown_value(result, f"persistence.{name}"),
             "shuffled": shown_value(result, f"shuffled_actions.{name}"),
             "subset": shown_value(result, f"subset.{name}"),
-            MEANING: METRICS[name].meaning,
+            MEANING: legends[name],
         }
 
     notes = {
@@ -98,17 +99,18 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
     """
     metric = results["metric"]
     beside = ["restricted_f"] if metric == "shared_f" else []
-
+    beside += ["crps_f", "coverage"]
     says_what_to_keep = results["verdict"]["conclusive"] and "race" not in results
 
     def line(checkpoint: Json) -> Line:
         is_kept = checkpoint["shortlist"] if says_what_to_keep else None
         shows_gap = wide and checkpoint["rank"] > 1
-        others = [name for name in (*beside, "regret", "rank_agreement") if name != metric]
+        others = [name for name in (*beside, "regret") if name != metric]
+        kept = "yes, but" if checkpoint["diagnosis"] else "yes"
         return {
             "#": str(checkpoint["rank"]),
             "checkpoint": checkpoint["name"],
-            KEEP: {True: "yes", False: "no", None: ""}[is_kept],
+            KEEP: {True: kept, False: "no", None: ""}[is_kept],
             "scoring": _scoring(checkpoint),
             metric: with_interval(checkpoint["metrics"].get(metric)),
             "gap to best": with_interval(checkpoint["difference_to_best"]) if shows_gap else "",
@@ -116,10 +118,11 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
             **{name: shown_value(checkpoint, name) for name in others},
             "median R²": _median_r2(checkpoint),
             "return": shown(checkpoint.get("return")),
-            "why it trails": checkpoint["diagnosis"] if wide else "",
+            "weakness": checkpoint["diagnosis"] if wide or checkpoint["shortlist"] else "",
         }
 
-    return table_of([line(checkpoint) for checkpoint in ranked(results)], _RANKING_NOTES)
+    notes = legends_of(results["checkpoints"]) | _RANKING_NOTES
+    return table_of([line(checkpoint) for checkpoint in ranked(results)], notes)
 
 
 def all_metrics_table(results: Json) -> TextTable:
@@ -132,7 +135,8 @@ def all_metrics_table(results: Json) -> TextTable:
                 **{name: shown_value(checkpoint, name) for name in names},
             }
             for checkpoint in ranked(results)
-        ]
+        ],
+        legends_of(results["checkpoints"]),
     )
 
 

@@ -1,6 +1,6 @@
 // Sort a table by any column, and filter its rows. Only text is read, and nothing is fetched.
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
-const NAMES = ["checkpoint", "model", "metric", "of", "over that of", "why it trails"];
+const NAMES = ["checkpoint", "model", "metric", "of", "over that of", "weakness"];
 
 function isMissing(text) {
   return text === "" || text === "–";

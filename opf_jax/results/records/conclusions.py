@@ -126,12 +126,16 @@ class Reversals:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """Sentences on which checkpoints to keep, how sure that is, and what would settle it."""
+    """Sentences on which checkpoints to keep, how sure that is, and what would settle it.
+
+    They are about five. Whatever else there is to say is in `details`.
+    """
 
     conclusive: bool
     keep: Sequence[str]
     certainty: Sequence[str]
     next_steps: Sequence[str]
+    details: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

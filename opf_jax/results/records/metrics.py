@@ -48,7 +48,7 @@ class Metric:
 _TABLE = (
     Metric(
         name="full_f",
-        meaning="Error of predicting some steps ahead, on reward, value and state.",
+        meaning="Error of predicting some steps ahead, on the model's state and any heads.",
         ranks=True,
         is_operator_error=True,
     ),
@@ -94,13 +94,13 @@ _TABLE = (
     ),
     Metric(
         name="geometry",
-        meaning="The state's part of full_f, on its 16 main directions.",
+        meaning="The state's part of full_f, on up to 16 main directions.",
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="value_slice",
-        meaning="The reward's and the value's part of full_f.",
+        meaning="The part of full_f on the model's heads.",
         needs=("value head",),
         ranks=True,
         is_operator_error=True,

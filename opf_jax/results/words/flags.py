@@ -205,6 +205,18 @@ def _alignment_advice(field: str, errors: np.ndarray, in_force: str | None) -> s
     )
 
 
+def _lags(scores: Scores) -> bool:
+    """Return whether a predicted step lies nearer to its start than to its end, as under noise.
+
+    The squares of those two distances add up to about that of persistence.
+    """
+    model, persistence = (
+        scores.curve[name][0] if scores.curve else scores.metrics[name].value
+        for name in ("full_f", "persistence.full_f")
+    )
+    return bool(persistence**2 < 2 * model**2)
+
+
 def _alignment_flags(scores: Scores, in_force: Mapping[str, str]) -> Iterator[Flag]:
     advice = {
         field: _alignment_advice(field, np.asarray(errors), in_force.get(field))
@@ -213,7 +225,9 @@ def _alignment_flags(scores: Scores, in_force: Mapping[str, str]) -> Iterator[Fl
     if message := advice.get("action"):
         yield Flag("shifted_actions", message)
     if message := advice.get("reward"):
-        yield Flag("shifted_rewards", message)
+        before, _, after = scores.alignment["reward"]
+        if after < before or not _lags(scores):
+            yield Flag("shifted_rewards", message)
 
 
 def _dominance_flags(scores: Scores, labels: Sequence[object]) -> Iterator[Flag]:

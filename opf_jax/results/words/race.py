@@ -75,10 +75,10 @@ def with_race(verdict: Verdict, race: Race) -> Verdict:
     certainty, next_steps = _doubts(race)
     if next_steps:
         next_steps.append("A rerun in this folder reuses the episodes that have been played.")
-    by_metric = ["The rest is about the predictions, which only ordered the race.", *verdict.keep]
     return Verdict(
         conclusive=True,
         keep=_pick(race),
-        certainty=[*certainty, *by_metric, *verdict.certainty],
-        next_steps=next_steps,
+        certainty=[*certainty, *verdict.keep],
+        next_steps=next_steps[:1],
+        details=[*next_steps[1:], *verdict.certainty, *verdict.details],
     )

@@ -6,23 +6,26 @@ Each checkpoint also gets a few words on why it trails the best.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from opf_jax.errors import listed
+from opf_jax.errors import joined, listed
 from opf_jax.results.records.checkpoint import CheckpointResult, has_interval
 from opf_jax.results.records.conclusions import Comparison, Ranking, Ratio, Tracking, Verdict
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.words.correlations import ceiling_sentences, correlation_sentences
+from opf_jax.results.words.faults import Fault, faults_of, flagged_faults
 from opf_jax.results.words.flags import skill_flags
 from opf_jax.results.words.numbers import shown, shown_return
 
 ENOUGH_EPISODES = 32
+SCALE = "lower is better and 1 is no better than guessing the average"
+_LENGTH = 5  # Further next steps go into the details once the verdict has so many sentences.
 _MOST_GROWTH = 16  # Nobody is advised to record more than this many times their episodes.
 _REASONS = {
     "collapsed": "collapsed encoder",
     "non_finite": "NaN or inf",
     "worse_than_mean": "no better than the mean",
     "no_better_than_persistence": "no better than no change",
-    "ignores_actions": "ignores actions",
 }
 _PARTS_OF_FULL_F = {
     "reward_slice": "reward",
@@ -85,13 +88,50 @@ class Evidence:
         return [index for index in self.scored if members is None or index in members]
 
     @property
+    def returns(self) -> dict[str, float]:
+        """Return the known mean returns, by the checkpoints' names."""
+        return {x.name: x.known_return.mean for x in self.checkpoints if x.known_return}
+
+    @property
+    def best_plays_best(self) -> bool:
+        returns = self.returns
+        return len(returns) > 1 and returns.get(self.best.name) == max(returns.values())
+
+    @cached_property
+    def faults(self) -> dict[int, list[Fault]]:
+        """Return the faults of the kept checkpoints that have any, by position and best first."""
+        found = {index: faults_of(self.checkpoints[index], self.checkpoints) for index in self.kept}
+        return {index: faults for index, faults in found.items() if faults}
+
+    @cached_property
+    def fallback(self) -> CheckpointResult | None:
+        """Return the best checkpoint that is skilled and has no fault, if a kept one has any.
+
+        Real returns outweigh a fault, so there is none to fall back on after they have spoken.
+        """
+        is_vindicated = self.best_plays_best and self.ranking.order[0] in self.faults
+        if self.was_raced or is_vindicated or not self.faults:
+            return None
+        candidates = (self.checkpoints[index] for index in self.scored)
+        sound = (x for x in candidates if self.is_skilled(x) and not faults_of(x, self.checkpoints))
+        return next(sound, None)
+
+    @property
+    def advised(self) -> list[int]:
+        """List the kept checkpoints, less those with a fault if there is a sound one to take."""
+        return [index for index in self.kept if not (self.fallback and index in self.faults)]
+
+    @property
     def has_skill(self) -> bool:
-        """Return whether the best beats the trivial predictors on the metric's F."""
+        return self.is_skilled(self.best)
+
+    def is_skilled(self, checkpoint: CheckpointResult) -> bool:
+        """Return whether a checkpoint beats the trivial predictors on the metric's F."""
         if self.is_on_a_bank:
-            estimate = self.best.estimate(self.metric)
+            estimate = checkpoint.estimate(self.metric)
             return bool((estimate.low if has_interval(estimate) else estimate.value) > 0)
         is_an_f_itself = {"probe", "functionals"} & set(METRICS[self.metric].needs)
-        return not skill_flags(self.best.metrics, self.metric if is_an_f_itself else "full_f")
+        return not skill_flags(checkpoint.metrics, self.metric if is_an_f_itself else "full_f")
 
 
 def _why_inconclusive(evidence: Evidence) -> str | None:
@@ -107,7 +147,9 @@ def _why_inconclusive(evidence: Evidence) -> str | None:
         )
     if evidence.ranking.shortlist is None:
         return f"{best} has the {evidence.best_score}, but with no interval its lead may be chance"
-    if len(evidence.kept) == count:
+    if not evidence.advised:
+        return f"{best} has the {evidence.best_score}, but other evidence speaks against it"
+    if len(evidence.advised) == count:
         everyone = "both checkpoints" if count == 2 else f"all {count} checkpoints"
         if evidence.was_raced:
             return f"these episodes cannot separate the {count} checkpoints"
@@ -116,33 +158,65 @@ def _why_inconclusive(evidence: Evidence) -> str | None:
 
 
 def _choice(evidence: Evidence) -> str:
-    names = [evidence.checkpoints[index].name for index in evidence.kept]
+    names = [evidence.checkpoints[index].name for index in evidence.advised]
     count = len(evidence.scored)
-    dropped = count - len(names)
-    others = "The other one predicts" if dropped == 1 else f"The other {dropped} predict"
+    dropped = count - len(evidence.kept)
+    subject = "Another" if evidence.fallback else "The other"
+    others = f" {subject} one predicts" if dropped == 1 else f" {subject} {dropped} predict"
+    others = f"{others} clearly worse." if dropped else ""
     if evidence.was_raced:
-        return f"The best predictions come from {listed(names)}. {others} clearly worse."
+        return f"The best predictions come from {listed(names)}.{others}"
     if len(names) == 1:
-        return f"Keep {names[0]}. {others} clearly worse."
-    return f"Keep {len(names)} of the {count} checkpoints: {listed(names)}. {others} clearly worse."
+        return f"Keep {names[0]}.{others}"
+    return f"Keep {len(names)} of the {count} checkpoints: {listed(names)}.{others}"
+
+
+def _objections(evidence: Evidence) -> list[str]:
+    """Name the faults of the best checkpoint that has any, and what to keep in its place."""
+    if not evidence.faults or not evidence.has_skill:
+        return []
+    (first, faults), *others = evidence.faults.items()
+    clauses = joined([fault.clause for fault in faults])
+    sentences = [f"Beware of {evidence.checkpoints[first].name}: {clauses}."]
+    if others:
+        names = [evidence.checkpoints[index].name for index, _ in others]
+        sentences.append(f"The ranking also names faults of {listed(names, 3)}.")
+    if evidence.fallback and not evidence.advised:
+        sentences.append(
+            f"Keep {evidence.fallback.name}, the best checkpoint without such a fault."
+        )
+    return sentences
+
+
+def _on_samples(evidence: Evidence) -> list[str]:
+    """Warn that any error but `crps_f` favours a model whose samples spread too little."""
+    if evidence.metric == "crps_f" or evidence.is_on_a_bank or len(evidence.scored) == 1:
+        return []
+    if any(flag.code == "one_sample" for flag in evidence.best.flags):
+        return [
+            "These scores are of one sample each, which favours an overconfident model; add "
+            "--samples 32 --metric crps_f."
+        ]
+    sampled = [x for x in evidence.checkpoints if not math.isnan(x.value("crps_f"))]
+    best = min(sampled, key=lambda checkpoint: checkpoint.value("crps_f"), default=evidence.best)
+    if best is evidence.best:
+        return []
+    return [f"Counting the samples' spread too, {best.name} is best; rank with --metric crps_f."]
 
 
 def _best_player(evidence: Evidence) -> list[str]:
     """Name the checkpoint with the highest known return, which outweighs any prediction error."""
-    returns = {
-        checkpoint.name: checkpoint.known_return.mean
-        for checkpoint in evidence.checkpoints
-        if checkpoint.known_return
-    }
+    returns = evidence.returns
     if len(returns) < 2:
         return []
     player, best = max(returns, key=lambda name: returns[name]), evidence.best.name
-    if returns.get(best) == returns[player]:
+    if evidence.best_plays_best:
         return [f"{best} has the {evidence.best_score}, and also the highest known return."]
     against = "has no known return"
     if best in returns:
         against = f"earned {shown_return(returns[best])}"
     is_kept = any(evidence.checkpoints[index].name == player for index in evidence.kept)
+    is_kept |= evidence.fallback is not None and evidence.fallback.name == player
     advice = ""
     if not (is_kept or evidence.was_raced):
         advice = f" Keep {player} too, since return is what counts."
@@ -162,25 +236,28 @@ def _best_figures(evidence: Evidence) -> str:
         return f"The {evidence.metric} of {evidence.best.name} is {figures}, {scale}."
     scale = ""
     if METRICS[evidence.metric].is_operator_error:
-        scale = ", where 0 is a perfect prediction and 1 is no better than guessing the average"
+        scale = f", where {SCALE}"
+    elif evidence.metric == "crps_f":
+        coverage = evidence.best.value("coverage")
+        scale = f", and the central 90% of its samples hold {coverage:.0%} of the true values"
     return f"The error {evidence.metric} of {evidence.best.name} is {figures}{scale}."
 
 
 def sample_sentences(episodes: int) -> list[str]:
     """Say what an interval from so many episodes cannot allow for."""
-    sentences = [
+    too_few = (
+        f"With only {episodes} episodes the interval is often too narrow; use at least "
+        f"{ENOUGH_EPISODES}, or {2 * ENOUGH_EPISODES} if some episodes fail."
+    )
+    rare = (
         f"Kinds of episode rarer than about 1 in {max(2, round(episodes / 3))} may be missing from "
         f"these {episodes}, and the interval cannot allow for them."
-    ]
-    if episodes < ENOUGH_EPISODES:
-        sentences.append(
-            f"With so few episodes the interval is often too narrow; use at least "
-            f"{ENOUGH_EPISODES}, or {2 * ENOUGH_EPISODES} if some episodes fail."
-        )
-    return sentences
+    )
+    return [too_few, rare] if episodes < ENOUGH_EPISODES else [rare]
 
 
 def _reliability(evidence: Evidence) -> list[str]:
+    """Say how far the intervals and the shortlist hold, with what matters most first."""
     if evidence.ranking.shortlist is None:
         return []
     if evidence.units is None:
@@ -191,8 +268,8 @@ def _reliability(evidence: Evidence) -> list[str]:
     sentences = sample_sentences(evidence.episodes)
     if METRICS[evidence.metric].has_fragile_interval:
         doubt = (
-            f"The intervals of {evidence.metric} are often too narrow, so the best checkpoint may "
-            "be ruled out wrongly. The intervals of full_f hold better."
+            f"The intervals of {evidence.metric} are often too narrow, unlike those of full_f, so "
+            "the best checkpoint may be ruled out wrongly."
         )
         sentences.insert(0, doubt)
     elif evidence.has_skill and len(evidence.kept) < len(evidence.scored):
@@ -200,7 +277,7 @@ def _reliability(evidence: Evidence) -> list[str]:
             f"The risk of having dropped the checkpoint with the truly {evidence.best_score} is "
             "usually below 5%."
         )
-        sentences.insert(0, odds)
+        sentences.insert(int(evidence.episodes < ENOUGH_EPISODES), odds)
     return sentences
 
 
@@ -211,10 +288,10 @@ def _screening(evidence: Evidence) -> list[str]:
     if len(screened) == 1:
         ending = ", and could not be ruled out" if "kept" in screened else ""
         return [f"One checkpoint was only screened, on fewer starting points{ending}."]
-    sentence = f"{len(screened)} checkpoints were only screened, on fewer starting points."
+    ending = ""
     if "kept" in screened:
-        sentence += f" {screened.count('kept')} of them could not be ruled out."
-    return [sentence]
+        ending = f", and {screened.count('kept')} of them could not be ruled out"
+    return [f"{len(screened)} checkpoints were only screened, on fewer starting points{ending}."]
 
 
 def _ratio_sentence(pair: Ratio) -> str:
@@ -227,7 +304,10 @@ def _ratio_sentence(pair: Ratio) -> str:
 
 
 def _tracking_sentences(evidence: Evidence) -> list[str]:
-    """Report on the ranking and regret metrics, and warn of customary metrics that went wrong."""
+    """Report on the ranking and regret metrics, and warn of customary metrics that went wrong.
+
+    The first sentence is on the ranking metric, if that varies.
+    """
     if not evidence.tracking:
         return []
     sentences = []
@@ -238,7 +318,7 @@ def _tracking_sentences(evidence: Evidence) -> list[str]:
         is_no_fluke = test.doubt in (None, "dependent")
         described = correlation_sentences(name, test, "return", metric.higher_is_better)
         if name == evidence.metric:
-            sentences.append(" ".join(described))
+            sentences += described
         elif name in ("regret", "rank_agreement") and test.doubt is None:
             sentences.append(described[0])
         elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
@@ -256,7 +336,7 @@ def _more_episodes(evidence: Evidence) -> list[str]:
             f"Score at least {ENOUGH_EPISODES} episodes, with the default --resamples, to get "
             "intervals."
         ]
-    if len(evidence.kept) < 2 or evidence.units is None:
+    if len(evidence.kept) < 2 or evidence.units is None or evidence.fallback:
         return []
     runner_up = evidence.kept[1]
     if evidence.checkpoints[runner_up].screened:
@@ -280,18 +360,18 @@ def _next_steps(evidence: Evidence) -> list[str]:
     if len(evidence.scored) == 1:
         return ["Sweep several checkpoints on these episodes."]
     sentences = _more_episodes(evidence)
-    kept = [evidence.checkpoints[index] for index in evidence.kept]
+    kept = [evidence.checkpoints[index] for index in evidence.advised or evidence.kept]
     if any(checkpoint.screened for checkpoint in kept):
         sentences.append("Without --screen, full scores may rule out more of the kept checkpoints.")
     tracking = evidence.tracking.get(evidence.metric)
     if not all(checkpoint.known_return for checkpoint in kept):
         sentences.append(
-            "Good predictions do not promise a high return. Add --race 100 to let the leaders play "
-            "100 real episodes, or do that with your own agent through opf.race."
+            "Good predictions do not promise a high return, so let the leaders play real episodes, "
+            "with --race 100 or through opf.race."
         )
     elif len(kept) > 1:
         sentences.append(
-            "Choose among the kept checkpoints by return. If the returns are close, add --race."
+            "Choose among the kept checkpoints by return, and add --race if the returns are close."
         )
     if tracking and tracking.correlation_test.doubt in ("too_few", "chance", "dependent"):
         sentences.append(
@@ -317,7 +397,11 @@ def make_verdict(evidence: Evidence) -> Verdict:
             next_steps=["Score all checkpoints on one held-out set."],
         )
     reason = _why_inconclusive(evidence)
-    keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *_best_player(evidence)]
+    keep = [f"Inconclusive: {reason}." if reason else _choice(evidence)]
+    player, details = _best_player(evidence), []
+    if evidence.best_plays_best and not evidence.faults:  # The returns only confirm the choice.
+        player, details = [], player
+    keep += _objections(evidence) + player + _on_samples(evidence)
     unscored = [
         checkpoint.name
         for checkpoint in evidence.checkpoints
@@ -328,17 +412,27 @@ def make_verdict(evidence: Evidence) -> Verdict:
     certainty = [_best_figures(evidence)]
     if evidence.comparison and evidence.comparison.ratios:
         certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
-    certainty += _reliability(evidence) + _screening(evidence) + _tracking_sentences(evidence)
+    reliability, tracking = _reliability(evidence), _tracking_sentences(evidence)
+    certainty += reliability[:1] + tracking[:1]
+    next_steps = _next_steps(evidence)
+    room = max(1, _LENGTH - len(keep) - len(certainty))
+    details += reliability[1:] + _screening(evidence) + tracking[1:]
     return Verdict(
-        conclusive=reason is None, keep=keep, certainty=certainty, next_steps=_next_steps(evidence)
+        conclusive=reason is None,
+        keep=keep,
+        certainty=certainty,
+        next_steps=next_steps[:room],
+        details=details + next_steps[room:],
     )
 
 
 def _furthest_behind(checkpoint: CheckpointResult, best: CheckpointResult) -> str:
     """Name the part of `full_f` on which a checkpoint is furthest behind, if there are several."""
+    has_reward = best.value("reward_slice") >= 0
+    parts = _PARTS_OF_FULL_F | ({} if has_reward else {"value_slice": "value"})
     ratios = {
         label: checkpoint.value(name) / best.value(name)
-        for name, label in _PARTS_OF_FULL_F.items()
+        for name, label in parts.items()
         if best.value(name) > 0 and checkpoint.value(name) > 0
     }
     if len(ratios) < 2:
@@ -348,13 +442,15 @@ def _furthest_behind(checkpoint: CheckpointResult, best: CheckpointResult) -> st
 
 
 def diagnose(checkpoints: Sequence[CheckpointResult], ranking: Ranking, index: int) -> str:
-    """Say in a few words why one checkpoint trails the best."""
+    """Say in a few words why one checkpoint trails the best, or what faults a leader has."""
     checkpoint, best, metric = checkpoints[index], checkpoints[ranking.order[0]], ranking.metric
     if checkpoint.failed:
         return "not scored"
     codes = {flag.code for flag in checkpoint.flags}
     reasons = [reason for code, reason in _REASONS.items() if code in codes]
     is_a_leader = checkpoint is best or index in (ranking.shortlist or ())
+    faults = faults_of(checkpoint, checkpoints) if is_a_leader else flagged_faults(checkpoint)
+    reasons += dict.fromkeys(fault.label for fault in faults)
     if reasons or is_a_leader or best.value(metric) == 0:
         return "; ".join(reasons)
     if checkpoint.screened:  # Its error is on other anchors than the best one's.
