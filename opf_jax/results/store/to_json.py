@@ -209,6 +209,7 @@ def _verdict(verdict: Verdict) -> Json:
         "keep": list(verdict.keep),
         "certainty": list(verdict.certainty),
         "next_steps": list(verdict.next_steps),
+        "details": list(verdict.details),
     }
 
 
