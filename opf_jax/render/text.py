@@ -76,7 +76,7 @@ def legends_of(checkpoints: Sequence[Mapping[str, Any]]) -> dict[str, str]:
         some = f"{'up to' if len(counts) > 1 else 'its'} {counted(max(counts), 'main direction')}"
         legends["geometry"] = f"The state's part of full_f, on {some}."
     probed = {name for checkpoint in checkpoints for name in checkpoint.get("probes", ())}
-    if "reward" not in probed:
+    if probed and "reward" not in probed:
         legends["shared_f"] = "Error on the observation, as read from the model's state."
     return legends
 

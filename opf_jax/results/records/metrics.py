@@ -66,7 +66,7 @@ _TABLE = (
     ),
     Metric(
         name="shared_f",
-        meaning="Error on the observation and reward, as read from the model's state.",
+        meaning="Error on the observation and any reward, as read from the model's state.",
         needs=("probe",),
         ranks=True,
         is_operator_error=True,
