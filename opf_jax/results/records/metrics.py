@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Need = Literal["reward head", "value head", "controls", "probe", "functionals", "bank"]
+Need = Literal["reward head", "value head", "controls", "probe", "functionals", "samples", "bank"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,7 @@ class Metric:
         is_operator_error: Whether it is normalised so that predicting the mean scores 1.
         is_customary: Whether people commonly choose by it, so that a verdict warns if it misleads.
         describes_model: Whether it depends on the model at all.
+        has_direction: Whether one of its ends is the better, as judging it against return needs.
         has_fragile_interval: Whether its intervals often missed in the coverage benchmark.
     """
 
@@ -31,6 +32,7 @@ class Metric:
     is_operator_error: bool = False
     is_customary: bool = False
     describes_model: bool = True
+    has_direction: bool = True
     has_fragile_interval: bool = False
 
     def as_error(self, values: Any) -> Any:
@@ -46,13 +48,25 @@ class Metric:
 _TABLE = (
     Metric(
         name="full_f",
-        meaning="Error of predicting some steps ahead, on reward, value and state.",
+        meaning="Error of predicting some steps ahead, on the model's state and any heads.",
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
+        name="crps_f",
+        meaning="Error of the samples as a forecast; rewards the right amount of spread.",
+        needs=("samples",),
+        ranks=True,
+    ),
+    Metric(
+        name="coverage",
+        meaning="Share of true values inside the samples' central 90%; 0.9 is right.",
+        needs=("samples",),
+        has_direction=False,
+    ),
+    Metric(
         name="shared_f",
-        meaning="Error on the observation and reward, as read from the model's state.",
+        meaning="Error on the observation and any reward, as read from the model's state.",
         needs=("probe",),
         ranks=True,
         is_operator_error=True,
@@ -80,13 +94,13 @@ _TABLE = (
     ),
     Metric(
         name="geometry",
-        meaning="The state's part of full_f, on its 16 main directions.",
+        meaning="The state's part of full_f, on up to 16 main directions.",
         ranks=True,
         is_operator_error=True,
     ),
     Metric(
         name="value_slice",
-        meaning="The reward's and the value's part of full_f.",
+        meaning="The part of full_f on the model's heads.",
         needs=("value head",),
         ranks=True,
         is_operator_error=True,
