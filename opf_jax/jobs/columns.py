@@ -88,6 +88,8 @@ def from_table(path: Path, chosen: ChosenColumns) -> SampleTable:
     columns = list(table.cells.columns)
     interval_ends = {f"{column}_{end}" for column in columns for end in ("low", "high")}
     skipped = {group, "name", "model", *interval_ends}
+    is_of_a_sweep = {"rank", "shortlist"} <= set(columns)
+    skipped |= {"method", "seed", "task", "step"} if is_of_a_sweep else set()
     samples = {
         column: table.numbers(column)[:, None]
         for column in columns

@@ -28,6 +28,7 @@ RANDOM_POLICY = "the sweep's random actions"
 PAGE = "report.html"
 ALL_EPISODES = "all_episodes/"  # the prefix of the samples on both halves
 _PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")
+_LABELS = ("method", "seed", "task")
 
 
 class StoredSweep(NamedTuple):
@@ -36,7 +37,7 @@ class StoredSweep(NamedTuple):
     all_episodes: Samples
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Keep a spreadsheet from taking some text for a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -48,7 +49,7 @@ def _as_csv(checkpoints: Sequence[Json]) -> str:
     plain = [column for column in _PLAIN_COLUMNS if column in keys]
     numeric = [name + suffix for name in metrics for suffix in ("", "_low", "_high")]
     stream = io.StringIO()
-    writer = csv.DictWriter(stream, ["name", *plain, *numeric, "flags", "error"])
+    writer = csv.DictWriter(stream, ["name", *plain, *numeric, "flags", "error", *_LABELS, "step"])
     writer.writeheader()
     for checkpoint in checkpoints:
         cells = {column: checkpoint.get(column) for column in plain}
@@ -56,9 +57,10 @@ def _as_csv(checkpoints: Sequence[Json]) -> str:
             cells[name] = estimate["value"]
             if estimate["ci"]:
                 cells[f"{name}_low"], cells[f"{name}_high"] = estimate["ci"]
-        cells["name"] = _inert(checkpoint["name"])
+        cells |= {label: inert(checkpoint.get(label) or "") for label in ("name", *_LABELS)}
+        cells["step"] = checkpoint.get("step")
         cells["flags"] = " ".join(dict.fromkeys(flag["code"] for flag in checkpoint["flags"]))
-        cells["error"] = _inert(checkpoint["error"] or "")
+        cells["error"] = inert(checkpoint["error"] or "")
         writer.writerow(cells)
     return stream.getvalue()
 

@@ -81,8 +81,10 @@ def _groups(results: Json) -> dict[str, list[int]] | None:
     positions = {
         checkpoint["name"]: index for index, checkpoint in enumerate(results["checkpoints"])
     }
-    groups = results["comparison"]["groups"]
-    return {group["name"]: [positions[name] for name in group["members"]] for group in groups}
+    comparison = results["comparison"]
+    members = {group["name"]: group["members"] for group in comparison["groups"]}
+    saves = comparison.get("saves", members)
+    return {group: [positions[name] for name in names] for group, names in saves.items()}
 
 
 def reopen(sweep: StoredSweep) -> tuple[list[CheckpointResult], Run]:

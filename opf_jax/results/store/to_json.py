@@ -217,6 +217,7 @@ def _ratio(pair: Ratio) -> Json:
         "better": pair.better,
         "worse": pair.worse,
         "ratio": _estimate(pair.ratio),
+        "differs": pair.differs,
         "sd": plain(pair.sd),
         "members": _estimates(pair.members),
         "disjoint": pair.disjoint,
@@ -236,6 +237,7 @@ def _comparison(comparison: Comparison) -> Json:
         groups.append(plain({"name": group.name, "members": group.members, **spreads}))
     return {
         "groups": groups,
+        "saves": plain(comparison.saves),
         "ratios": list(map(_ratio, comparison.ratios)),
         "restricted_ratios": list(map(_ratio, comparison.restricted_ratios)),
     }
@@ -269,6 +271,9 @@ def _ranked_checkpoints(sweep: SweepResult) -> list[Json]:
             "shortlist": None if ranking.shortlist is None else index in ranking.shortlist,
             "difference_to_best": _estimate(ranking.gaps[index]),
             "diagnosis": sweep.diagnoses[index],
+            "method": sweep.runs[index].method,
+            "seed": sweep.runs[index].seed or None,
+            "task": sweep.settings.get("task"),
         }
         | scoring_of(checkpoint)
         for index, checkpoint in enumerate(sweep.checkpoints)
