@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opf_jax.errors import Flag
 from opf_jax.kernel.functionals import GOOD_R2
-from opf_jax.kernel.statistics.bootstrap import Estimate, interval
+from opf_jax.kernel.statistics.bootstrap import TAIL, Estimate, interval, small_sample_factor
+from opf_jax.kernel.statistics.seeds import difference, mean_over_tasks, t_interval
+from opf_jax.results.across.seeds import Members, formed_by_user, last_saves
 from opf_jax.results.records.checkpoint import (
     CheckpointResult,
     Curve,
@@ -21,6 +24,7 @@ from opf_jax.results.records.checkpoint import (
 from opf_jax.results.records.conclusions import Comparison, Group, Ratio, Samples, SeedSpread
 
 _ALL_PAIRS_UP_TO = 12  # With more groups than this, each is compared with the best alone.
+_MANY = 1000  # Under the paper's protocol the units are anchors, of which there are many.
 _SHOWN = ("shared_f", "persistence.shared_f", "restricted_f", "full_f")
 
 
@@ -101,20 +105,54 @@ def _disjoint(better: Sequence[Estimate], worse: Sequence[Estimate]) -> bool | N
     return max(estimate.high for estimate in lower) < min(estimate.low for estimate in higher)
 
 
+def _over_seeds(better: np.ndarray, worse: np.ndarray, tail: float) -> float:
+    """Return how far the seeds alone move the logarithm of a ratio of two groups' means.
+
+    A single seed is assumed to vary as those of the other group do.
+    """
+    first, second = (mean_over_tasks(np.float64(x / x.mean())[None]) for x in (better, worse))
+    if len(better) == 1 and len(worse) == 1:
+        return 0.0
+    if len(better) == 1 or len(worse) == 1:
+        known, count = (second, len(worse)) if len(better) == 1 else (first, len(better))
+        spread = known._replace(variance=(1 + count) * known.variance, skewness=np.zeros(()))
+    else:
+        spread = difference(first, second)
+    return float(t_interval(spread, tail).high - spread.value)
+
+
+def _with_seeds(over_episodes: Estimate, stretch: float, over_seeds: float) -> Estimate:
+    """Add the seeds' reach to that of the episodes, in squares and on a logarithmic scale."""
+    value, low, high = over_episodes
+    with np.errstate(all="ignore"):
+        below, above = np.hypot(stretch * np.log(np.divide([low, high], value)), over_seeds)
+        return as_estimate(value, value * np.exp(-below), value * np.exp(above))
+
+
 def compare_groups(
     checkpoints: Sequence[CheckpointResult],
     samples: Samples,
     all_episodes: Samples,
-    groups: Mapping[str, Sequence[int]],
+    groups: Members,
     units: int | None,
-) -> Comparison:
-    """Return each group's mean ± SD, and for pairs of groups the paired ratios of their errors."""
+) -> tuple[Comparison, list[Flag]]:
+    """Return each group's mean ± SD, and for pairs of groups the ratios of their errors.
+
+    Where the user has formed groups, the intervals allow for seeds and for the number of pairs.
+    """
+    seeds, flags = last_saves(checkpoints, groups)
+    is_of_methods = bool(formed_by_user(checkpoints, groups))
     shared = samples.get("shared_f", np.full((len(checkpoints), 1), np.nan))
     scored = {
         name: [index for index in members if shared[index, 0] > 0]
-        for name, members in groups.items()
+        for name, members in seeds.items()
     }
     order = sorted(filter(scored.get, scored), key=lambda name: shared[scored[name], 0].mean())
+    pairs = list(itertools.combinations(order, 2))
+    tail = TAIL / len(pairs) if is_of_methods and pairs else TAIL
+    stretch = small_sample_factor(units or _MANY, tail) / small_sample_factor(units or _MANY)
+    if len(order) > _ALL_PAIRS_UP_TO:
+        pairs = [(order[0], other) for other in order[1:]]
 
     def names_in(group: str) -> list[str]:
         return [checkpoints[index].name for index in scored[group]]
@@ -136,22 +174,28 @@ def compare_groups(
 
         found = ratios(samples[metric])
         on_all = ratios(all_episodes[metric]) if metric in all_episodes else None
-        mean, *seeds = _estimates(found, units, on_all)
+        mean, *of_seeds = _estimates(found, units, on_all)
+        sides = [samples[metric][scored[group], 0] for group in (better, worse)]
+        if is_of_methods:
+            mean = _with_seeds(mean, stretch, _over_seeds(sides[0], sides[1], tail))
         return Ratio(
             better=better,
             worse=worse,
             ratio=mean,
+            differs=min(map(len, sides)) > 1 and (mean.high < 1 or mean.low > 1),
             sd=_spread(found[1:, 0]).sd,
-            members=dict(zip(names_in(better), seeds, strict=True)),
+            members=dict(zip(names_in(better), of_seeds, strict=True)),
             disjoint=_disjoint(estimates_in(better, metric), estimates_in(worse, metric)),
         )
 
-    pairs = list(itertools.combinations(order, 2))
-    if len(order) > _ALL_PAIRS_UP_TO:
-        pairs = [(order[0], other) for other in order[1:]]
     has_restricted = "restricted_f" in samples and not np.isnan(samples["restricted_f"]).all()
-    return Comparison(
+    last = [index for members in seeds.values() for index in members]
+    comparison = Comparison(
         groups=[describe(group) for group in order],
         ratios=[ratio(*pair, "shared_f") for pair in pairs],
         restricted_ratios=[ratio(*pair, "restricted_f") for pair in pairs if has_restricted],
+        is_of_methods=is_of_methods,
+        saves={name: [checkpoints[index].name for index in groups[name]] for name in groups},
+        unscored=[checkpoints[index].name for index in last if not shared[index, 0] > 0],
     )
+    return comparison, flags

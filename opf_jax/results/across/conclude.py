@@ -19,6 +19,7 @@ from opf_jax.results.across.correlations import (
 )
 from opf_jax.results.across.race import Race
 from opf_jax.results.across.ranking import rank, stack_all_episodes, stack_samples
+from opf_jax.results.across.seeds import label_runs
 from opf_jax.results.records.checkpoint import CheckpointResult
 from opf_jax.results.records.conclusions import (
     Ranking,
@@ -30,11 +31,13 @@ from opf_jax.results.records.conclusions import (
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.records.regret import find_reversals
 from opf_jax.results.words.flags import resample_flags
+from opf_jax.results.words.methods import method_verdict
 from opf_jax.results.words.race import with_race
 from opf_jax.results.words.verdict import Evidence, diagnose, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
 DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files", "leaders_only")
+DERIVED_FLAGS += ("last_saves",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,7 +185,8 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     comparison = None
     if run.groups is not None:
         on_all = all_episodes if can_conclude else {}
-        comparison = compare_groups(checkpoints, trusted, on_all, run.groups, run.units)
+        comparison, of_saves = compare_groups(checkpoints, trusted, on_all, run.groups, run.units)
+        flags += of_saves
     evidence = Evidence(
         checkpoints=checkpoints,
         ranking=ranking,
@@ -194,6 +198,8 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
         share_episodes=share_episodes,
     )
     verdict = make_verdict(evidence)
+    if comparison and comparison.is_of_methods and comparison.ratios:
+        verdict = method_verdict(comparison)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,
@@ -207,6 +213,7 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
         given_reward_error=_given_reward_error(judged, returns),
         restricted_to=run.restricted_to,
         comparison=comparison,
+        runs=label_runs(checkpoints, run.groups),
         reversals=run.reversals,
         race=run.race,
         flags=tuple(dict.fromkeys(flags)),

@@ -10,6 +10,7 @@ from opf_jax.errors import Flag
 from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.across.correlation_test import CorrelationTest
 from opf_jax.results.across.race import Race
+from opf_jax.results.across.seeds import RunLabel
 from opf_jax.results.records.checkpoint import CheckpointResult
 
 Samples = Mapping[str, np.ndarray]  # each metric's values [C, 1+R]
@@ -88,11 +89,13 @@ class Ratio:
     """The paired ratio of the better group's error to the worse group's mean.
 
     `members` has each seed's own ratio. `disjoint` says whether the groups' intervals lie apart.
+    `differs` says whether the methods do, which takes several seeds on both sides.
     """
 
     better: str
     worse: str
     ratio: Estimate
+    differs: bool
     sd: float
     members: Mapping[str, Estimate]
     disjoint: bool | None
@@ -100,11 +103,18 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The groups in the order of their `shared_f`, and their ratios on that and `restricted_f`."""
+    """The groups in the order of their `shared_f`, and their ratios on that and `restricted_f`.
+
+    It `is_of_methods` if the user has formed any group. `saves` names all of each group's
+    checkpoints, and `unscored` the last saves that have no score.
+    """
 
     groups: Sequence[Group]
     ratios: Sequence[Ratio]
     restricted_ratios: Sequence[Ratio]
+    is_of_methods: bool
+    saves: Mapping[str, Sequence[str]]
+    unscored: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +155,7 @@ class SweepResult:
         rho_ceiling: The strongest correlation that the noise in the returns would let one see.
         between_metrics: Spearman's ρ of every two metrics.
         given_reward_error: Each metric's partial correlation with return, given `reward_error`.
+        runs: The method and the seed of each checkpoint.
         race: The race between the leaders, if there was one.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
@@ -161,6 +172,7 @@ class SweepResult:
     given_reward_error: Mapping[str, float] | None
     restricted_to: Sequence[str] | None
     comparison: Comparison | None
+    runs: Sequence[RunLabel]
     reversals: Reversals | None
     race: Race | None
     flags: tuple[Flag, ...]
