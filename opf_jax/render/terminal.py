@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from tabulate import tabulate
 
 from opf_jax.errors import counted
-from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables import correlations, regret, scores, study
 from opf_jax.render.text import MEANING, VERDICT_HEADINGS, TextTable, caveats, printable
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
@@ -142,6 +142,11 @@ def _stats(result: Json) -> str:
     )
 
 
+def _study(result: Json) -> str:
+    tables = (study.method_table(result), study.pair_table(result), study.task_table(result))
+    return _join(_wrapped(result["verdict"]["sentences"]), *(_grid(x, 30) for x in tables))
+
+
 def _regret(result: Json) -> str:
     models = result["models"]
     reversals = regret.reversal_sentences(result) if len(models) > 1 else []
@@ -175,6 +180,7 @@ _BODIES = {
     "demo": _sweep,
     "report": _sweep,
     "stats": _stats,
+    "study": _study,
     "regret": _regret,
     "collect": _collect,
     "export": _export,

@@ -153,7 +153,7 @@ def group_table(comparison: Json) -> TextTable:
         return {"model": group["name"], "seeds": str(len(group["members"])), **spreads}
 
     notes = {
-        "seeds": "Number of the model's checkpoints behind each mean ± SD.",
+        "seeds": "Number of the model's runs behind each mean ± SD.",
         "persistence": _PERSISTENCE,
         "full_f": "Error in each model's own state; does not compare across architectures.",
     }
