@@ -17,6 +17,7 @@ from opf_jax.options import (
     rows_of,
     unused,
 )
+from opf_jax.render import notebook
 
 Result = TypeVar("Result")
 _DOCSTRING_WIDTH = 96
@@ -94,8 +95,10 @@ def command(body: Callable[..., Result]) -> Callable[..., Result]:
         result = body(
             **{key: given[key] for key in given.keys() & body_parameters}, options=options
         )
-        if flags and isinstance(result, dict):
-            return result | {"flags": [*result["flags"], *(flag._asdict() for flag in flags)]}
+        if isinstance(result, dict):
+            if flags:
+                result["flags"] = [*result["flags"], *(flag._asdict() for flag in flags)]
+            return notebook.Result(result)
         for flag in flags:
             warnings.warn(flag.message, stacklevel=2)
         return result
