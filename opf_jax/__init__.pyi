@@ -50,4 +50,5 @@ else:
     from opf_jax.commands.report import report as report
     from opf_jax.commands.score import score as score
     from opf_jax.commands.stats import stats as stats
+    from opf_jax.commands.study import study as study
     from opf_jax.commands.sweep import sweep as sweep

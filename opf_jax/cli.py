@@ -68,7 +68,7 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
     if not as_json:
         with_listener.run(startup.BEFORE_DRAWING.set, partial(_print, command, as_json))
     result = with_listener.run(_call, command, keywords)
-    if as_json or "verdict" not in result:
+    if as_json or "ranking" not in result:
         _print(command, as_json, result)
     else:
         source = Path(keywords.get("source") or ".")
@@ -194,6 +194,15 @@ def regret(**keywords: Any) -> None:
 def stats(**keywords: Any) -> None:
     """Compute rank statistics across models, from a table or from one sweep for each task."""
     _run("stats", **keywords)
+
+
+@_command()
+@click.argument("sources", metavar="SWEEP|TABLE...", nargs=-1, required=True)
+def study(**keywords: Any) -> None:
+    """Compare methods over tasks and seeds, and write the table for a paper."""
+    _run("study", **keywords)
+    if keywords["out"] and not keywords["as_json"]:
+        click.echo(f"Report: {click.format_filename(keywords['out'])}/study.html")
 
 
 @_command("task", "out", "policy", "num_episodes")

@@ -23,8 +23,10 @@ from opf_jax.options import Groups
 from opf_jax.options import TaskArgument
 from opf_jax.results.store.to_json import Json
 from opf_jax.simulation.defaults import Proposal
+from opf_jax.studies.sources import Source
 from pathlib import Path
 from typing import Any
+from typing import Literal
 
 def collect(
     task: TaskArgument,
@@ -565,6 +567,35 @@ def stats(
         against: The column to correlate all other columns with.
         given: A column to control for, in partial correlations.
         group: A column of groups, such as tasks, to correlate within.
+    """
+
+def study(
+    sources: Source | Sequence[Source],
+    metric: str,
+    *,
+    out: StrPath | None = None,
+    group: Groups | None = None,
+    groups: Groups | None = None,
+    better: Literal['higher', 'lower'] | None = None,
+    scale: StrPath | None = None,
+    seed: int = 0,
+    resamples: int = 10000,
+) -> Json:
+    """Compare methods over tasks, with intervals from resampling the seeds within each task.
+
+    Args:
+        sources: Finished sweeps, one for each task. Or tables or DataFrames with the columns
+            `method`, `task`, `seed`, the metric and perhaps `step`.
+        out: A folder for the page, the figures, the CSV and the LaTeX table.
+        metric: What to compare: a metric, return, or a column of the table.
+        group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
+            dict, as in {"mine": "seed_*"}.
+        better: The direction in which the metric improves. Default: the metric's own, or a guess
+            from its name.
+        scale: Scale each task to 0 to 1: by its runs' range, or by a table of task, low and high.
+            Default: the values as they are.
+        seed: The seed of all random choices.
+        resamples: Bootstrap resamples for the intervals.
     """
 
 def sweep(

@@ -143,7 +143,7 @@ class Options:
     )
     out: StrPath | None = _option(
         None, "The folder for the results and the report.",
-        values.FOLDER, INPUTS, (*SWEEPS, *RECORDERS, "export", "report", "demo"),
+        values.FOLDER, INPUTS, (*SWEEPS, *RECORDERS, "export", "report", "demo", "study"),
         differences={
             "sweep": _REQUIRED_FOLDER,
             "compare": _REQUIRED_FOLDER,
@@ -152,6 +152,7 @@ class Options:
             "regret": {"help": "A folder for regret.json and the figures."},
             "report": {"default_means": "the sweep's folder"},
             "demo": {"default": "opf-demo"},
+            "study": {"help": "A folder for the page, the figures, the CSV and the LaTeX table."},
         },
     )
     model: WorldModel | TorchWorldModel | StrPath | None = _option(
@@ -227,16 +228,30 @@ class Options:
     )
     metric: str = _option(
         "full_f", "The metric to rank by, such as geometry, value_error or rank_agreement.",
-        values.NAME, RANKING, (*SWEEPS, "report"),
+        values.NAME, RANKING, (*SWEEPS, "report", "study"),
         differences={
+            "study": {
+                "default": None,
+                "help": "What to compare: a metric, return, or a column of the table.",
+                "is_required": True,
+            },
             "compare": {"default": "shared_f"},
             "report": {"default": None, "default_means": "the sweep's", "annotation": "str | None"},
         },
     )
     groups: Groups | None = _option(
         None, "A model's name, and a pattern for the paths of its seeds. May be repeated.",
-        values.PATTERNS, RANKING, SWEEPS,
+        values.PATTERNS, RANKING, (*SWEEPS, "study"),
         spelling="group", in_python='A dict, as in {"mine": "seed_*"}.',
+    )
+    better: Literal["higher", "lower"] | None = _option(
+        None, "The direction in which the metric improves.",
+        one_of(("higher", "lower")), RANKING, ("study",),
+        default_means="the metric's own, or a guess from its name",
+    )
+    scale: StrPath | None = _option(
+        None, "Scale each task to 0 to 1: by its runs' range, or by a table of task, low and high.",
+        Value("range|TABLE"), RANKING, ("study",), default_means="the values as they are",
     )
     screen: bool = _option(
         False, "Score in rounds on ever more anchors, and only the leaders in full.",
@@ -281,12 +296,13 @@ class Options:
     )
     seed: int = _option(
         0, "The seed of all random choices.",
-        at_least(0), SCORING, (*MODEL_RUNNERS, "collect"), purpose="plan",
+        at_least(0), SCORING, (*MODEL_RUNNERS, "collect", "study"), purpose="plan",
         differences={"collect": {"heading": PLAYING}},
     )
     resamples: int = _option(
         1000, "Bootstrap resamples for the intervals.",
-        at_least(0), SCORING, (*SCORERS, "regret"), purpose="plan",
+        at_least(0), SCORING, (*SCORERS, "regret", "study"), purpose="plan",
+        differences={"study": {"default": 10_000}},
     )
     controls: bool = _option(
         True, "Skip the curve and the controls: persistence, shuffled actions, rewards, shifts.",
