@@ -1,5 +1,6 @@
 """A study as a LaTeX table, which needs no package and compiles whatever the names are."""
 
+import re
 import unicodedata
 
 from anyascii import anyascii
@@ -22,7 +23,6 @@ _SPELLINGS = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
-    "-": "-{}",  # Two hyphens would become a dash.
     "×": r"$\times$",
     **{
         letter: f"$\\{name}$"
@@ -48,7 +48,7 @@ def _spelled(letter: str) -> str:
 def escaped(text: str) -> str:
     """Spell any text in ASCII for LaTeX. Scripts that its basic fonts lack are transliterated."""
     spelled = "".join(map(_spelled, unicodedata.normalize("NFC", printable(text))))
-    return spelled.replace("-{}-", "-{-}").replace("-{}", "-")
+    return re.sub("-(?=-)", "-{}", spelled)  # Two hyphens would become a dash.
 
 
 def _cell(estimate: Json | None, is_bold: bool = False) -> str:

@@ -91,6 +91,8 @@ def _read_table(path: Path, metric: str) -> pd.DataFrame:
 def _folder_names(paths: Sequence[Path]) -> list[str]:
     """Name each sweep by its folder, and by the folders above it if two have the same name."""
     folders = [(path if path.is_dir() else path.parent).resolve() for path in paths]
+    if len(set(folders)) < len(folders):
+        raise InputError(f"{max(folders, key=folders.count)}: this sweep is given twice.")
     if len({folder.name for folder in folders}) == len(folders):
         return [folder.name for folder in folders]
     return [folder.relative_to(os.path.commonpath(folders)).as_posix() for folder in folders]
@@ -156,6 +158,8 @@ def _from_sweeps(
                     "step": np.nan if checkpoint.step is None else checkpoint.step,
                     "value": _value(checkpoint, metric),
                     "is_save": True,
+                    "name": checkpoint.name,
+                    "sweep": name,
                     "is_final": save_order(checkpoint)[0],
                     "episodes": run.settings.get("episodes_digest"),
                     "architecture": settings.get("architecture"),
@@ -164,13 +168,21 @@ def _from_sweeps(
             )
     frame = pd.DataFrame(rows)
     flags = _comparability_flags(frame, metric)
+    is_repeat = frame.duplicated([*RUN, "step", "is_final", "sweep"], keep="last")
+    if is_repeat.any():
+        message = (
+            "These seem to be further saves of a run at the same step, and were left out: "
+            f"{listed(frame['name'][is_repeat].tolist())}. If they are separate runs, put seed_N "
+            "into their paths."
+        )
+        flags.append(Flag("last_saves", message))
     if inferred:
         message = (
             f"These methods were told from the checkpoints' paths: {listed(list(inferred), 12)}. "
             "If that is wrong, name them with --group."
         )
         flags.append(Flag("inferred_methods", message))
-    return frame, flags
+    return frame[~is_repeat], flags
 
 
 def _in_order_of_saving(rows: pd.DataFrame) -> pd.DataFrame:

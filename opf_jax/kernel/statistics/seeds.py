@@ -101,15 +101,16 @@ def _resampled_variances(
     weights = np.float32(1 / (len(seeds) * (seeds - 1))).repeat(most_seeds)[order]
     units = np.abs(scores).max(-1, keepdims=True).clip(min=np.finfo(float).tiny)
     rows = list(zip(np.int32(order), weights, np.float32(scores / units), strict=True))
+    rows, available, cut = jax.device_put((rows, np.int32(seeds), np.float32(trim)))
     block = min(resamples, _BLOCK, max(1, _MOST_COUNTS // (len(seeds) * most_seeds)))
     rng = np.random.default_rng(seed)
     totals, squares = np.zeros((2, len(rows)))
     for start in range(0, resamples, block):
         # NumPy draws these in less time than JAX's generator takes to compile.
         uniform = rng.random((most_seeds - 1, len(seeds), 1, block), np.float32)
-        counts = _count_draws(uniform, seeds)
-        found = [_trimmed_means(counts, *row, np.float32(trim)) for row in rows]
-        means = np.array(found, float)[:, : resamples - start]
+        counts = _count_draws(jax.device_put(uniform), available)
+        found = [_trimmed_means(counts, *row, cut) for row in rows]
+        means = np.array(jax.device_get(found), float)[:, : resamples - start]
         totals += means.sum(-1)
         squares += (means**2).sum(-1)
     return (squares - totals**2 / resamples).clip(min=0) / (resamples - 1) * units[:, 0] ** 2

@@ -11,11 +11,8 @@ from opf_jax.results.records.checkpoint import CheckpointResult
 
 Members = Mapping[str, Sequence[int]]  # the positions of each method's checkpoints
 Parts = tuple[str, ...]
-_SAVE = re.compile(
-    r"(step|epoch|iter|update|checkpoint|ckpt)[a-z]*[_=-]?\d|(?<![a-z])(best|last|latest|final)"
-    r"(?![a-z])",
-    re.IGNORECASE,
-)
+_STEP = re.compile(r"(step|epoch|iter|update|checkpoint|ckpt)[a-z]*[_=-]?\d", re.IGNORECASE)
+_KEPT = re.compile(r"(?<![a-z])(best|last|latest|final)(?![a-z])", re.IGNORECASE)
 _SEED = re.compile(r"[_-]?(?<![a-z])(seed|run|trial|s)[_=-]?\d+|seed[_=-]?\d+", re.IGNORECASE)
 _GENERIC = re.compile(r"^(model|agent|weights|checkpoint|ckpt)$", re.IGNORECASE)
 
@@ -30,23 +27,27 @@ class RunLabel(NamedTuple):
 def _path_of(checkpoint: CheckpointResult) -> str:
     """Prefer the name if it alone has the step, as it does for a save in a log folder."""
     name, location = checkpoint.name, PurePath(checkpoint.location or checkpoint.name).as_posix()
-    return name if _SAVE.search(name) and not location.endswith(name) else location
+    return name if _STEP.search(name) and not location.endswith(name) else location
 
 
 def _run_of(checkpoint: CheckpointResult) -> Parts:
-    """Return the parts of a checkpoint's path, without what marks it as one save among others."""
-    *folders, file = without_suffix(_path_of(checkpoint)).split("/")
-    parts = [*folders, file]
+    """Return the parts of a checkpoint's path, without what marks it as one save among others.
+
+    So a/seed_1/step_9.pt, a/seed_1/best.pt and a/seed_1/9/model.pt all give ("a", "seed_1").
+    """
+    parts = without_suffix(_path_of(checkpoint)).split("/")
     bare_step = re.compile(rf"(?<!\d)0*{checkpoint.step}(?!\d)")
-    markers = [_SAVE] if checkpoint.step is None else [_SAVE, bare_step]
     for index in reversed(range(len(parts))):
         seeds = [found.group().strip("_-") for found in _SEED.finditer(parts[index])]
         rest = _SEED.sub("", parts[index])
-        if found := next(filter(None, (marker.search(rest) for marker in markers)), None):
-            stem = _GENERIC.sub("", rest[: found.start()].strip("_-. "))
+        marks = [_KEPT.search(rest) if index == len(parts) - 1 else _KEPT.fullmatch(rest)]
+        if checkpoint.step is not None:
+            marks = [_STEP.search(rest), bare_step.search(rest), *marks]
+        if mark := next(filter(None, marks), None):
+            stem = _GENERIC.sub("", rest[: mark.start()].strip("_-. "))
             parts[index] = "_".join(filter(None, [stem, *seeds]))
             break
-    return tuple(filter(None, parts))
+    return tuple(part for part in parts if part and not _GENERIC.match(part))
 
 
 def _what_differs(paths: Sequence[Parts]) -> list[str]:
