@@ -21,8 +21,8 @@ def compare(
 ) -> Json:
     """Run a `sweep` that ranks by `shared_f`, and add the ratios between the models.
 
-    Each `group` of seeds gets a mean and an SD. A checkpoint that does not fit `model` is read as a
-    built-in architecture if it is one.
+    Each `group` of seeds is a method, which the verdict is then about. A checkpoint that does not
+    fit `model` is read as a built-in architecture if it is one.
 
     Args:
         checkpoints: Files, folders or globs, or a dict as in `sweep`.

@@ -60,5 +60,5 @@ jax.tree_util.register_pytree_with_keys(
         [(jax.tree_util.DictKey(key), result[key]) for key in sorted(result)],
         tuple(sorted(result)),
     ),
-    lambda keys, values: dict(zip(keys, values, strict=True)),
+    lambda keys, values: Result(zip(keys, values, strict=True)),
 )

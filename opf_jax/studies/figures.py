@@ -1,6 +1,7 @@
 """A study's figures, as wide as a paper's text and legible in grey."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -114,13 +115,16 @@ def profiles(result: Json) -> Figure:
     return figure
 
 
+FIGURES = {
+    "study_methods": aggregates,
+    "study_pairs": pairs,
+    "study_curves": curves,
+    "study_profiles": profiles,
+}
+
+
 def save_study_figures(folder: Path, result: Json) -> dict[str, str]:
     """Write the figures, and return each one's SVG in base 64."""
-    drawings = {
-        "study_methods": lambda: aggregates(result),
-        "study_pairs": lambda: pairs(result),
-        "study_curves": lambda: curves(result),
-        "study_profiles": lambda: profiles(result),
-    }
+    drawings = {name: partial(draw, result) for name, draw in FIGURES.items()}
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
         return save_figures(folder, drawings)

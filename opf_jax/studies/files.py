@@ -16,10 +16,9 @@ from opf_jax.render.tables import study as tables
 from opf_jax.render.text import caveats, printable
 from opf_jax.results.store.folder import inert
 from opf_jax.results.store.to_json import Json, as_text, flags_json
-from opf_jax.studies.figures import save_study_figures
+from opf_jax.studies.figures import FIGURES, save_study_figures
 from opf_jax.studies.latex import HEADER, as_latex
 
-_FIGURES = ("study_methods", "study_pairs", "study_curves", "study_profiles")
 _COLUMNS = ("statistic", "method", "against", "task", "step", "runs", "value", "low", "high")
 # Each file begins like this if opf-jax wrote it.
 _BEGINNINGS = {
@@ -87,7 +86,7 @@ def write_study(out: Path, result: Json, inputs: Sequence[Path]) -> Json:
     for file in files:
         check_replaceable(file, inputs, _is_ours)
     folder = writable_folder(out)
-    result = result | {"flags": [*result["flags"], *flags_json(kept_flags(folder, _FIGURES))]}
+    result = result | {"flags": [*result["flags"], *flags_json(kept_flags(folder, FIGURES))]}
     with replacing(*files, is_ours=_is_ours):
         write_text(folder / "study.json", as_text(result))
         write_text(folder / "study.csv", _as_csv(result))

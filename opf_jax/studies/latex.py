@@ -39,7 +39,7 @@ _RULES = "".join(rf"\providecommand{{\{name}rule}}{{\hline}}" for name in ("top"
 def _spelled(letter: str) -> str:
     if letter in _SPELLINGS or letter.isascii():
         return _SPELLINGS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return escaped(anyascii(letter) or "?")
@@ -100,7 +100,7 @@ def as_latex(result: Json) -> str:
         HEADER,
         r"\begin{table}",
         _RULES,
-        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        r"\centering\small\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}",
         rf"\caption{{{_caption(result)}}}",
         rf"\begin{{tabular}}{{l{'r' * len(methods)}}}",
         r"\toprule",

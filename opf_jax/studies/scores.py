@@ -40,7 +40,7 @@ class Grid(NamedTuple):
     @property
     def is_shared(self) -> np.ndarray:
         """Return which tasks [T] every method has."""
-        return (count_seeds(self.values) > 0).all(0)
+        return count_seeds(self.values).min(0) > 0
 
     def cells(self, chosen: np.ndarray) -> str:
         """Name the `chosen` cells [M, T]."""

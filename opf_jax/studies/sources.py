@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.folder import RESULTS, TABLE, read_sweep
 from opf_jax.results.store.reopen import reopen
 
-Source = StrPath | pd.DataFrame
+Source: TypeAlias = StrPath | pd.DataFrame
 RUN = ["method", "task", "seed"]
 _COLUMNS = {
     "method": ("method", "algorithm", "algo", "agent", "model"),
@@ -75,7 +75,7 @@ def _from_table(table: Table, metric: str, task: str) -> pd.DataFrame:
             "value": table.numbers(key),
         }
     )
-    rows["is_save"] = "name" in table.cells  # A results.csv lists a save even if it has no score.
+    rows["is_save"] = "shortlist" in table.cells  # A results.csv lists failed saves too.
     return rows
 
 
@@ -135,7 +135,7 @@ def _from_sweeps(
     }
     keys, members = list(locations), group_members(locations, patterns or {})
     group_of = {keys[index]: group for group in patterns or () for index in members[group]}
-    rows, inferred = [], {}
+    rows, inferred = [], set()
     for path, name, (checkpoints, run) in zip(paths, names, sweeps, strict=True):
         if np.isnan([_value(checkpoint, metric) for checkpoint in checkpoints]).all():
             known = {key: None for checkpoint in checkpoints for key in checkpoint.metrics}
@@ -149,7 +149,7 @@ def _from_sweeps(
             settings = checkpoint.scored.settings if checkpoint.scored else {}
             method = label.method or "model"
             if method not in groups:
-                inferred[method] = None
+                inferred.add(method)
             rows.append(
                 {
                     "method": method,
@@ -178,7 +178,7 @@ def _from_sweeps(
         flags.append(Flag("last_saves", message))
     if inferred:
         message = (
-            f"These methods were told from the checkpoints' paths: {listed(list(inferred), 12)}. "
+            f"These methods were told from the checkpoints' paths: {listed(sorted(inferred), 12)}. "
             "If that is wrong, name them with --group."
         )
         flags.append(Flag("inferred_methods", message))

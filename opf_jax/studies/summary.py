@@ -41,11 +41,11 @@ def _row(spread: Spread, index: int) -> Spread:
 def interquartile_means(scores: np.ndarray, resamples: int, seed: int) -> list[Spread]:
     """Return each method's IQM from scores [M, T, S]. Those with equal seeds share resamples."""
     _, designs = np.unique(count_seeds(scores), axis=0, return_inverse=True)
-    found = {}
+    found: dict[int, Spread] = {}
     for design in np.unique(designs):
         methods = np.flatnonzero(designs == design)
         spread = kernel.interquartile_mean(scores[methods], resamples, seed)
-        found |= {method: _row(spread, index) for index, method in enumerate(methods)}
+        found |= {int(method): _row(spread, index) for index, method in enumerate(methods)}
     return [found[method] for method in range(len(scores))]
 
 

@@ -303,7 +303,9 @@ def test_discovery(data, tmp_path):
 
 
 def test_compare_architectures(opf, data, sample, tmp_path):
-    models = [sample / "models/step_30000.pt", sample / "models/step_40000.pt", data / "lewm/a_hub"]
+    models = [tmp_path / "seed_3.pt", tmp_path / "seed_4.pt", data / "lewm/a_hub"]
+    shutil.copy(sample / "models/step_30000.pt", models[0])
+    shutil.copy(sample / "models/step_40000.pt", models[1])
     arrays = {
         name: x[24:, 100 : 160 + (name == "obs")]
         for name, x in np.load(sample / "episodes.npz").items()
@@ -316,12 +318,12 @@ def test_compare_architectures(opf, data, sample, tmp_path):
         "--episodes",
         tmp_path / "x.npz",
         "--group",
-        "TD-MPC2=step_*",
+        "TD-MPC2=seed_*",
         "--out",
         tmp_path,
     ).stdout
     results = json.loads((tmp_path / "results.json").read_text())
-    *seeds, lewm = rows = results["checkpoints"]
+    *seeds, lewm = rows = sorted(results["checkpoints"], key=lambda row: row["name"])
     shared = [values(row)["shared_f"] for row in seeds]
     group, (pair,) = results["comparison"]["groups"][0], results["comparison"]["ratios"]
     assert group["shared_f"] == pytest.approx(

@@ -100,7 +100,7 @@ def _resampled_variances(
     most_seeds = int(seeds.max())
     weights = np.float32(1 / (len(seeds) * (seeds - 1))).repeat(most_seeds)[order]
     units = np.abs(scores).max(-1, keepdims=True).clip(min=np.finfo(float).tiny)
-    rows = list(zip(np.int32(order), weights, np.float32(scores / units), strict=True))
+    rows = list(zip(order.astype(np.int32), weights, (scores / units).astype("f4"), strict=True))
     rows, available, cut = jax.device_put((rows, np.int32(seeds), np.float32(trim)))
     block = min(resamples, _BLOCK, max(1, _MOST_COUNTS // (len(seeds) * most_seeds)))
     rng = np.random.default_rng(seed)

@@ -110,7 +110,7 @@ def _over_seeds(better: np.ndarray, worse: np.ndarray, tail: float) -> float:
 
     A single seed is assumed to vary as those of the other group do.
     """
-    first, second = (mean_over_tasks(np.float64(x / x.mean())[None]) for x in (better, worse))
+    first, second = (mean_over_tasks(x[None] / x.mean(dtype=float)) for x in (better, worse))
     if len(better) == 1 and len(worse) == 1:
         return 0.0
     if len(better) == 1 or len(worse) == 1:

@@ -36,8 +36,13 @@ from opf_jax.results.words.race import with_race
 from opf_jax.results.words.verdict import Evidence, diagnose, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
-DERIVED_FLAGS = ("no_restricted_f", "mixed_architectures", "kept_files", "leaders_only")
-DERIVED_FLAGS += ("last_saves",)
+DERIVED_FLAGS = (
+    "no_restricted_f",
+    "mixed_architectures",
+    "kept_files",
+    "leaders_only",
+    "last_saves",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,7 +204,7 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     )
     verdict = make_verdict(evidence)
     if comparison and comparison.is_of_methods and comparison.ratios:
-        verdict = method_verdict(comparison)
+        verdict = method_verdict(comparison, has_episodes=run.units is not None)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,

@@ -29,8 +29,11 @@ def _what_varies(comparison: Comparison, single: list[str]) -> list[str]:
     return sentences
 
 
-def method_verdict(comparison: Comparison) -> Verdict:
-    """Say whether the method with the lowest mean `shared_f` is ahead of all the others."""
+def method_verdict(comparison: Comparison, has_episodes: bool) -> Verdict:
+    """Say whether the method with the lowest mean `shared_f` is ahead of all the others.
+
+    It `has_episodes` unless the resamples are of anchors.
+    """
     best = comparison.groups[0].name
     pairs = [pair for pair in comparison.ratios if pair.better == best]
     beaten = [pair.worse for pair in pairs if pair.differs]
@@ -55,6 +58,9 @@ def method_verdict(comparison: Comparison) -> Verdict:
             f"The comparison leaves out {counted(len(unscored), 'seed')} without a score, "
             f"which may flatter a method: {listed(unscored)}."
         )
+    certainty = [*map(_figures, pairs[:3]), *_what_varies(comparison, single)]
+    if not has_episodes:
+        certainty.append("The paper protocol allows far too little for the episodes.")
     next_steps = []
     if not has_interval(pairs[0].ratio):
         next_steps.append("Score at least 32 episodes, with the default --resamples.")
@@ -63,6 +69,6 @@ def method_verdict(comparison: Comparison) -> Verdict:
     return Verdict(
         conclusive=not close and not unscored,
         keep=keep,
-        certainty=[*map(_figures, pairs[:3]), *_what_varies(comparison, single)],
+        certainty=certainty,
         next_steps=next_steps,
     )
