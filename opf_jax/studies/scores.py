@@ -10,14 +10,13 @@ import pandas as pd
 from opf_jax.errors import Flag, InputError, counted, listed
 from opf_jax.files.names import natural
 from opf_jax.files.tables import read_table
-from opf_jax.kernel.statistics.seeds import count_seeds
+from opf_jax.kernel.statistics.seeds import MAX_SEEDS, count_seeds
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.words.numbers import shown
 from opf_jax.studies.sources import RUN
 
 MAX_METHODS = 100
 MAX_TASKS = 500
-MAX_SEEDS = 250
 _WIDE_RATIO = 10  # Tasks whose typical values differ by more than this factor are flagged.
 _STEP_SLACK = 0.02  # Logs rarely end at exactly the same step.
 _GAINS = re.compile(r"return|reward|score|success", re.IGNORECASE)

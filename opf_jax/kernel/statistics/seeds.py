@@ -14,8 +14,9 @@ import numpy as np
 
 from opf_jax.kernel.statistics.bootstrap import TAIL, Estimate
 
+MAX_SEEDS = 250  # A seed's number must fit into a byte.
 _BLOCK = 5000  # resamples at a time, whose running sums stay in a CPU's cache
-_MOST_COUNTS = 1 << 24
+_MOST_COMPARISONS = 1 << 27
 # With these, the mean of 3 or 5 log-normal scores is covered 90% of the time.
 _STRETCH, _MOST_STRETCH = 1.5, 2
 _Z = NormalDist().inv_cdf(1 - TAIL)
@@ -61,15 +62,11 @@ def mean_over_tasks(scores: np.ndarray) -> Spread:
 @jax.jit
 def _count_draws(uniform: jax.Array, seeds: jax.Array) -> jax.Array:
     """Count how often each run is drawn [T·S, R], from uniform numbers [S-1, T, 1, R]."""
-    most_draws, num_tasks, _, resamples = uniform.shape
-    available, places = seeds[:, None, None], jnp.arange(most_draws + 1)[None, :, None]
-
-    def draw(number: jax.Array, counts: jax.Array) -> jax.Array:
-        drawn = (uniform[number] * available).astype(int)
-        return counts + ((drawn == places) & (number < available - 1))
-
-    zeros = jnp.zeros((num_tasks, most_draws + 1, resamples), jnp.uint8)
-    return jax.lax.fori_loop(0, most_draws, draw, zeros).reshape(-1, resamples)
+    most_draws, available = len(uniform), seeds[None, :, None, None]
+    is_used = jnp.arange(most_draws)[:, None, None, None] < available - 1
+    drawn = jnp.where(is_used, (uniform * available).astype(jnp.uint8), MAX_SEEDS)
+    places = jnp.arange(most_draws + 1, dtype=jnp.uint8)[None, None, :, None]
+    return (drawn == places).sum(0, dtype=jnp.uint8).reshape(-1, uniform.shape[-1])
 
 
 @jax.jit
@@ -102,7 +99,7 @@ def _resampled_variances(
     units = np.abs(scores).max(-1, keepdims=True).clip(min=np.finfo(float).tiny)
     rows = list(zip(order.astype(np.int32), weights, (scores / units).astype("f4"), strict=True))
     rows, available, cut = jax.device_put((rows, np.int32(seeds), np.float32(trim)))
-    block = min(resamples, _BLOCK, max(1, _MOST_COUNTS // (len(seeds) * most_seeds)))
+    block = min(resamples, _BLOCK, max(1, _MOST_COMPARISONS // (len(seeds) * most_seeds**2)))
     rng = np.random.default_rng(seed)
     totals, squares = np.zeros((2, len(rows)))
     for start in range(0, resamples, block):
