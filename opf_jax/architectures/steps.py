@@ -7,7 +7,7 @@ from typing import Any
 
 from opf_jax.architectures.refs import CheckpointRef, SaveRef
 from opf_jax.files.arrays import Npz, scalar
-from opf_jax.files.names import differing_numbers, stated_step, step_in_name
+from opf_jax.files.names import steps_in_names
 from opf_jax.files.torch_file import MAX_PICKLE_BYTES, is_torch_file, plain_entries
 from opf_jax.files.weights import is_safetensors
 
@@ -38,17 +38,11 @@ def _step_in_file(source: object) -> int | None:
 
 
 def steps_of(refs: Sequence[CheckpointRef]) -> dict[str, int | None]:
-    """Take a save's own step, one that the name states, the file's, or any number in the name."""
-    differing = differing_numbers([ref.name for ref in refs])
-
-    def step_of(ref: CheckpointRef) -> int | None:
-        if isinstance(ref, SaveRef) and ref.save.step is not None:
-            return ref.save.step
-        step = stated_step(ref.name)
-        if step is None:
-            step = _step_in_file(ref.source)
-        if step is None:
-            step = step_in_name(ref.name)
-        return differing.get(ref.name) if step is None else step
-
-    return {ref.name: step_of(ref) for ref in refs}
+    """Take a save's own step, or else the one that the checkpoint's name or its file gives."""
+    saved = {
+        ref.name: ref.save.step
+        for ref in refs
+        if isinstance(ref, SaveRef) and ref.save.step is not None
+    }
+    sources = {ref.name: ref.source for ref in refs}
+    return steps_in_names(list(sources), lambda name: _step_in_file(sources[name])) | saved

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from opf_jax.errors import Flag, InputError, listed
-from opf_jax.files.names import differing_numbers, step_in_name
+from opf_jax.files.names import steps_in_names
 from opf_jax.kernel.plan import MIN_EPISODES
 from opf_jax.kernel.scores import Scores, actual_design
 from opf_jax.results.across.conclude import Run
@@ -73,11 +73,11 @@ def from_scores(given: Mapping[Any, Scores]) -> tuple[list[CheckpointResult], Ru
                     f"{name} has the {key} {other[key]}, but {first} has {settings[key]}; "
                     "score them alike."
                 )
-    differing = differing_numbers(list(named))
+    steps = steps_in_names(list(named))
     checkpoints = [
         CheckpointResult(
             name=name,
-            step=step_in_name(name) or differing.get(name, step_in_name(name)),
+            step=steps[name],
             scored=_scored(scores),
         )
         for name, scores in named.items()
