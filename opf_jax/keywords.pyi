@@ -91,6 +91,8 @@ def compare(
     bank: StrPath | None = None,
     returns: StrPath | None = None,
     returns_column: str | None = None,
+    returns_step_column: str | None = None,
+    returns_where: Mapping[str, Any] | None = None,
     returns_seed: int | str | None = None,
     race: int | None = None,
     plan_episodes: int | None = None,
@@ -153,7 +155,10 @@ def compare(
             Gymnasium environment.
         bank: A bank of candidates from `opf regret`, which adds planning regret.
         returns: A table or training log of known returns, by checkpoint name or training step.
-        returns_column: The table's column of returns, if several could be meant.
+        returns_column: The table's column or tag of returns, if several could be meant.
+        returns_step_column: The table's column of training steps, to match the checkpoints by.
+        returns_where: Take only the table's rows with this value, as in task=cheetah-run.
+            Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
         race: Real episodes to spend on finding the checkpoint with the best return.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
@@ -344,6 +349,8 @@ def regret(
     bank: StrPath | None = None,
     returns: StrPath | None = None,
     returns_column: str | None = None,
+    returns_step_column: str | None = None,
+    returns_where: Mapping[str, Any] | None = None,
     returns_seed: int | str | None = None,
     horizon: int | None = None,
     seed: int = 0,
@@ -391,7 +398,10 @@ def regret(
         costs: A table of true and predicted costs, to judge in place of checkpoints.
         bank: The bank's file: reused if it exists, else simulated.
         returns: A table or training log of known returns, by checkpoint name or training step.
-        returns_column: The table's column of returns, if several could be meant.
+        returns_column: The table's column or tag of returns, if several could be meant.
+        returns_step_column: The table's column of training steps, to match the checkpoints by.
+        returns_where: Take only the table's rows with this value, as in task=cheetah-run.
+            Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
         horizon: Actions in each candidate sequence. Default: an existing bank's, or else 5.
         seed: The seed of all random choices.
@@ -436,6 +446,8 @@ def report(
     metric: str | None = None,
     out: StrPath | None = None,
     returns_column: str | None = None,
+    returns_step_column: str | None = None,
+    returns_where: Mapping[str, Any] | None = None,
     returns_seed: int | str | None = None,
 ) -> Json:
     """Write the verdict, the flags and the files of a sweep, and return its `results.json`.
@@ -447,7 +459,10 @@ def report(
         out: The folder for the results and the report. Default: the sweep's folder.
         returns: A table or training log of known returns, by checkpoint name or training step. Or a
             dict of each name's mean, or of its episodes' returns.
-        returns_column: The table's column of returns, if several could be meant.
+        returns_column: The table's column or tag of returns, if several could be meant.
+        returns_step_column: The table's column of training steps, to match the checkpoints by.
+        returns_where: Take only the table's rows with this value, as in task=cheetah-run.
+            Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
         metric: The metric to rank by, such as geometry, value_error or rank_agreement. Default: the
             sweep's.
@@ -579,6 +594,8 @@ def sweep(
     bank: StrPath | None = None,
     returns: StrPath | None = None,
     returns_column: str | None = None,
+    returns_step_column: str | None = None,
+    returns_where: Mapping[str, Any] | None = None,
     returns_seed: int | str | None = None,
     race: int | None = None,
     plan_episodes: int | None = None,
@@ -645,7 +662,10 @@ def sweep(
             Gymnasium environment.
         bank: A bank of candidates from `opf regret`, which adds planning regret.
         returns: A table or training log of known returns, by checkpoint name or training step.
-        returns_column: The table's column of returns, if several could be meant.
+        returns_column: The table's column or tag of returns, if several could be meant.
+        returns_step_column: The table's column of training steps, to match the checkpoints by.
+        returns_where: Take only the table's rows with this value, as in task=cheetah-run.
+            Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
         race: Real episodes to spend on finding the checkpoint with the best return.
         plan_episodes: Real episodes for each checkpoint, to measure its return.

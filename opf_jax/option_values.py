@@ -1,6 +1,6 @@
 """The kinds of value that options take: how each is typed on the command line, and checked."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opf_jax.errors import InputError, as_option, check_at_least, check_choice
@@ -79,6 +79,19 @@ def _patterns_by_name(texts: Sequence[str]) -> dict[str, list[str]]:
     return patterns
 
 
+def _values_by_column(texts: Sequence[str]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in texts:
+        column, value = text.split("=", 1)  # An empty value chooses the empty cells.
+        values.setdefault(column, []).append(value)
+    return values
+
+
+def _check_rows(keyword: str, rows: object) -> None:
+    if not isinstance(rows, Mapping):
+        raise InputError(f"{keyword} must be a dict, as in {{'task': 'walk'}}, not {rows!r}.")
+
+
 def _slurm_parameters(texts: Sequence[str]) -> dict[str, int | str]:
     parameters: dict[str, int | str] = {}
     for key, value in _pairs(texts):
@@ -102,4 +115,5 @@ KEYS = Value("A,B", _comma_separated)
 RESETS = Value("ROWS|jumps", _number_or_word, _check_resets)
 ANCHOR_COUNT = Value("N|all", _number_or_word, lambda keyword, count: check_control_anchors(count))
 PATTERNS = Value("NAME=PATTERN", _patterns_by_name, is_repeated=True)
+ROWS = Value("COLUMN=VALUE", _values_by_column, _check_rows, is_repeated=True)
 SLURM_PARAMETERS = Value("KEY=VALUE", _slurm_parameters, is_repeated=True)

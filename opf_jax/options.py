@@ -210,8 +210,17 @@ class Options:
         },
     )
     returns_column: str | None = _option(
-        None, "The table's column of returns, if several could be meant.",
+        None, "The table's column or tag of returns, if several could be meant.",
         values.NAME, RANKING, RETURNS_READERS,
+    )
+    returns_step_column: str | None = _option(
+        None, "The table's column of training steps, to match the checkpoints by.",
+        values.NAME, RANKING, RETURNS_READERS,
+    )
+    returns_where: Mapping[str, Any] | None = _option(
+        None, "Take only the table's rows with this value, as in task=cheetah-run. Repeatable.",
+        values.ROWS, RANKING, RETURNS_READERS,
+        in_python="A dict of each column's value, or list of values.",
     )
     returns_seed: int | str | None = _option(
         None, "The seed whose rows to take, if the table has several.",
