@@ -191,6 +191,12 @@ def _devices(result: Json) -> str:
     return printable(f"Device: {', '.join(names)}") if names else ""
 
 
+def _returns_source(result: Json) -> str:
+    source = result.get("settings", {}).get("returns_source")
+    return printable(source["sentence"]) if source else ""
+
+
 def show(command: str, result: Json) -> str:
-    """Return a command's result, its flags and its device."""
-    return _join(_BODIES[command](result), _wrapped(warnings(result), "! "), _devices(result))
+    """Return a command's result, what its returns are from, its flags and its device."""
+    flags = _wrapped(warnings(result), "! ")
+    return _join(_BODIES[command](result), _returns_source(result), flags, _devices(result))
