@@ -70,7 +70,8 @@ def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options)
     against = column_key(against)
     given = column_key(options.given) if options.given else None
     group = column_key(options.group) if options.group else None
-    samples, standard_errors, series, flags = _read(paths, ChosenColumns(against, given, group))
+    chosen = ChosenColumns(against, given, group)
+    samples, standard_errors, series, flags, taken = _read(paths, chosen)
     group = group or ("task" if len(paths) > 1 else None)
     given_values = samples[given][:, 0] if given else None
     compared = judged_metrics(samples) if is_sweep(paths[0]) else dict(samples)
@@ -110,7 +111,7 @@ def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options)
         within_groups=within,
         between_metrics=between_metrics(dict(list(compared.items())[:_MOST_BETWEEN])),
         rho_ceiling=ceiling,
-        sentences=sentences,
+        sentences=[*sentences, *taken],
         flags=flags,
     )
     return stats_json(result)

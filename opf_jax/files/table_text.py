@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ from bs4 import UnicodeDammit
 
 from opf_jax.errors import InputError
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
+_SEPARATORS = (",", ";", "\t", "|")
 _HEADER_WITHIN = 50  # lines
 _WORD = re.compile(r'"[^"]*"|\S+')
 _TENSORBOARD = ("Wall time", "Step", "Value")
+_NOT_TEXT = {b"PK\x03\x04": "a workbook or another archive", b"PAR1": "a Parquet file"}
 IsHeader = Callable[[set[str]], bool]  # a test of a line, by the `column_key`s of its cells
 
 
@@ -27,20 +29,24 @@ class Cells(NamedTuple):
     separator: str | None
 
 
+class NoHeader(InputError):
+    """No line of a file has the columns that are looked for."""
+
+
 def column_key(header: str) -> str:
     """Spell a header without regard to case and spaces."""
     return "_".join(header.strip("#\ufeff \t").casefold().split())
 
 
-def _no_header(file: Path, lines: list[str], columns: str) -> InputError:
+def _no_header(file: Path, lines: list[str], columns: str) -> NoHeader:
     first = next((line for line in lines if line.strip()), "")
-    return InputError(f"{file}: no header with the {columns} was found; it begins {first[:120]!r}.")
+    return NoHeader(f"{file}: no header with the {columns} was found; it begins {first[:120]!r}.")
 
 
 def _find_header(lines: list[str], is_header: IsHeader) -> tuple[int, str] | None:
-    """Find the header's index and its separator."""
-    for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        for separator in _SEPARATORS:
+    """Find the header's index and its separator. Spaces come last, since a title has them too."""
+    for separators in (_SEPARATORS, " "):
+        for (index, line), separator in product(enumerate(lines[:_HEADER_WITHIN]), separators):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if is_header(set(map(column_key, cells))):
                 return index, separator
@@ -125,7 +131,10 @@ def _from_json(file: Path, lines: list[str], is_header: IsHeader, columns: str) 
 
 def split_cells(file: Path, is_header: IsHeader, columns: str) -> Cells:
     """Read the table under the first header. A refusal names the `columns` it should have."""
-    decoded = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    content = file.read_bytes()
+    if kind := _NOT_TEXT.get(content[:4]):
+        raise InputError(f"{file}: it is {kind}, and a table must be text; save it as CSV.")
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     lines = re.split(r"\r\n?|\n", decoded.unicode_markup or "")
     is_json = re.match(r'\s*(\{\s*"|\[\s*[\[{])', decoded.unicode_markup or "")
     try:

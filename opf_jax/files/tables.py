@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,14 @@ class Table(NamedTuple):
 
     def refusal(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}")
+
+    def rows(self, which: Any) -> "Table":
+        """Keep the rows of some lines, or those where a mask is true."""
+        return self._replace(cells=self.cells.loc[which])
+
+    def series(self, column: str) -> pd.Series:
+        """Read a column as `numbers` does, indexed by the line."""
+        return pd.Series(self.numbers(column), self.cells.index)
 
     def _spelled(self, column: str) -> pd.Series:
         plain = self.cells[column].map(lambda x: unicodedata.normalize("NFKC", x).lower())

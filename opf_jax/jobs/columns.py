@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opf_jax.data.returns.columns import NAMES, STEPS, error_column
+from opf_jax.data.returns.columns import NAMES, error_column
+from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import Flag, InputError, listed
-from opf_jax.files.names import differing_numbers, step_in_name
+from opf_jax.files.names import steps_in_names
 from opf_jax.files.tables import Table, read_table
 from opf_jax.results.across.correlation_test import RunOrder
 from opf_jax.results.store.folder import RESULTS, read_sweep
@@ -31,12 +32,16 @@ class ChosenColumns(NamedTuple):
 
 
 class SampleTable(NamedTuple):
-    """Each column's samples [C, 1+R], and the standard errors [C] of the one to correlate with."""
+    """Each column's samples [C, 1+R], and the standard errors [C] of the one to correlate with.
+
+    The `sources` say what was taken from each file, in a line for each.
+    """
 
     samples: dict[str, np.ndarray]
     standard_errors: np.ndarray
     series: RunOrder
     flags: tuple[Flag, ...] = ()
+    sources: tuple[str, ...] = ()
 
 
 def is_sweep(path: Path) -> bool:
@@ -63,22 +68,26 @@ def _group_numbers(table: Table, column: str) -> np.ndarray:
     return numbers
 
 
-def _series(table: Table, samples: dict[str, np.ndarray], group: str | None) -> RunOrder:
-    """Take the training steps from a column, or else from the names."""
+def _series(
+    table: Table, samples: dict[str, np.ndarray], group: str | None
+) -> tuple[RunOrder, str]:
+    """Take the training steps from a column, or else from the names, and say which."""
     label = next((key for key in NAMES if key in table.cells), table.cells.columns[0])
     names = table.cells[label].tolist()
-    column = next((key for key in STEPS if key in samples), None)
+    column = next((key for key in step_columns(table) if key in samples), None)
     if column is not None:
         steps = samples[column][:, 0].tolist()
     elif label in samples:
         steps = [None] * len(names)
     else:
-        differing = differing_numbers(names)
-        steps = [differing.get(name, step_in_name(name)) for name in names]
+        steps = list(map(steps_in_names(names).get, names))
+    origin = f'steps from "{table.headers[column or label]}"'
+    if all(step is None for step in steps):
+        origin = "no steps"
     # A table of several runs lists them one after the other, if its names do not tell them apart.
     places = names if label not in samples and len(set(names)) == len(names) else table.cells.index
     groups = _group_numbers(table, group) if group else None
-    return RunOrder.of(list(map(str, places)), steps, groups)
+    return RunOrder.of(list(map(str, places)), steps, groups), origin
 
 
 def from_table(path: Path, chosen: ChosenColumns) -> SampleTable:
@@ -101,7 +110,10 @@ def from_table(path: Path, chosen: ChosenColumns) -> SampleTable:
     # A column such as reward_error is a metric, and not the standard error of the reward.
     is_known = errors is not None and (chosen.against == "return" or not errors.endswith("_error"))
     standard_errors = table.numbers(str(errors)) if is_known else np.full(len(table.cells), np.nan)
-    return SampleTable(samples, standard_errors, _series(table, samples, group), flags)
+    series, steps = _series(table, samples, group)
+    against = table.headers[chosen.against]
+    source = f'Read "{against}" in {table.path}, with {steps}, 1 row for each checkpoint.'
+    return SampleTable(samples, standard_errors, series, flags, (source,))
 
 
 def _from_sweep(path: Path, chosen: ChosenColumns) -> SampleTable:
@@ -119,7 +131,8 @@ def _from_sweep(path: Path, chosen: ChosenColumns) -> SampleTable:
         [checkpoint.step for checkpoint in checkpoints],
     )
     errors = errors if chosen.against == "return" else np.full(len(errors), np.nan)
-    return SampleTable(samples, errors, series)
+    source = sweep.results["settings"].get("returns_source")
+    return SampleTable(samples, errors, series, sources=(source["sentence"],) if source else ())
 
 
 def _check_distinct(paths: Sequence[Path]) -> None:
@@ -147,4 +160,6 @@ def from_sweeps(paths: Sequence[Path], chosen: ChosenColumns) -> SampleTable:
         place=np.concatenate([sweep.series.place for sweep in sweeps]),
         group=np.repeat(np.arange(len(sweeps)), [len(sweep.standard_errors) for sweep in sweeps]),
     )
-    return SampleTable(samples, np.concatenate([sweep.standard_errors for sweep in sweeps]), series)
+    errors = np.concatenate([sweep.standard_errors for sweep in sweeps])
+    sources = tuple(source for sweep in sweeps for source in sweep.sources)
+    return SampleTable(samples, errors, series, sources=sources)

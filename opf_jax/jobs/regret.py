@@ -17,7 +17,7 @@ from opf_jax.data.cost_table import Choice, read_costs
 from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
-from opf_jax.files.names import natural, step_in_name
+from opf_jax.files.names import natural, steps_in_names
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
 from opf_jax.jobs.advice import advice_on, bfloat16_helps
@@ -27,7 +27,7 @@ from opf_jax.jobs.devices import Job, SharedDevice, run_here
 from opf_jax.jobs.failures import first_that_fits, require_a_success
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.play import PlayEnv, largest_frame_size
-from opf_jax.jobs.returns import known_returns, missing_flags, returns_settings
+from opf_jax.jobs.returns import known_returns, missing_flags
 from opf_jax.jobs.running import device_name, frames_setting, predicted_costs
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_without_frames
 from opf_jax.options import Options, names_for, spelled, unused
@@ -228,7 +228,6 @@ def _concluded(
     options: Options,
 ) -> RegretResult:
     flags = [*flags, *(missing_flags(models) if options.returns else [])]
-    settings = settings | returns_settings(options)
     return conclude_regret(models, resampling.num_units, flags, settings)
 
 
@@ -266,7 +265,7 @@ def regret_of_checkpoints(checkpoints: Checkpoints, options: Options) -> RegretR
     ]
     architectures = [result.regret.settings["architecture"] for result in results if result.regret]
     flags += [*on_bank.flags, *known.flags, *unused_by_models(options, architectures)]
-    settings = on_bank.settings | options.settings("bank")
+    settings = on_bank.settings | options.settings("bank") | known.settings(options)
     return _concluded(results, on_bank.resampling, flags, settings, options)
 
 
@@ -279,7 +278,8 @@ def _choose(costs: Choice) -> NamedChoice:
 def regret_of_table(path: StrPath, options: Options) -> RegretResult:
     """Judge the models in a table of true and predicted costs."""
     table = read_costs(path)
-    known = known_returns(options, [ReturnsQuery(name, step=step_in_name(name)) for name in table])
+    steps = steps_in_names(list(table))
+    known = known_returns(options, [ReturnsQuery(name, step=steps[name]) for name in table])
     num_starts = len(next(iter(table.values())))
     resampling = Resampling.of(np.arange(num_starts), options.resamples, options.seed)
     results = []
@@ -287,11 +287,12 @@ def regret_of_table(path: StrPath, options: Options) -> RegretResult:
         choices = {start: _choose(costs) for start, costs in table[name].items()}
         result = CheckpointResult(
             name=name,
-            step=step_in_name(name),
+            step=steps[name],
             regret=regret_on_table(choices, resampling),
             known_return=known.by_name.get(name),
         )
         results.append(result)
     settings = {"costs": str(path), "starts": num_starts, **options.settings("seed", "resamples")}
+    settings |= known.settings(options)
     flags = unused(options.changed("renderer"), "nothing is simulated for a table")
     return _concluded(results, resampling, [*flags, *known.flags], settings, options)

@@ -1,38 +1,77 @@
 """Find the known returns of a run's checkpoints."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from opf_jax.architectures.store import frames_per_step
-from opf_jax.data.returns.rows import RETURN_FLAGS, Logged, ReturnsQuery
-from opf_jax.errors import Flag, InputError, listed
+from opf_jax.data.returns.rows import RETURN_FLAGS, Choices, Logged, ReturnsQuery
+from opf_jax.errors import Flag, InputError, as_option, listed
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.options import Options
 from opf_jax.results.across.conclude import Run
 from opf_jax.results.records.checkpoint import CheckpointResult, Return
+from opf_jax.results.words.numbers import shown
 
-# As in episode_length, episode/length and rollout/ep_len_mean.
-_LENGTH_COLUMN = re.compile(r"(.*[/_])?(ep(isode)?[/_]len(gth)?|^length)(_mean)?")
+if TYPE_CHECKING:
+    from opf_jax.data.returns.reading import Reading
+
+_TABLE_OPTIONS = ("returns_column", "returns_step_column", "returns_where", "returns_seed")
 
 
 class KnownReturns(NamedTuple):
+    """The returns by the checkpoints' names. Their `source` says what was taken from a file."""
+
     by_name: Mapping[str, Return]
     flags: Sequence[Flag]
+    source: dict[str, Any] | None = None
+
+    def settings(self, options: Options) -> dict[str, Any]:
+        """Return what a result records about its returns."""
+        return options.settings(*_TABLE_OPTIONS) | {
+            "returns_where": _where(options.returns_where) or None,
+            "returns": str(options.returns) if is_path(options.returns) else None,
+            "returns_source": self.source,
+        }
 
 
 def check_returns_options(options: Options) -> None:
-    if not is_path(options.returns) and options.changed("returns_column", "returns_seed"):
-        raise InputError("--returns-column and --returns-seed need a table in --returns.")
+    if not is_path(options.returns) and (given := options.changed(*_TABLE_OPTIONS)):
+        raise InputError(f"{as_option(given[0])} needs a table in --returns.")
 
 
-def returns_settings(options: Options) -> dict[str, Any]:
-    table = str(options.returns) if is_path(options.returns) else None
-    return options.settings("returns_column", "returns_seed") | {"returns": table}
+def _where(given: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    """Spell each column's value, or list of values, as a list of text."""
+    return {
+        str(column): list(map(str, values if isinstance(values, list | tuple) else [values]))
+        for column, values in (given or {}).items()
+    }
+
+
+def _source(reading: "Reading") -> dict[str, Any]:
+    """Say what was taken, as a record and as one line."""
+    files = list(map(str, reading.files))
+    counts = [len(logged.values) for logged in reading.returns.values()]
+    fewest, most = min(counts), max(counts)
+    rows = f"the mean of {most} rows" if fewest == most else f"the mean of {fewest} to {most} rows"
+    where = {column: list(values) for column, values in reading.matches.where.items()}
+    chosen = " and ".join(f"{column} is {listed(values, 3)}" for column, values in where.items())
+    by = " and ".join(f'"{header}"' for header in reading.matches.by)
+    sentence = (
+        f'Returns: "{reading.column}" in {listed(files, 2)}{chosen and f" where {chosen}"}, '
+        f"matched by {by}, {'1 row' if most == 1 else rows} for each checkpoint."
+    )
+    return {
+        "files": files,
+        "column": reading.column,
+        "matched_by": list(reading.matches.by),
+        "where": where,
+        "rows": [fewest, most],
+        "sentence": sentence,
+    }
 
 
 def _summary(logged: Logged) -> Return:
@@ -57,9 +96,12 @@ def known_returns(options: Options, checkpoints: Sequence[ReturnsQuery]) -> Know
     from opf_jax.data.returns.reading import read_returns  # Importing pandas takes a while.
 
     queries = [_with_frames_per_step(checkpoint) for checkpoint in checkpoints]
-    seed = None if options.returns_seed is None else str(options.returns_seed)
-    logs, flags = read_returns(options.returns, queries, options.returns_column, seed)
-    return KnownReturns({name: _summary(logged) for name, logged in logs.items()}, flags)
+    seed = {} if options.returns_seed is None else {"seed": options.returns_seed}
+    where = _where({**(options.returns_where or {}), **seed})
+    choices = Choices(options.returns_column, options.returns_step_column, where)
+    reading = read_returns(options.returns, queries, choices)
+    by_name = {name: _summary(logged) for name, logged in reading.returns.items()}
+    return KnownReturns(by_name, reading.matches.flags, _source(reading))
 
 
 def missing_flags(checkpoints: Sequence[CheckpointResult]) -> list[Flag]:
@@ -99,23 +141,8 @@ def with_returns(
     updated = [with_return(checkpoint) for checkpoint in checkpoints]
     flags = [flag for flag in run.flags if flag.code not in (*RETURN_FLAGS, "episode_length")]
     flags += [*known.flags, *missing_flags(updated)]
-    settings = {**run.settings, **returns_settings(options), "plan_episodes": None}
+    settings = {**run.settings, **known.settings(options), "plan_episodes": None}
     return updated, replace(run, flags=flags, settings=settings)
-
-
-def _logged_lengths(path: StrPath) -> np.ndarray:
-    """Read the episodes' lengths from a table of returns, if it has a column of them."""
-    from opf_jax.files.tables import read_table_under
-
-    def has_lengths(columns: set[str]) -> bool:
-        return any(map(_LENGTH_COLUMN.fullmatch, columns))
-
-    try:
-        table = read_table_under(path, has_lengths, "episode length")
-        lengths = table.numbers(next(filter(_LENGTH_COLUMN.fullmatch, table.cells)))
-    except InputError:
-        return np.empty(0)
-    return lengths[np.isfinite(lengths)]
 
 
 def length_flags(
@@ -134,7 +161,9 @@ def length_flags(
     longest = max(raced, default=0)
     if longest < limit and not (len(raced) > 1 and min(raced) == longest):
         return []  # The agents have ended these episodes, so their length says nothing.
-    logged = _logged_lengths(table)
+    from opf_jax.data.returns.reading import read_lengths
+
+    logged = read_lengths(table)
     known = logged.max() if len(logged) else longest_elsewhere
     # A log may count the first observation too.
     fits = any(abs(known - steps) <= 1 for steps in (longest, longest * action_repeat))
@@ -143,7 +172,7 @@ def length_flags(
         return []
     source = "those of the known returns" if len(logged) else "others of this task"
     message = (
-        f"The race's episodes last {longest} steps, and {source} up to {known:g}, so the race's "
-        "returns do not compare with the known ones. --steps sets the race's limit."
+        f"The race's episodes last {longest} steps, and {source} up to {shown(known, '.6g')}, so "
+        "the race's returns do not compare with the known ones. --steps sets the race's limit."
     )
     return [Flag("episode_length", message)]

@@ -48,7 +48,7 @@ from opf_jax.jobs.play import (
 )
 from opf_jax.jobs.race import Entrant, race_leaders
 from opf_jax.jobs.regret import OnBank, regret_job
-from opf_jax.jobs.returns import known_returns, length_flags, missing_flags, returns_settings
+from opf_jax.jobs.returns import known_returns, length_flags, missing_flags
 from opf_jax.jobs.score import SCORING, SCREENING, Scoring, score_job, scoring_on
 from opf_jax.jobs.screen import Screening, screen, why_not_screened
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_discount
@@ -117,7 +117,8 @@ def run_sweep(given: Checkpoints, out: Path, options: Options) -> Iterator[Sweep
         flags += missing_flags(results) if options.returns else []
         flags += _unused_flags(options, scoring, results, refs)
         results, run = _run_of(results, scoring, on_bank, options)
-        run = replace(run, flags=[*run.flags, *flags])
+        settings = {**run.settings, **known.settings(options)}
+        run = replace(run, flags=[*run.flags, *flags], settings=settings)
 
         failure = None
         if play_env:
@@ -292,8 +293,7 @@ def _run_of(
             results, scoring.described.observables, scoring.design.units
         )
         results = list(restricted)
-    settings: Json = scoring.settings | returns_settings(options)
-    settings |= options.settings("plan_episodes", "race", "screen")
+    settings: Json = scoring.settings | options.settings("plan_episodes", "race", "screen")
     settings["leaders"] = options.leaders if options.screen else None
     if on_bank:
         settings["bank"] = on_bank.settings

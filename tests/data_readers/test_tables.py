@@ -50,8 +50,8 @@ def returns_of(*arguments, **choices):
         "[[1.7e9, 9, 5.5], [1.8e9, 10, -1200]]",
         '"Step","a - eval/return","a - eval/return__MIN"\n"9","5.5","1"\n"10","-1200","1"\n',
         "step,train/reward,eval/reward,eval/reward_std\n9,0,5.5,1\n10,0,-1200,1\n",
-        '{"step": 9, "loss": 1}\n{"step": 9, "episode/score": 5.5}\n'
-        '{"step": 10, "episode": {"score": -1200}}\n{"step": 11, "epis',
+        '{"step": 9, "loss": 1}\n{"step": 9, "eval/score": 5.5}\n'
+        '{"step": 10, "eval": {"score": -1200}}\n{"step": 11, "epis',
     ],
 )
 def test_forms_that_people_save_give_the_clean_result(tmp_path, text):
@@ -69,7 +69,7 @@ def test_forms_that_people_save_give_the_clean_result(tmp_path, text):
         ("name,return\nstep_9,1\nstep_9.pt,2\n", "line 3.*already has a return on line 2"),
         ("name,return,Return\nstep_9,1,2\n", "appears twice"),
         ("name,speed\nstep_9,1\n", "--returns-column: speed"),
-        ("who,return\nstep_9,1\n", "no header with the columns name or step"),
+        ("who,what\nstep_9,1\n", "no header with the columns name or step"),
         ("name;return\nstep_9;619\nstep_10;1.552\n", "line 3.*decimals or thousands"),
         ("name note return\nstep_9 5\n", "line 2.*fewer cells"),
         ("step,a - return,b - return\n9,1,2\n", "several columns.*a - return, b - return"),

@@ -2,13 +2,21 @@
 
 import os
 import re
+import shlex
 import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
-from opf_jax.data.returns.rows import Matches, ReturnsQuery
+import numpy as np
+import pandas as pd
+
+from opf_jax.data.returns.columns import NAMES, Returns, episode_numbers
+from opf_jax.data.returns.resumed import without_abandoned
+from opf_jax.data.returns.rows import Matches, ReturnsQuery, Where, joined
+from opf_jax.data.returns.series import Series, by_seed, seed_refusal, seeds_of_rows, split
+from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import Flag, InputError, listed
-from opf_jax.files.names import without_suffix
+from opf_jax.files.names import seed_in, without_suffix
 from opf_jax.files.tables import Table
 
 Fit = Literal["same", "moved", "other"]
@@ -65,7 +73,32 @@ def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
     return "moved" if "moved" in fits else "other"
 
 
-def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) -> Matches:
+def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None:
+    """Find the column that names checkpoints. A name that recurs at many steps is a run's."""
+    matcher = _Matcher(checkpoints)
+    steps = step_columns(table)[:1]
+    usual = [key for key in NAMES if key in table.cells]
+
+    def names_any(key: str) -> bool:
+        cells = table.cells[key]
+        if key not in usual:  # A number in any other column is no name, even beside 100.pt.
+            cells = cells[cells.str.contains(r"[^\d\s.,eE+-]")]
+        return any(map(matcher.candidates, filter(None, cells.unique())))
+
+    def names_runs(key: str) -> bool:
+        filled = table.cells[table.cells[key] != ""]
+        return any(filled.groupby(key)[step].nunique().max() > 1 for step in steps)
+
+    for key in filter(names_any, dict.fromkeys([*usual, *table.cells])):
+        is_numbered = key in usual and key != "model" and episode_numbers(table) is not None
+        if key == "name" or is_numbered or not names_runs(key):
+            return key
+    if steps:
+        return "name" if "name" in usual and not names_runs("name") else None
+    return next((key for key in usual if not table.is_numeric(key)), None)
+
+
+def _named_lines(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) -> Matches:
     matcher = _Matcher(checkpoints)
     found: dict[Fit, dict[str, list[int]]] = {"same": {}, "moved": {}}
     strangers = []
@@ -84,9 +117,11 @@ def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) 
     moved = {name: lines for name, lines in found["moved"].items() if name not in found["same"]}
     if not moved and not found["same"]:
         places = [checkpoint.location or checkpoint.name for checkpoint in checkpoints]
+        steps = [shlex.quote(table.headers[key]) for key in step_columns(table)]
+        advice = f" To go by step, add --returns-step-column {steps[0]}" if steps else ""
         raise InputError(
             f"{table.path}: its names match nothing, so it gives no return for any checkpoint. "
-            f"They are {listed(places, 3)}; the table has {listed(strangers, 3)}."
+            f"They are {listed(places, 3)}; the table has {listed(strangers, 3)}.{advice}"
         )
     flags = []
     if strangers:
@@ -101,3 +136,65 @@ def match_names(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) 
         )
         flags.append(Flag("moved_returns", message))
     return Matches({name: sorted(lines) for name, lines in (found["same"] | moved).items()}, flags)
+
+
+def _own_rows(whole: Series, names: str, returns: str) -> Matches:
+    """Choose among the rows that name one checkpoint, which may be of several seeds or actors."""
+    table, (checkpoint,), _ = whole
+    seeds = seeds_of_rows(table, None)
+    # Where the name says which seed was trained, a single seed beside it is the evaluation's.
+    if "seed" in whole.where or (
+        seeds is not None and (seeds.nunique() > 1 or not seed_in(table.cells[names].iloc[0]))
+    ):
+        of_seed = by_seed(whole, seeds)
+        if not of_seed:
+            return Matches({}, [])
+        (whole,) = of_seed
+    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns])
+    lines, numbers = series.table.cells.index, episode_numbers(series.table)
+    steps = [key for key in step_columns(table) if series.table.cells[key].nunique() == 1]
+    are_pooled = any(series.table.cells[key].nunique() > 1 for key in series.where)
+    if len(lines) > 1 and not are_pooled and not (numbers is None and steps):
+        repeated = lines[1:] if numbers is None else lines[numbers.duplicated()]
+        if len(repeated):
+            raise table.refusal(
+                repeated[0],
+                f"{checkpoint.name} already has a return on line {lines[0]}; keep one, or number "
+                "them in a column `episode`.",
+            )
+    return Matches({checkpoint.name: list(lines)}, [], where=series.where)
+
+
+def match_names(
+    returns: Returns, column: str, checkpoints: Sequence[ReturnsQuery], where: Where
+) -> Matches:
+    """Match by name. Several rows are episodes if they are numbered, or have the same step."""
+    table = returns.table
+    named = _named_lines(table, column, checkpoints)
+    found = [checkpoint for checkpoint in checkpoints if checkpoint.name in named.lines]
+    own = [
+        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns.column)
+        for x in found
+    ]
+    matches = joined([Matches({}, named.flags, [table.headers[column]]), *own])
+    seeds = seeds_of_rows(table, None)
+    if not matches.lines and seeds is not None:
+        raise seed_refusal(table, seeds[named.lines[found[0].name]], found[0])
+    if steps := step_columns(table):
+        lines = sorted(line for of_one in matches.lines.values() for line in of_one)
+        if len(lines) > len(matches.lines) and episode_numbers(table) is None:
+            logged = table.rows(lines).series(steps[0])
+            return _without_abandoned(matches, Series(table, found, where), logged)
+    return matches
+
+
+def _without_abandoned(matches: Matches, series: Series, steps: pd.Series) -> Matches:
+    """Take the later rows of a name that a resumed run wrote again."""
+    kept, flags = without_abandoned(series, steps, np.unique(steps), are_episodes=False)
+    lines = {
+        name: [line for line in own if line in kept.index] or own
+        for name, own in matches.lines.items()
+    }
+    if lines == matches.lines:
+        return matches
+    return matches._replace(lines=lines, flags=[*matches.flags, *flags])

@@ -1,100 +1,106 @@
-"""Read each checkpoint's return from a table or a training log."""
+"""Read each checkpoint's return from a table or a training log, and say what was taken."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from opf_jax.data.returns import columns, training_episodes
-from opf_jax.data.returns.by_name import match_names
-from opf_jax.data.returns.by_step import match_steps
-from opf_jax.data.returns.rows import Logged, Matches, ReturnsQuery, lines_of_seed
-from opf_jax.errors import Flag, InputError
+from opf_jax.data.returns import columns
+from opf_jax.data.returns.by_name import match_names, name_column
+from opf_jax.data.returns.by_step import NoStepMatches, match_steps
+from opf_jax.data.returns.rows import Choices, Logged, Matches, ReturnsQuery, joined
+from opf_jax.data.returns.series import keyed, rows_where
+from opf_jax.data.returns.sources import logs_at, read_log
+from opf_jax.data.returns.step_column import step_columns
+from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
-from opf_jax.files.tables import Table, read_table_under
 
 
-def _by_name(
-    table: Table, column: str, checkpoints: Sequence[ReturnsQuery], seed: str | None
+class Reading(NamedTuple):
+    """The returns by the checkpoints' names, and the files, column and rows that they are from."""
+
+    returns: dict[str, Logged]
+    files: list[Path]
+    column: str
+    matches: Matches
+
+
+def _match(
+    returns: columns.Returns,
+    names: str | None,
+    checkpoints: Sequence[ReturnsQuery],
+    choices: Choices,
 ) -> Matches:
-    """Match by name. A checkpoint may have several rows only if they are numbered as episodes."""
-    matches = match_names(table, column, checkpoints)
-    numbering = next((name for name in columns.EPISODES if name in table.cells), None)
-    lines = {}
-    for checkpoint in checkpoints:
-        if checkpoint.name not in matches.lines:
-            continue
-        lines[checkpoint.name] = lines_of_seed(
-            table, matches.lines[checkpoint.name], checkpoint, seed
-        )
-        first_of: dict[str, int] = {}
-        for line in lines[checkpoint.name]:
-            first = first_of.setdefault(table.cells[numbering][line] if numbering else "", line)
-            if first != line:
-                raise table.refusal(
-                    line,
-                    f"{checkpoint.name} already has a return on line {first}; keep one, or "
-                    "number them in a column `episode`.",
-                )
-    return Matches(lines, matches.flags)
+    """Match by name. Checkpoints that no row names take the unnamed rows of their steps."""
+    table = returns.table
+    has_return = table.series(returns.column).notna()
+    if names is None:
+        return match_steps(returns._replace(table=table.rows(has_return)), checkpoints, choices)
+    is_unnamed = (table.cells[names] == "") & bool(step_columns(table))
+    named_rows = returns._replace(table=table.rows(~is_unnamed))
+    matches = match_names(named_rows, names, checkpoints, choices.where)
+    rest = [x for x in checkpoints if x.name not in matches.lines and x.step is not None]
+    if rest and (is_unnamed & has_return).any():
+        unnamed_rows = returns._replace(table=table.rows(is_unnamed & has_return))
+        with suppress(NoStepMatches):
+            return joined([matches, match_steps(unnamed_rows, rest, choices)])
+    return matches
 
 
-def _by_step(
-    table: Table, column: str, checkpoints: Sequence[ReturnsQuery], seed: str | None
-) -> Matches:
-    matches = None
-    if column == training_episodes.COLUMN and seed is None:
-        matches = training_episodes.match_training_episodes(table, checkpoints)
-    return matches or match_steps(table, checkpoints, seed)
-
-
-def _of_table(
-    path: StrPath, checkpoints: Sequence[ReturnsQuery], column: str | None, seed: str | None
-) -> tuple[dict[str, Logged], list[Flag]]:
-    table = read_table_under(path, columns.is_header, "name or step, and return")
-    column = columns.return_column(table, column)
-    values = pd.Series(table.numbers(column), table.cells.index)
+def _of_log(path: Path, checkpoints: Sequence[ReturnsQuery], choices: Choices) -> Reading:
+    table, flags = read_log(path, choices)
+    choices = choices._replace(where=keyed(table, choices.where))
+    table = rows_where(table, choices.where)
+    names = None if choices.step_column else name_column(table, checkpoints)
+    found = columns.find_returns(table, choices, names)
+    values = found.table.series(found.column)
     if np.isinf(values).any():
         raise table.refusal(np.isinf(values).idxmax(), "the return is infinite; leave it empty.")
-    if "name" in table.cells or not set(table.cells) & set(columns.STEPS):
-        names = next(name for name in columns.NAMES if name in table.cells)
-        matches = _by_name(table, names, checkpoints, seed)
-    else:
-        with_returns = table._replace(cells=table.cells[values.notna()])
-        matches = _by_step(with_returns, column, checkpoints, seed)
-    with_errors = columns.error_column(table, column)
-    errors = pd.Series(table.numbers(with_errors) if with_errors else np.nan, table.cells.index)
+    if values.isna().all():
+        raise InputError(f"{path}: it gives no return for any checkpoint: {found.title} is empty.")
+    matches = _match(found, names, checkpoints, choices)
+    with_errors = columns.error_column(found.table, found.column)
+    errors = found.table.series(with_errors) if with_errors else None
     returns = {}
     for name, lines in matches.lines.items():
         logged = values[lines].dropna()
         if len(logged):
-            error = float(errors[logged.index[0]]) if with_errors else None
+            error = None if errors is None else float(errors[logged.index[0]])
             returns[name] = Logged(logged.tolist(), error)
-    return returns, matches.flags
+    where = {table.headers.get(key, key): chosen for key, chosen in matches.where.items()}
+    matches = matches._replace(flags=[*flags, *matches.flags], where=where)
+    return Reading(returns, [path], found.title, matches)
 
 
-def read_returns(
-    path: StrPath,
-    checkpoints: Sequence[ReturnsQuery],
-    column: str | None = None,
-    seed: str | None = None,
-) -> tuple[dict[str, Logged], list[Flag]]:
-    """Read the returns by the checkpoints' names, and flag whatever is doubtful.
-
-    A folder stands for the logs of the DreamerV3 runs in it.
-    """
+def read_returns(path: StrPath, checkpoints: Sequence[ReturnsQuery], choices: Choices) -> Reading:
+    """Read the returns in a file or a folder of logs, and flag whatever is doubtful."""
     given = Path(path).expanduser()
-    tables = training_episodes.score_logs_under(given, checkpoints) if given.is_dir() else [given]
-    returns: dict[str, Logged] = {}
-    flags: list[Flag] = []
-    for table in tables:
-        found, table_flags = _of_table(table, checkpoints, column, seed)
-        returns |= found
-        flags += [flag for flag in table_flags if flag not in flags]
+    logs = logs_at(given, checkpoints)
+    readings, refusals = [], []
+    for log in logs:
+        try:
+            readings.append(_of_log(log, checkpoints, choices))
+        except NoStepMatches as refusal:  # One run of several may have only just begun.
+            refusals.append(refusal)
+    if not readings:
+        raise refusals[0]
+    returns = {name: logged for reading in readings for name, logged in reading.returns.items()}
     if not returns:
-        cause = "the checkpoints' rows have empty cells for the return"
-        if any(flag.code == "training_returns" for flag in flags):
-            cause = "no training episode in it ended near a checkpoint's step"
-        raise InputError(f"{given}: it gives no return for any checkpoint, because {cause}.")
-    return returns, flags
+        raise InputError(
+            f"{given}: it gives no return for any checkpoint, because the checkpoints' rows have "
+            "empty cells for the return."
+        )
+    files = [file for reading in readings for file in reading.files]
+    return Reading(returns, files, readings[0].column, joined([x.matches for x in readings]))
+
+
+def read_lengths(path: StrPath) -> np.ndarray:
+    """Read the episodes' lengths from a log of returns. There are none if it does not say."""
+    try:
+        table, _ = read_log(Path(path).expanduser(), Choices())
+    except InputError:
+        return np.empty(0)
+    lengths = columns.episode_lengths(table).to_numpy(float)
+    return lengths[np.isfinite(lengths)]

@@ -1,13 +1,9 @@
 """The records that matching returns to checkpoints works with."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from opf_jax.errors import Flag, InputError, listed
-from opf_jax.files.names import seed_in
-
-if TYPE_CHECKING:  # A sweep without returns has no need of pandas.
-    from opf_jax.files.tables import Table
+from opf_jax.errors import Flag
 
 RETURN_FLAGS = (
     "unmatched_returns",
@@ -15,7 +11,19 @@ RETURN_FLAGS = (
     "moved_returns",
     "inexact_steps",
     "training_returns",
+    "resumed_run",
+    "log_cut_short",
 )
+Where = Mapping[str, Sequence[str]]  # the values that rows may have, by column
+_ANY_ROW: Where = {}
+
+
+class Choices(NamedTuple):
+    """What the user said about a table. All that is left open must be evident from it."""
+
+    column: str | None = None
+    step_column: str | None = None
+    where: Where = _ANY_ROW
 
 
 class Logged(NamedTuple):
@@ -38,32 +46,28 @@ class ReturnsQuery(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """The table's lines for each checkpoint's name, and what is doubtful about them."""
+    """The table's lines for each checkpoint's name, and what is doubtful about them.
+
+    Attributes:
+        by: The headers of the columns of names or steps that they were matched by.
+        where: The rows that they were chosen from, if the table has others.
+    """
 
     lines: dict[str, list[int]]
     flags: list[Flag]
+    by: Sequence[str] = ()
+    where: Where = _ANY_ROW
 
 
-def _seed_label(cell: str) -> str:
-    return cell.removesuffix(".0").lstrip("0") or cell[:1]
-
-
-def lines_of_seed(
-    table: "Table", lines: Sequence[int], checkpoint: ReturnsQuery, seed: str | None
-) -> list[int]:
-    """Keep the lines of the seed that the user chose, or else that the checkpoint's path names."""
-    if "seed" not in table.cells:
-        if seed is not None:
-            raise InputError(f"{table.path}: it has no column `seed`; drop --returns-seed.")
-        return list(lines)
-    seeds = table.cells["seed"][list(lines)].map(_seed_label)
-    present = list(seeds.unique())
-    chosen = seed_in(checkpoint.location or checkpoint.name) if seed is None else _seed_label(seed)
-    if chosen in present:
-        return list(seeds.index[seeds == chosen])
-    if seed is None and len(present) == 1:
-        return list(lines)
-    raise InputError(
-        f"{table.path}: it has the seeds {listed(present)}; say with --returns-seed which of them "
-        f"{checkpoint.name} is from."
+def joined(parts: Sequence[Matches]) -> Matches:
+    """Join the matches of several runs or logs, with each flag and each choice once."""
+    where: dict[str, list[str]] = {}
+    for part in parts:
+        for key, values in part.where.items():
+            where[key] = list(dict.fromkeys([*where.get(key, ()), *values]))
+    return Matches(
+        lines={name: lines for part in parts for name, lines in part.lines.items()},
+        flags=list(dict.fromkeys(flag for part in parts for flag in part.flags)),
+        by=list(dict.fromkeys(header for part in parts for header in part.by)),
+        where=where,
     )

@@ -1,0 +1,71 @@
+"""Leave out the rows that a run wrote before it was resumed from an earlier save."""
+
+import numpy as np
+import pandas as pd
+
+from opf_jax.data.returns.columns import episode_numbers, words
+from opf_jax.data.returns.series import Series
+from opf_jax.errors import Flag, listed
+from opf_jax.files.tables import Table
+
+_CLOCKS = ("wall time", "walltime", "timestamp")
+_JITTER = 0.01  # Parallel actors report their episodes a little out of order.
+_FEWEST_PASSES = 3  # Two passes over the same steps are more likely a restart than two episodes.
+
+
+def in_written_order(table: Table, steps: pd.Series) -> pd.Series:
+    """Sort the rows' steps by the clock, if the table has one."""
+    for key, header in table.headers.items():
+        if words(header) in _CLOCKS:
+            times = pd.to_numeric(table.cells[key][steps.index], errors="coerce")
+            if times.notna().all():
+                return steps[times.sort_values(kind="stable").index]
+    return steps
+
+
+def _superseded(steps: pd.Series, jitter: float) -> pd.Series:
+    """Mark the rows at steps that a later part of the log went over again."""
+    marked = pd.Series(False, steps.index)
+    part = (steps < steps.shift() * (1 - jitter)).cumsum()
+    if part.iloc[-1] > max(1, (steps.diff() != 0).sum() / 3):
+        return marked  # So many jumps back are a table in another order.
+    parts = [rows for _, rows in steps.groupby(part)]
+    if len(parts) >= _FEWEST_PASSES and len({tuple(rows) for rows in parts}) == 1:
+        return marked  # Each pass is one episode of every checkpoint.
+    for number, rows in enumerate(parts):
+        marked |= (part < number) & steps.between(rows.min(), rows.max())
+    return marked
+
+
+def _of_evaluations(table: Table, steps: pd.Series, saved_at: np.ndarray) -> pd.Series:
+    numbers = episode_numbers(table)
+    if numbers is not None and not numbers.is_unique:
+        return pd.concat([steps, numbers[steps.index]], axis=1).duplicated(keep="last")
+    marked = _superseded(steps, 0)
+    # The last evaluation at a checkpoint's very step is that checkpoint's, wherever it stands.
+    block = (steps.diff() != 0).cumsum()
+    marked &= ~(steps.isin(saved_at) & (block == block.groupby(steps).transform("max")))
+    counts = steps[~marked].value_counts()
+    if numbers is None and counts.max() == 2 and (counts == 1).mean() > 0.5:
+        marked |= steps.duplicated(keep="last")  # The run was resumed just before such a step.
+    return marked
+
+
+def without_abandoned(
+    series: Series, steps: pd.Series, saved_at: np.ndarray, are_episodes: bool
+) -> tuple[pd.Series, list[Flag]]:
+    """Return the steps of the rows that count, given in the order in which they were written."""
+    if any(series.table.cells[key].nunique() > 1 for key in series.where):
+        return steps, []  # The user asked for a mean over several runs.
+    if are_episodes:
+        marked = _superseded(steps, _JITTER)
+    else:
+        marked = _of_evaluations(series.table, steps, saved_at)
+    if not marked.any():
+        return steps, []
+    repeated = [f"{step:.0f}" for step in steps[marked].unique()]
+    message = (
+        "The log goes over some steps again, as when a run is resumed from an earlier save. The "
+        f"later rows were taken, and the earlier ones left out at {listed(repeated, 3)}."
+    )
+    return steps[~marked], [Flag("resumed_run", message)]

@@ -1,0 +1,231 @@
+"""Choose a checkpoint's rows from a table of several seeds, runs, tasks or actors."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from opf_jax.data.returns.columns import EVALUATION, episode_numbers, named, words
+from opf_jax.data.returns.rows import ReturnsQuery, Where
+from opf_jax.errors import InputError, listed
+from opf_jax.files.names import seed_in, without_suffix
+from opf_jax.files.tables import Table
+
+ALL = "*"
+_SEED = re.compile(r"((run|train|training|random|config|cfg|args|model) )?seed")
+_SERIES = re.compile(
+    r"((run|task|algo|algorithm|method|agent|actor|policy|model|exp|experiment|variant|group|tag)"
+    r"( (id|idx|name|type))?|name|env name|(eval )?(mode|split|phase|type)|(is )?(eval|train|test)"
+    r"|deterministic)"
+)
+_ABOUT_AN_EPISODE = re.compile(
+    r"\b(time|timestamp|date|datetime|success|done|terminated|truncated|termination|outcome|seed"
+    r"|length|len|steps?|episode|ep|video)\b"
+)
+_TRAINING = re.compile(r"train|rollout|expl|collect")
+
+
+class Series(NamedTuple):
+    """The rows of one run and actor, the checkpoints that they are for, and what chose them."""
+
+    table: Table
+    checkpoints: list[ReturnsQuery]
+    where: Where
+
+    def only(self, column: str, value: str, checkpoints: list[ReturnsQuery]) -> "Series":
+        rows = self.table.rows(self.table.cells[column] == value)
+        return Series(rows, checkpoints, {**self.where, column: [value]})
+
+
+def _plain(value: str) -> str:
+    """Spell a cell so that 1, 01 and 1.0 are equal, and so are Eval and eval."""
+    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", value.strip()).casefold()
+
+
+def keyed(table: Table, where: Where) -> Where:
+    """Put the user's choice of rows under the columns' keys. A seed may have no column."""
+    keys = {name: "".join(named(name, table.headers)[:1]) for name in where}
+    for name, key in keys.items():
+        if not key and name != "seed":
+            raise InputError(
+                f"{table.path}: it has no column {name}; --returns-where takes one of "
+                f"{listed(list(table.headers.values()), 12)}."
+            )
+    return {keys[name] or name: values for name, values in where.items()}
+
+
+def rows_where(table: Table, where: Where) -> Table:
+    """Keep the rows that the user chose, of any seed."""
+    for key, values in where.items():
+        if key == "seed" or ALL in values:
+            continue
+        present = list(table.cells[key].unique())
+        for value in values:
+            if _plain(value) not in map(_plain, present):
+                raise InputError(
+                    f"{table.path}: no row has the {table.headers[key]} {value}; choose with "
+                    f"--returns-where: {_options(table, key)}."
+                )
+        wanted = set(map(_plain, values))
+        table = table.rows(table.cells[key].isin([x for x in present if _plain(x) in wanted]))
+    return table
+
+
+def _options(table: Table, key: str) -> str:
+    choices = [f"{table.headers[key]}={value}" for value in table.cells[key].unique()]
+    return listed(list(map(shlex.quote, choices)), 12)
+
+
+def seeds_of_rows(table: Table, title: str | None) -> pd.Series | None:
+    """Read each row's seed from a column. With a `title`, a run's or the file's name serves too."""
+    for key, header in table.headers.items():
+        if _SEED.fullmatch(words(header)):
+            return table.cells[key].map(lambda cell: seed_in(cell) or _plain(cell))
+    if title is None:
+        return None
+    for key, header in table.headers.items():
+        if _SERIES.fullmatch(words(header)) and all(map(seed_in, table.cells[key].unique())):
+            return table.cells[key].map(seed_in)
+    seed = seed_in(f"{table.path.absolute()} {title}")
+    return None if seed is None else pd.Series(seed, table.cells.index)
+
+
+def _seed_of(checkpoint: ReturnsQuery) -> str | None:
+    return seed_in(checkpoint.location or checkpoint.name)
+
+
+def by_seed(whole: Series, seeds: pd.Series | None) -> list[Series]:
+    """Give each checkpoint the rows of its own seed, or none. The user may say which that is."""
+    table, checkpoints, where = whole
+    chosen = [seed_in(seed) or _plain(seed) for seed in where.get("seed", ())]
+    if seeds is None:
+        if chosen:
+            raise InputError(f"{table.path}: it has no column `seed`; drop --returns-seed.")
+        return [whole]
+    whole = whole._replace(table=table._replace(cells=table.cells.assign(seed=seeds)))
+    if len(chosen) > 1 or ALL in chosen:
+        return [whole._replace(table=whole.table.rows(seeds.isin(chosen) | (ALL in chosen)))]
+    present = list(seeds.unique())
+    own = {checkpoint: _seed_of(checkpoint) for checkpoint in checkpoints}
+    if chosen and chosen[0] not in own.values():  # The user overrules the paths.
+        own = dict.fromkeys(own, chosen[0])
+    groups: dict[str, list[ReturnsQuery]] = {}
+    for checkpoint, seed in own.items():
+        if seed is None and not chosen and len(present) > 1 and not any(own.values()):
+            break
+        if seed is None and len(chosen or present) == 1:
+            seed = (chosen or present)[0]
+        if seed in present and seed in (chosen or present):
+            groups.setdefault(str(seed), []).append(checkpoint)
+    return [whole.only("seed", seed, members) for seed, members in groups.items()]
+
+
+def seed_refusal(table: Table, seeds: pd.Series, checkpoint: ReturnsQuery) -> InputError:
+    present, own = list(seeds.unique()), _seed_of(checkpoint)
+    if len(present) == 1 and own not in (None, *present):
+        return InputError(
+            f"{table.path}: it is of seed {present[0]}, and {checkpoint.name} of seed {own}. If "
+            f"these are its returns all the same, add --returns-seed {present[0]}."
+        )
+    return InputError(
+        f"{table.path}: it has the seeds {listed(present)}; say with --returns-seed which of them "
+        f"{checkpoint.name} is from."
+    )
+
+
+def _is_a_setting(cells: pd.Series, steps: pd.Series) -> bool:
+    """Return whether numbers recur at every step, as a rate does, but do not count episodes."""
+    values = pd.to_numeric(pd.Series(cells.unique()), errors="coerce").sort_values()
+    recur = steps.nunique() > 1 and (cells.groupby(steps).nunique() == len(values)).all()
+    return recur and not (values.diff().dropna() == 1).all()
+
+
+def _tells_apart(table: Table, key: str, steps: pd.Series) -> bool:
+    """Return whether a column sorts the rows into series that run side by side."""
+    cells, header = table.cells[key], words(table.headers[key])
+    if _SERIES.fullmatch(header) or _evaluation(cells):
+        spans = steps.groupby(cells).agg(["min", "max"]).sort_values("min")
+        return bool((spans["min"] <= spans["max"].cummax().shift()).any())
+    if _ABOUT_AN_EPISODE.search(header) or cells.groupby(steps).nunique().max() < 2:
+        return False
+    if table.is_numeric(key):
+        return _is_a_setting(cells, steps)
+    numbers = episode_numbers(table)
+    are_numbered = (
+        numbers is not None and not pd.concat([steps, numbers], axis=1).duplicated().any()
+    )
+    return not are_numbered and not (steps.nunique() > 1 and cells.is_unique)
+
+
+def _evaluation(cells: pd.Series) -> str | None:
+    """Return the value that marks evaluations, if all the others mark training."""
+    values = cells.unique()
+    others = (value for value in values if not _TRAINING.search(value.casefold()))
+    first, second = next(others, ""), next(others, None)
+    is_evident = len(values) > 1 and second is None and EVALUATION.search(words(first))
+    return first if is_evident else None
+
+
+def _spelled(path: str) -> str:
+    """Spell a path as /a_b/c/, with each setting of a Hydra folder such as task=a,b=1 as a part."""
+    parts = (re.findall(r"[^\W_]+", part) for part in re.split(r"[/\\,=]", path.casefold()))
+    return f"/{'/'.join(map('_'.join, parts))}/"
+
+
+def _named_by(checkpoint: ReturnsQuery, values: Sequence[str], anywhere: bool) -> str | None:
+    """Find the value that a checkpoint's name has as a folder; or `anywhere` in its path."""
+    name = _spelled(without_suffix(checkpoint.name))
+    places = {}
+    for value in values:
+        part = _spelled(value)
+        if not part.strip("/") or part.strip("/").isdecimal():
+            continue
+        if not anywhere:
+            places[value] = (name[:-1].rfind(part), len(part))
+        elif part.replace("/", "_") in name.replace("/", "_"):
+            places[value] = (1 << 30, len(part))
+        else:
+            places[value] = (_spelled(checkpoint.location or "").rfind(part), len(part))
+    nearest = max(places, key=places.__getitem__, default=None)
+    return nearest if nearest is not None and places[nearest][0] >= 0 else None
+
+
+def _by_path(series: Series, key: str, anywhere: bool) -> list[Series]:
+    values = list(series.table.cells[key].unique())
+    groups: dict[str, list[ReturnsQuery]] = {}
+    for checkpoint in series.checkpoints:
+        if (value := _named_by(checkpoint, values, anywhere)) is not None:
+            groups.setdefault(value, []).append(checkpoint)
+    return [series.only(key, value, members) for value, members in groups.items()]
+
+
+def split(series: Series, steps: pd.Series, measured: Sequence[str]) -> Iterator[Series]:
+    """Split rows until those of one step are episodes. The `measured` columns are no labels."""
+    table = series.table
+    steps = steps[table.cells.index]
+    keys = [key for key in table.headers if key not in (*series.where, *measured, "seed")]
+    labels = [key for key in keys if _tells_apart(table, key, steps)]
+
+    def evident() -> Iterator[list[Series]]:
+        for key in labels:
+            if value := _evaluation(table.cells[key]):
+                yield [series.only(key, value, series.checkpoints)]
+        for key in keys:
+            if key in labels or _SERIES.fullmatch(words(table.headers[key])):
+                yield _by_path(series, key, anywhere=key in labels)
+
+    if parts := next(filter(None, evident()), None):
+        for part in parts:
+            yield from split(part, steps, measured)
+    elif labels:
+        header = table.headers[labels[0]]
+        every = shlex.quote(f"{header}={ALL}")
+        raise InputError(
+            f"{table.path}: its column {header} tells rows apart, so they are not one checkpoint's "
+            f"episodes; choose with --returns-where: {_options(table, labels[0])}. If they are "
+            f"episodes after all, add --returns-where {every}."
+        )
+    else:
+        yield series

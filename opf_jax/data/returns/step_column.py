@@ -1,0 +1,68 @@
+"""Tell which column of a table counts what the checkpoints' steps count."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from opf_jax.data.returns.columns import EPISODES, STEPS, named, words
+from opf_jax.data.returns.rows import ReturnsQuery
+from opf_jax.errors import InputError, listed
+from opf_jax.files.names import unit_in_name
+from opf_jax.files.tables import Table
+
+_COUNT = re.compile(r"(?!.*\b(ep|episode|per|eval)\b)(.* )?((time)?steps?|frames?|epoch|iteration)")
+_UNLIKELY_BY_CHANCE = 100  # A column may hold the numbers 1, 2 and 3 for any reason.
+
+
+def step_columns(table: Table) -> list[str]:
+    """List the columns whose headers speak of steps, the likeliest first."""
+    usual = [key for key in STEPS if key in table.cells]
+    own = [key for key, header in table.headers.items() if _COUNT.fullmatch(words(header))]
+    return [*usual, *(key for key in own if key not in usual and table.is_numeric(key))]
+
+
+def is_wandb_step(table: Table, column: str) -> bool:
+    """Return whether a column is W&B's own, which by default counts the calls to its logger."""
+    return column == "_step" or (column == "step" and any("_-_" in key for key in table.cells))
+
+
+def _of_the_names_unit(table: Table, checkpoints: Sequence[ReturnsQuery]) -> list[str]:
+    """Find the columns that the names speak of, such as `epoch` for epoch_3.pt."""
+    units = {unit_in_name(checkpoint.name, checkpoint.step) or "" for checkpoint in checkpoints}
+    kinds = tuple(unit[:4] for unit in units if unit.startswith(("ep", "it", "upd")))
+    last_words = {key: words(header).rpartition(" ")[2] for key, header in table.headers.items()}
+    return [
+        key for key, word in last_words.items() if word.startswith(kinds) and table.is_numeric(key)
+    ]
+
+
+def step_column(
+    table: Table, returns: str, chosen: str | None, checkpoints: Sequence[ReturnsQuery]
+) -> str:
+    """Find the column of steps, unless one is `chosen`. The table's rows all have `returns`."""
+    steps = np.unique([checkpoint.step or 0 for checkpoint in checkpoints])
+    others = [key for key in table.cells if key != returns and (table.cells[key] != "").any()]
+
+    def hits(key: str) -> int:
+        return np.isin(steps, pd.to_numeric(table.cells[key], errors="coerce")).sum()
+
+    if chosen is not None:
+        found = named(chosen, table.headers)
+    else:
+        found = _of_the_names_unit(table, checkpoints) or step_columns(table)
+        found = [key for key in found if key in others]
+        own = [key for key in found if not is_wandb_step(table, key)]
+        if len(steps) > 1 and steps.max() >= _UNLIKELY_BY_CHANCE and not any(map(hits, own)):
+            unnamed = [key for key in others if key not in (*found, *EPISODES, "seed")]
+            own += [key for key in unnamed if hits(key) == len(steps)]
+        # Where W&B's step was set to the real one, it hits the checkpoints' steps and skips others.
+        counts_calls = any(map(hits, own)) or not any(map(hits, found))
+        found = own if own and counts_calls else found
+    if found:
+        return max(found, key=hits)
+    numeric = [table.headers[key] for key in others if table.is_numeric(key)]
+    cause = f"it has no column {chosen}" if chosen else "no column has the names or the steps"
+    advice = f"name the steps with --returns-step-column: {listed(numeric, 12)}"
+    raise InputError(f"{table.path}: {cause}; {advice if numeric else 'add a column `step`'}.")

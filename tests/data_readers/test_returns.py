@@ -1,0 +1,410 @@
+"""Logs of returns as training code writes them, and the advice that a refusal gives."""
+
+import json
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
+
+import opf_jax
+from opf_jax import InputError
+from opf_jax.data.returns.reading import read_lengths
+from opf_jax.data.returns.rows import ReturnsQuery
+from opf_jax.files.names import steps_in_names
+from opf_jax.jobs.returns import known_returns
+from opf_jax.options import Options
+
+STEPS = (1000, 5000, 8000, 12000, 16000, 20000, 30000, 40000)
+RETURNS = [5.4, 51.0, 61.9, 53.4, 155.2, 215.6, 413.5, 418.9]
+CURVE = list(zip(STEPS, RETURNS, strict=True))
+RUN = [f"step_{step}.pt" for step in STEPS]
+THREE = ["step_100.pt", "step_200.pt", "step_300.pt"]
+SCALARS = [
+    (step, tag, value)
+    for step, mean in CURVE
+    for tag, value in {
+        "eval/return": mean,
+        "eval/length": 500,
+        "time/fps": 2500 - step // 20,
+        "train/loss": 0.2,
+    }.items()
+]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def table(header, rows, path="x.csv"):
+    with open(path, "w") as file:
+        file.writelines(",".join(map(str, row)) + "\n" for row in [[header], *rows])
+    return path
+
+
+def text(content):
+    return table(content.replace(" ", "\n"), [])
+
+
+def read(path, names=RUN, folder="/x", **choices):
+    """Return the means in the order of the names, the flags' codes, and all that is known."""
+    queries = [ReturnsQuery(x, f"{folder}/{x}", step) for x, step in steps_in_names(names).items()]
+    options = Options(returns=path, **{f"returns_{key}": x for key, x in choices.items()})
+    known = known_returns(options, queries)
+    means = [known.by_name[name].mean if name in known.by_name else None for name in names]
+    return means, [flag.code for flag in known.flags], known
+
+
+def write_events(path, scalars, began_at=1.0, as_tensors=False):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        writer = RecordWriter(file)
+        writer.write(Event(wall_time=began_at, file_version="brain.Event:2").SerializeToString())
+        for step, tag, value in scalars:
+            content = (
+                {"tensor": make_tensor_proto(value)} if as_tensors else {"simple_value": value}
+            )
+            summary = Summary(value=[Summary.Value(tag=tag, **content)])
+            writer.write(Event(wall_time=began_at, step=step, summary=summary).SerializeToString())
+    return path
+
+
+class TestWhichColumn:
+    @pytest.mark.parametrize(
+        "header", ["step,tag,value", "Step,metric,y", "iteration,name,value", "step,what,number"]
+    )
+    def test_tags_are_not_averaged(self, header):
+        path = table(header, SCALARS)
+        assert read(path)[:2] == read(path, column="eval/return")[:2] == (RETURNS, [])
+        assert read(path, column="eval/length")[0] == [500] * 8
+
+    def test_tags_beside_names(self):
+        rows = [(f"step_{step}", tag, value) for step, tag, value in SCALARS]
+        assert read(table("checkpoint,metric,value", rows))[:2] == (RETURNS, [])
+
+    @pytest.mark.parametrize(
+        "other",
+        ["eval/reward_mse", "val/reward_pred", "test/RewardNLL", "epstats/reward_rate", "reward"],
+    )
+    def test_a_metric_of_the_reward_is_no_return(self, other):
+        rows = [(100, 10, 0.9), (200, 50, 0.5), (300, 90, 0.1)]
+        means, _, known = read(table(f"step,train/episode_return,{other}", rows), THREE)
+        assert (means, known.source["column"]) == ([10, 50, 90], "train/episode_return")
+
+    def test_dreamers_main_log(self, tmp_path):
+        lines = [
+            json.dumps(line)
+            for step, mean in CURVE
+            for line in (
+                {"step": step, "episode/score": mean, "episode/length": 501.0},
+                {"step": step + 16, "train/loss/rew": 0.5, "epstats/reward_rate": 0.3},
+            )
+        ]
+        (tmp_path / "metrics.jsonl").write_text("\n".join(lines))
+        assert read("metrics.jsonl")[:2] == (RETURNS, ["training_returns"])
+
+    def test_a_closing_test_at_step_0_is_passed_over(self):
+        rows = [*((step, "Rewards/rew_avg", x) for step, x in CURVE), (0, "Test/total_reward", 9)]
+        assert read(table("step,tag,value", rows))[:2] == (RETURNS, ["training_returns"])
+
+
+class TestWhichRows:
+    @pytest.mark.parametrize(
+        ("column", "mine", "other", "folder"),
+        [
+            ("mode", "eval", "train", "/train"),
+            ("who", "Test", "exploration", "/x"),
+            ("task", "cheetah-run", "walker-walk", "/logs/cheetah_run/1"),
+            ("algo", "ours", "ours-big", "/ours-big/algo=ours,lr=3"),
+        ],
+    )
+    def test_the_evident_one_is_taken(self, column, mine, other, folder):
+        rows = [row for step, x in CURVE for row in [(step, other, -x), (step, mine, x)]]
+        means, flags, known = read(table(f"step,{column},return", rows), folder=folder)
+        assert (means, flags, known.source["where"]) == (RETURNS, [], {column: [mine]})
+
+    def test_each_run_goes_to_its_own_folder(self):
+        log = text("run,step,return a,100,1 a,200,2 b,100,3 b,200,4")
+        names = ["a/step_100", "a/step_200", "b/step_200", "c/step_100"]
+        assert read(log, names)[0] == [1, 2, 4, None]
+        assert read(text("run,step,return a,100,1 a,200,2"), names)[0] == [1, 2, None, None]
+
+    @pytest.mark.parametrize(
+        "log",
+        [
+            "step,return,success 100,1,True 100,3,False 200,4,True 200,6,True",
+            "step,return,env 100,1,0 100,3,1 200,4,0 200,6,1",
+            "step,return,id 100,1,f3 100,3,a9 200,4,c1 200,6,d7",
+            "step,episode,return,why 100,0,1,fell 200,0,4,fell 100,1,3,ok 200,1,6,ok",
+            "step,return,run 100,1,first 100,3,first 200,4,second 200,6,second",
+            "step,return 100,1 200,4 100,2 200,5 100,3 200,6",
+            "step,return 200,4 200,6 100,1 100,3",
+            "ckpt,step,return step_100,100,1 step_100,100,3 step_200,200,4 step_200,200,6",
+        ],
+    )
+    def test_episodes_are_still_averaged(self, log):
+        assert read(text(log), THREE[:2])[:2] == ([2, 5], [])
+
+    @pytest.mark.parametrize(
+        "log",
+        [
+            "seed,step,return 1,100,10 1,200,20",
+            "random_seed,step,return 01,100,10 01,200,20",
+            "run,step,return ppo_seed1,100,10 ppo_seed1,200,20",
+        ],
+    )
+    def test_a_seeds_returns_never_go_to_another(self, log):
+        names = [f"seed{seed}/step_{step}" for seed in (1, 2) for step in (100, 200)]
+        assert (
+            read(text(log), names)[0] == read(text(log), names, seed=1)[0] == [10, 20, None, None]
+        )
+
+    def test_a_log_of_one_run_does_not_serve_two_seeds(self):
+        names = ["seed1_step_100", "seed2_step_200"]
+        with pytest.raises(InputError, match="two seeds"):
+            read(text("step,return 100,1 200,2"), names)
+        assert read(table("step,return", [(100, 1), (200, 2)], "seed2.csv"), names)[0] == [None, 2]
+
+    @pytest.mark.parametrize("header", ["checkpoint", "path", "weights"])
+    def test_names_beat_steps(self, header):
+        log = (
+            f"{header},step,return step_100.npz,100,10 step_200.npz,200,20 step_200_ema.npz,200,80"
+        )
+        names = ["step_100.npz", "step_200.npz", "step_200_ema.npz"]
+        assert read(text(log), names)[:2] == ([10, 20, 80], [])
+
+    def test_rows_without_a_name_go_by_step(self):
+        log = text("step,return,file 100,1, 200,2,best.pt 300,3,")
+        assert read(log, ["step_100.pt", "best.pt", "step_300.pt"])[:2] == ([1, 2, 3], [])
+
+
+class TestWhichSteps:
+    def test_names_by_epoch_take_the_column_of_epochs(self):
+        rows = [(step, (step - 1) // 100 + 1, step) for step in range(1, 301)]
+        means, flags, _ = read(table("step,epoch,return", rows), ["epoch_1", "epoch_2", "epoch_3"])
+        assert (means, flags) == ([50.5, 150.5, 250.5], [])
+
+    @pytest.mark.parametrize("header", ["num_env_steps", "TotalEnvInteracts", "a - global_step"])
+    def test_a_column_of_the_users_own_beats_wandbs_count_of_calls(self, header):
+        rows = [(call, 10 * call, call) for call in range(400)]
+        assert read(table(f"Step,{header},a - return", rows), THREE)[:2] == ([10, 20, 30], [])
+        assert read(table(f"{header},return", CURVE))[:2] == (RETURNS, [])
+
+    def test_wandbs_count_of_calls_alone_is_flagged(self):
+        rows = [(call, call) for call in range(400)]
+        assert read(table("Step,a - return", rows), THREE)[1] == ["inexact_steps"]
+        assert read("x.csv", THREE, step_column="Step")[1] == []
+
+    @pytest.mark.parametrize(
+        "steps",
+        [
+            {"50_000.pt": 50_000, "1_500_000.pt": 1_500_000, "0.pt": 0},
+            {"step_500_000.pt": 500_000, "step_1_000_000.pt": 10**6, "step=12,500.pt": 12_500},
+            {"agent_500_000.pt": 500_000, "agent_1_000_000.pt": 10**6},
+            {"ckpt_10000_0.ckpt": 10_000, "ckpt_500_0.ckpt": 500, "step_500_418.9.pt": 500},
+            {"step_1e6.pt": 10**6, "step_2.5e+05.pt": 250_000, "5e5.pt": 500_000},
+            {"wm_nstep3_1000.npz": 1000, "wm_nstep3_2000.npz": 2000},
+            {"wm_n_step_3_100_000.npz": 100_000, "wm_n_step_3_200_000.npz": 200_000},
+            {"model_1_100.pt": 100, "model_1_200.pt": 200},
+            {"nstep3/model.pt": None, "nstep5/model.pt": None},
+            {"steps=40000,nstep=3/1000.pt": 1000, "steps=40000,nstep=3/best.pt": None},
+            {"steps=40000/a_100.pt": 100, "steps=80000/a_200.pt": 200},
+            {"step_9000_run/a_100.pt": 100, "step_9000_run/a_200.pt": 200},
+            {"step_100/model_1.pt": 100, "step_100/model_2.pt": 100, "step_200/model_1.pt": 200},
+            {"step_100/ckpt_0.pt": 100, "step_200/ckpt_0.pt": 200},
+            {"timestep_5.pt": 5, "myStep6.pt": 6, "rl_model_7_steps.pt": 7, "stepsize8.pt": None},
+        ],
+    )
+    def test_steps_in_names(self, steps):
+        assert steps_in_names(list(steps)) == steps
+
+    def test_any_spelling_of_a_step_reads_back(self):
+        rng = np.random.default_rng(0)
+        for _ in range(200):
+            steps = (1000 * rng.choice(10**5, 4, replace=False)).tolist()
+            spec = rng.choice(["d", "_d", ",d", "09d", ".6e"])
+            pattern = rng.choice(["{}.pt", "lr=3,steps=50/step_{}.pt", "nstep3/ckpt-{}", "m_{}.pt"])
+            names = [pattern.format(format(step, spec)) for step in steps]
+            assert list(steps_in_names(names).values()) == steps, names
+
+
+class TestResumedRuns:
+    ROWS = (*CURVE[:5], (20000, 12.0), (30000, 3.1), *CURVE[5:])
+
+    def test_the_later_rows_count(self):
+        timed = [(1.7e9 + 600 * row, *cells) for row, cells in enumerate(self.ROWS)]
+        logs = [
+            ("Wall time,Step,Value", timed),
+            ("Wall time,Step,Value", sorted(timed, key=lambda row: (row[1], -row[0]))),
+            ("step,return", self.ROWS),
+            ("step,return", [*CURVE[:5], (20000, 12.0), *CURVE[5:]]),
+            ("step,episode,return", [(x, n, y - 1 + 2 * n) for x, y in self.ROWS for n in (0, 1)]),
+            ("ckpt,step,return", [(f"step_{step}", step, x) for step, x in self.ROWS]),
+        ]
+        for header, rows in logs:
+            assert read(table(header, rows))[:2] == (pytest.approx(RETURNS), ["resumed_run"]), rows
+
+    def test_a_table_in_any_order_is_no_resumed_run(self):
+        rng = np.random.default_rng(0)
+        for _ in range(20):
+            rows = [CURVE[index] for index in rng.permutation(8)]
+            assert read(table("step,return", rows))[:2] == (RETURNS, [])
+
+    def test_training_episodes_that_were_abandoned(self):
+        rows = [(step, -1) for step in range(500, 4000, 100)]
+        rows = [*rows, *((step, 7) for step in range(450, 4000, 100))]
+        means, flags, _ = read(table("step,train_return", rows), ["step_2000", "step_3000"])
+        assert (means, flags) == ([7, 7], ["resumed_run", "training_returns"])
+
+
+class TestTrainingEpisodes:
+    @pytest.mark.parametrize("offset", [0, 1])
+    @pytest.mark.parametrize("column", ["Value", "return", "charts/episodic_return"])
+    def test_the_nearby_ones_give_a_mean(self, column, offset):
+        spread = np.array([0.15, 1.1, 1.2, 1.15, 1.1, 1.1, 1.1, 1.1])
+        rows = [(step + env + offset, x * spread[env]) for step, x in CURVE for env in range(8)]
+        means, flags, known = read(table(f"Step,{column}", rows))
+        assert (means, flags) == (pytest.approx(RETURNS), ["training_returns"])
+        assert known.by_name[RUN[-1]].standard_error == pytest.approx(stats.sem(418.9 * spread))
+        assert known.source["rows"] == [8, 8]
+
+    def test_episodes_of_one_length_show_by_their_count(self):
+        rows = [(500 * n, n, 10 * (n % 2)) for n in range(1, 85)]
+        means, flags, _ = read(table("step,episode,episode_reward", rows), RUN[-2:])
+        assert (means, flags) == (pytest.approx([5, 5], abs=0.5), ["training_returns"])
+
+    @pytest.mark.parametrize(
+        "steps",
+        [range(0, 40001, 500), [*range(0, 8000, 100), *STEPS[2:]], range(7, 41000, 1000)],
+        ids=["regular", "thinning", "late"],
+    )
+    def test_frequent_evaluations_are_not_averaged(self, steps):
+        means, flags, _ = read(table("step,return", [(step, step // 10) for step in steps]))
+        assert means == [step // 10 for step in STEPS]
+        assert "training_returns" not in flags
+
+
+class TestTensorBoard:
+    @pytest.mark.parametrize("as_tensors", [False, True])
+    def test_a_file_or_a_folder(self, tmp_path, as_tensors):
+        others = [(1, "notes", "some text"), (1, "returns", [1.0, 2.0])] if as_tensors else []
+        file = tmp_path / "logs/tensorboard/events.out.tfevents.1"
+        write_events(file, [*others, *SCALARS], as_tensors=as_tensors)
+        for path in (file, file.parent, tmp_path, shutil.copy(file, "renamed")):
+            assert read(path)[:2] == (RETURNS, [])
+
+    def test_the_files_of_a_resumed_run_are_read_in_the_order_of_their_clocks(self, tmp_path):
+        first = [(step, tag, x if step < 20000 else -1) for step, tag, x in SCALARS[:-4]]
+        write_events(tmp_path / "events.out.tfevents.z", first, began_at=1.0)
+        write_events(tmp_path / "events.out.tfevents.a", SCALARS[-12:], began_at=2.0)
+        assert read(tmp_path)[:2] == (RETURNS, ["resumed_run"])
+
+    def test_a_file_that_is_cut_or_damaged_is_read_that_far(self, tmp_path):
+        file = write_events(tmp_path / "events.out.tfevents.1", SCALARS)
+        whole = file.read_bytes()
+        file.write_bytes(whole[:-5])
+        assert read(file)[:2] == (RETURNS, ["log_cut_short"])
+        middle = len(whole) // 2
+        file.write_bytes(whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :])
+        assert read(file)[:2] == (RETURNS[:4] + [None] * 4, ["log_cut_short"])
+        file.write_bytes(whole[:50])
+        with pytest.raises(InputError, match=r"hold no numbers.*half-written"):
+            read(file)
+
+    def test_tdmpc2_jax_runs_each_get_their_own_episodes(self, tmp_path):
+        for run, mean in {"a": 10, "b": 20}.items():
+            (tmp_path / run / ".hydra").mkdir(parents=True)
+            (tmp_path / run / ".hydra/config.yaml").touch()
+            episodes = [(step, "episode/return", mean + step % 2) for step in range(996, 1004)]
+            write_events(tmp_path / run / "tensorboard/events.out.tfevents.1", episodes)
+        names = ["a/checkpoint/1000", "b/checkpoint/1001"]
+        assert read(tmp_path, names, tmp_path)[:2] == ([10.5, 20.5], ["training_returns"])
+        for path in ("a", "a/tensorboard"):
+            assert read(path, names, tmp_path)[0] == [10.5, None]
+
+
+def test_evaluations_of_stable_baselines(tmp_path):
+    results = np.array(RETURNS)[:, None] + np.arange(-2, 3)
+    np.savez("evaluations.npz", timesteps=STEPS, results=results, ep_lengths=np.full((8, 5), 500))
+    for path in ("evaluations.npz", tmp_path):
+        means, flags, known = read(path)
+        assert (means, flags) == (pytest.approx(RETURNS), [])
+        assert known.by_name[RUN[0]].standard_error == pytest.approx(stats.sem(results[0]))
+    assert set(read_lengths("evaluations.npz")) == {500}
+    np.savez("other.npz", obs=results)
+    with pytest.raises(InputError, match=r"`timesteps` and `results`.*it has obs"):
+        read("other.npz")
+    with pytest.raises(InputError, match="archive, and a table must be text"):
+        read(shutil.copy("other.npz", "book.xlsx"))
+
+
+def costs(names):
+    rows = [(name, plan, plan, plan) for name in names for plan in (0, 1)]
+    return table("model,candidate,true,predicted", rows, "costs.csv")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "run,step,return it's$mine,100,1 it's$mine,200,2 base,100,9 base,200,5",
+        "step,eval_type,return 100,planner,1 100,policy,9 200,planner,2 200,policy,5",
+        "step,colour,return 100,,1 100,red,9 200,,2 200,red,5",
+        "step,task_id,return 100,0,1 100,1,9 200,0,2 200,1,5",
+        "step,lr,return 100,0.01,1 100,0.1,9 200,0.01,2 200,0.1,5",
+        "step,algo,return 100,a,1 101,b,9 200,a,2 201,b,5",
+        "step,algo,task,return 100,a,x,1 100,a,y,7 100,b,x,9 200,a,x,2 200,a,y,8 200,b,x,5",
+        "name,task,return step_100,x,1 step_100,y,9 step_200,x,2 step_200,y,5",
+        "step,tag,value 100,a/return,1 100,b/return,9 200,a/return,2 200,b/return,5",
+        "step,tag,value 100,success,1 100,loss,9 200,success,2 200,loss,5",
+        "step,train_return,eval/reward_huber 100,1,9 200,2,5",
+        "seen,return 101,1 201,2",
+        "step,frames,return 1,101,1 2,201,2",
+        "seed,step,return 1,100,1 1,200,2",
+        "seed,name,return 1,step_100,1 1,step_200,2",
+        "name,step,return a,100,1 b,200,2",
+    ],
+)
+def test_following_the_advice_gives_the_returns(opf, log):
+    names = ["seed7/step_100", "seed7/step_200"]
+    command = ["regret", "--costs", costs(names), "--returns", text(log), "--json"]
+    for _ in range(2 if "algo,task" in log else 1):
+        refusal = opf(*command, code=2).stderr
+        option, choices = re.search(r"(--returns-[a-z-]+):? (.*)", refusal).groups()
+        command += [option, shlex.split(choices)[0].rstrip(",.")]
+    assert [model["return"] for model in json.loads(opf(*command).stdout)["models"]] == [1, 2]
+
+
+def test_rows_that_a_column_tells_apart_can_be_averaged_after_all():
+    for log in (
+        "step,why,return 100,a,1 200,a,4 100,b,3 200,b,6",
+        "name,why,return step_100,a,1 step_100,b,3 step_200,a,5",
+    ):
+        with pytest.raises(InputError, match=r"add --returns-where 'why=\*'"):
+            read(text(log), THREE[:2])
+        for values in ("*", ["a", "b"]):
+            assert read(text(log), THREE[:2], where={"why": values})[:2] == ([2, 5], [])
+
+
+def test_every_command_says_what_it_took(opf, sample, short_episodes, finished, no_figures):
+    line = 'Returns: "eval/return" in x.csv, matched by "step", 1 row for each checkpoint.'
+    log = table("step,tag,value", SCALARS)
+    sweep = ("sweep", sample / "models", "--episodes", short_episodes, "--out", finished)
+    assert line in opf(*sweep, "--returns", log).stdout
+    results = json.loads((finished / "results.json").read_text())
+    assert all(row["return"] == dict(CURVE)[row["step"]] for row in results["checkpoints"])
+    assert results["settings"]["returns_source"]["sentence"] == line
+    assert line.replace('"', "&#34;") in (finished / "report.html").read_text()
+    assert line in opf("report", finished).stdout
+    assert line in opf("stats", finished, "--against", "return").stdout
+    assert line in opf("regret", "--costs", costs(RUN), "--returns", log).stdout
+    assert opf_jax.report(finished, returns={RUN[0]: 1})["settings"]["returns_source"] is None
+    scores = table("num_steps,Return,full_f", [(*row, 1 / row[0]) for row in CURVE])
+    said = opf_jax.stats(scores, "return")["sentences"][-1]
+    assert said == 'Read "Return" in x.csv, with steps from "num_steps", 1 row for each checkpoint.'
