@@ -22,13 +22,18 @@ _OTHER_COUNTS = (
     re.compile(rf"{_WORD_START}epochs?[_=-]?(?P<number>{_ABBREVIATED}|\d+)"),
     re.compile(rf"{_WORD_START}(?:iter|iteration|update|checkpoint|ckpt)s?[_=-]?{_NUMBER}"),
 )
+_OWN_NUMBER = r"(?<![a-zA-Z\d])(?<!seed[_=-])(?<!run[_=-])"
+_PLAINLY_GROUPED = re.compile(
+    rf"(?:^|(?<=/)|(?<=step[_=-])){_GROUPED}|{_OWN_NUMBER}{_GROUPED}(?<=[_,]000)"
+)
 _NO_STEP_AFTER = r"(seed|run|trial|\bs|_s|v|(\b|_)n[_-]?steps?)[_=-]?$"
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}
 
 
 def natural(name: str) -> tuple[list[int | str], str]:
-    """Return a sort key that puts epoch 9 before epoch 10."""
-    pieces = re.split(r"([0-9]+)", name)  # Text and numbers alternate, beginning with text.
+    """Return a sort key that puts epoch 9 before epoch 10, and 50_000 before 1_000_000."""
+    joined = _PLAINLY_GROUPED.sub(lambda match: re.sub("[_,]", "", match[0]), name)
+    pieces = re.split(r"([0-9]+)", joined)  # Text and numbers alternate, beginning with text.
     key = [int(piece) if index % 2 else piece.casefold() for index, piece in enumerate(pieces)]
     return key, name
 
@@ -123,7 +128,7 @@ def differing_numbers(names: Sequence[str]) -> dict[str, int]:
     number = rf"{_EXPONENT}|[0-9]+"
     # Without a group such as _000, model_1_100 may as well be step 100 of run 1.
     if any(re.search(r"\d[_,]0\d\d(?!\d)", name) for name in names):
-        grouped = rf"(?<![a-zA-Z])(?<!seed[_=-])(?<!run[_=-])(?<!step[_=-]){_GROUPED}|{number}"
+        grouped = rf"{_OWN_NUMBER}(?<!step[_=-]){_GROUPED}|{number}"
         return _differing(names, grouped) or _differing(names, number)
     return _differing(names, number)
 

@@ -67,6 +67,7 @@ def _source(reading: "Reading") -> dict[str, Any]:
     return {
         "files": files,
         "column": reading.column,
+        "passed_over": list(reading.passed_over),
         "matched_by": list(reading.matches.by),
         "where": where,
         "rows": [fewest, most],

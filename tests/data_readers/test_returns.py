@@ -17,7 +17,7 @@ import opf_jax
 from opf_jax import InputError
 from opf_jax.data.returns.reading import read_lengths
 from opf_jax.data.returns.rows import ReturnsQuery
-from opf_jax.files.names import steps_in_names
+from opf_jax.files.names import natural, steps_in_names
 from opf_jax.jobs.returns import known_returns
 from opf_jax.options import Options
 
@@ -97,6 +97,7 @@ class TestWhichColumn:
         rows = [(100, 10, 0.9), (200, 50, 0.5), (300, 90, 0.1)]
         means, _, known = read(table(f"step,train/episode_return,{other}", rows), THREE)
         assert (means, known.source["column"]) == ([10, 50, 90], "train/episode_return")
+        assert known.source["passed_over"] == [other]
 
     def test_dreamers_main_log(self, tmp_path):
         lines = [
@@ -166,6 +167,13 @@ class TestWhichRows:
             read(text(log), names)[0] == read(text(log), names, seed=1)[0] == [10, 20, None, None]
         )
 
+    def test_two_runs_in_one_log_are_told_apart_by_the_columns_that_the_refusal_asks_for(self):
+        names = ["seed1/step_100", "seed2/step_100"]
+        with pytest.raises(InputError, match="a column `seed` or `name`"):
+            read(text("step,return 100,1 100,2"), names)
+        assert read(text("step,return,seed 100,1,1 100,2,2"), names)[0] == [1, 2]
+        assert read(text(f"step,return,name 100,1,{names[0]} 100,2,{names[1]}"), names)[0] == [1, 2]
+
     def test_a_log_of_one_run_does_not_serve_two_seeds(self):
         names = ["seed1_step_100", "seed2_step_200"]
         with pytest.raises(InputError, match="two seeds"):
@@ -233,6 +241,8 @@ class TestWhichSteps:
             pattern = rng.choice(["{}.pt", "lr=3,steps=50/step_{}.pt", "nstep3/ckpt-{}", "m_{}.pt"])
             names = [pattern.format(format(step, spec)) for step in steps]
             assert list(steps_in_names(names).values()) == steps, names
+            if "e" not in spec:
+                assert sorted(names, key=natural) == [names[index] for index in np.argsort(steps)]
 
 
 class TestResumedRuns:
@@ -256,6 +266,23 @@ class TestResumedRuns:
         for _ in range(20):
             rows = [CURVE[index] for index in rng.permutation(8)]
             assert read(table("step,return", rows))[:2] == (RETURNS, [])
+
+    @pytest.mark.parametrize("key", [lambda row: str(row[0]), lambda row: row[1]])
+    def test_nor_is_one_that_is_sorted_as_text_or_by_return(self, key):
+        rows = [(step + 3, step + 700 * (step % 3000 == 0)) for step in range(0, 42000, 500)]
+        expected = read(table("step,return", rows))[:2]
+        assert read(table("step,return", sorted(rows, key=key)))[:2] == expected
+
+    def test_the_later_rows_need_not_have_the_same_steps(self):
+        rows = [(1001, 1), (2001, 9), (3001, 8), (2005, 2), (3005, 3)]
+        means, flags, _ = read(table("step,return", rows), ["step_1000", "step_2000", "step_3000"])
+        assert (means, flags) == ([1, 2, 3], ["resumed_run", "inexact_steps"])
+
+    def test_two_passes_are_episodes_once_they_are_numbered(self):
+        _, _, known = read(text("step,return 100,1 200,4 100,3 200,6"), THREE[:2])
+        assert "in a column `episode`" in known.flags[0].message
+        numbered = text("step,return,episode 100,1,0 200,4,0 100,3,1 200,6,1")
+        assert read(numbered, THREE[:2])[:2] == ([2, 5], [])
 
     def test_training_episodes_that_were_abandoned(self):
         rows = [(step, -1) for step in range(500, 4000, 100)]
@@ -328,6 +355,10 @@ class TestTensorBoard:
         assert read(tmp_path, names, tmp_path)[:2] == ([10.5, 20.5], ["training_returns"])
         for path in ("a", "a/tensorboard"):
             assert read(path, names, tmp_path)[0] == [10.5, None]
+        with pytest.raises(InputError, match=r"another run.*copy it out"):
+            read("a", names[1:], tmp_path)
+        moved = shutil.copytree("a/tensorboard", "moved")
+        assert read(moved, names[1:], tmp_path)[0] == [10.5]
 
 
 def test_evaluations_of_stable_baselines(tmp_path):

@@ -184,13 +184,13 @@ def match_names(
         lines = sorted(line for of_one in matches.lines.values() for line in of_one)
         if len(lines) > len(matches.lines) and episode_numbers(table) is None:
             logged = table.rows(lines).series(steps[0])
-            return _without_abandoned(matches, Series(table, found, where), logged)
+            return _without_abandoned(matches, Series(table, found, where), returns.column, logged)
     return matches
 
 
-def _without_abandoned(matches: Matches, series: Series, steps: pd.Series) -> Matches:
+def _without_abandoned(matches: Matches, series: Series, returns: str, steps: pd.Series) -> Matches:
     """Take the later rows of a name that a resumed run wrote again."""
-    kept, flags = without_abandoned(series, steps, np.unique(steps), are_episodes=False)
+    kept, flags = without_abandoned(series, returns, steps, np.unique(steps), are_episodes=False)
     lines = {
         name: [line for line in own if line in kept.index] or own
         for name, own in matches.lines.items()

@@ -11,13 +11,12 @@ from opf_jax.data.returns.columns import Returns
 from opf_jax.data.returns.resumed import in_written_order, without_abandoned
 from opf_jax.data.returns.rows import Choices, Matches, ReturnsQuery, joined
 from opf_jax.data.returns.series import Series, by_seed, seed_refusal, seeds_of_rows, split
-from opf_jax.data.returns.step_column import is_wandb_step, step_column, step_columns
+from opf_jax.data.returns.step_column import counts_calls, is_wandb_step, step_column, step_columns
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in
 from opf_jax.files.tables import Table
 
 _ACTION_REPEATS = (2, 4, 1 / 2, 1 / 4)
-_FEW_CALLS = 100  # Real evaluations lie more steps apart than this.
 _DREAMER_RETURNS = "episode/score"
 _OTHER_UNITS = (
     "These are the wrong rows if the log counts simulator steps and the names count actions."
@@ -105,16 +104,17 @@ def _nearby_episodes(step_of: dict[str, int], logged: pd.Series, repeat: int | N
     return Matches(lines, [Flag("inexact_steps", f"{message} {_OTHER_UNITS}")])
 
 
-def _match_series(series: Series, title: str, steps: pd.Series) -> Matches:
+def _match_series(series: Series, returns: Returns, steps: pd.Series) -> Matches:
+    title = returns.title
     table, checkpoints, where = series
     logged = in_written_order(table, steps[table.cells.index])
     are_episodes = training_episodes.are_training_episodes(title, series, logged)
-    if are_episodes and not where.keys() & {"run", "seed"}:
+    if are_episodes:
         checkpoints = runs.of_the_logs_run(table.path, checkpoints)
     _refuse_several_runs(table, checkpoints)
     step_of = _steps_by_name(checkpoints)
     saved_at = np.unique(list(step_of.values()))
-    logged, flags = without_abandoned(series, logged, saved_at, are_episodes)
+    logged, flags = without_abandoned(series, returns.column, logged, saved_at, are_episodes)
     repeat = runs.action_repeat(table.path, checkpoints) if title == _DREAMER_RETURNS else None
     if are_episodes and (repeat or _factor(logged, saved_at) == 1):
         matches = _nearby_episodes(step_of, logged, repeat)
@@ -162,11 +162,11 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
     every = (
         series for whole in of_seeds for series in split(whole, steps, [column, returns.column])
     )
-    matches = joined([_match_series(series, returns.title, steps) for series in every])
+    matches = joined([_match_series(series, returns, steps) for series in every])
     if not matches.lines:
         runs.refuse_parallel_script(table.path, checkpoints)
         raise _no_match(table, column, steps, list(_steps_by_name(stepped).values()))
-    counts_calls = steps.nunique() > 2 * len(stepped) and steps.diff().median() < _FEW_CALLS
-    if is_wandb_step(table, column) and choices.step_column is None and counts_calls:
+    hits_by_chance = steps.nunique() > 2 * len(stepped)
+    if choices.step_column is None and hits_by_chance and counts_calls(table, column):
         matches.flags.append(Flag("inexact_steps", _WANDB_STEP))
     return matches._replace(by=[table.headers[column]])

@@ -1,7 +1,7 @@
 """Tell which column or tag of a table holds the returns, and which their errors and lengths."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -19,7 +19,7 @@ STEPS = (
 EPISODES = ("episode", "ep", "episode_idx", "episode_id", "episode_index", "eval_episode")
 # As in episode_length, episode/length and rollout/ep_len_mean.
 LENGTH = re.compile(r"(.*[/_])?(ep(isode|isodic)?[/_]len(gth)?s?|^length)(_mean)?")
-EVALUATION = re.compile(r"eval|\b(test|val)(ing|id|idation)?\b")
+EVALUATION = re.compile(r"eval|\btest")
 _RETURN = re.compile(r"return|reward|score|\bep re[wt]\b")
 _ABOUT_RETURN = re.compile(
     r"\b(std|stddev|sd|se|sem|stderr|err|errors?|var|min|max|loss|losses|length|len|low|high|step"
@@ -35,11 +35,15 @@ _ERRORS = ("se", "sem", "stderr", "std_err", "standard_error")
 
 
 class Returns(NamedTuple):
-    """Where the returns are: the rows that may hold some, their column, and any tag's name."""
+    """Where the returns are: the rows that may hold some, their column, and any tag's name.
+
+    The `others` are the headers or tags that speak of returns or rewards too.
+    """
 
     table: Table
     column: str
     tag: str | None = None
+    others: Sequence[str] = ()
 
     @property
     def title(self) -> str:
@@ -84,13 +88,17 @@ def _likeliest(names: Sequence[str], last_step: Callable[[str], float]) -> list[
     ends = pd.Series({name: last_step(name) for name in found}, dtype=float)
     found = [name for name in found if ends[name] >= ends.max() / 100] or found
     evaluations = [name for name in found if EVALUATION.search(words(name))]
-    if any(map(is_return, evaluations)) or not evaluations:
-        found = evaluations or found
-        found = list(filter(is_return, found)) or found
-        of_episodes = [name for name in found if _OF_EPISODES.search(words(name))]
-        are_rewards = all("reward" in words(name) for name in found if name not in of_episodes)
-        return of_episodes if of_episodes and are_rewards else found
-    return found
+    if evaluations and not any(map(is_return, evaluations)):
+        return found
+    found = evaluations or found
+    found = list(filter(is_return, found)) or found
+    of_episodes = [name for name in found if _OF_EPISODES.search(words(name))]
+    others_are_rewards = all("reward" in words(name) for name in found if name not in of_episodes)
+    return of_episodes if of_episodes and others_are_rewards else found
+
+
+def _alike(taken: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != taken and _RETURN.search(words(name))]
 
 
 def named(chosen: str, headers: Mapping[str, str]) -> list[str]:
@@ -133,13 +141,15 @@ def _of_tag(table: Table, column: str, tags: str, choices: Choices) -> Returns:
     present = list(table.cells[tags].unique())
     if choices.column is not None:
         found = named(choices.column, {tag: tag for tag in present})
-    elif len(present) == 1 and (tags in choices.where or not _ABOUT_RETURN.search(words(*present))):
+    elif len(present) == 1 and (tags in choices.where or "loss" not in words(present[0])):
         found = present
     else:
         found = _likeliest(present, lambda tag: _last_step(table, table.cells[tags] == tag))
     if len(found) != 1:
         raise _refusal(table, "tags", choices.column, found, present)
-    return Returns(table.rows(table.cells[tags] == found[0]), column, found[0])
+    return Returns(
+        table.rows(table.cells[tags] == found[0]), column, found[0], _alike(found[0], present)
+    )
 
 
 def find_returns(table: Table, choices: Choices, names: str | None) -> Returns:
@@ -155,18 +165,15 @@ def find_returns(table: Table, choices: Choices, names: str | None) -> Returns:
     else:
         likeliest = _likeliest(list(keys), lambda x: _last_step(table, table.cells[keys[x]] != ""))
         found = [keys[header] for header in likeliest]
-    if len(found) == 1 and found[0] not in values:
-        return Returns(table, found[0])
-
-    if len(found) < 2:
+    if set(found) <= set(values):
         tags = _tags(table, [*values, names or ""], choices.column)
-        numeric = [key for key in headers if tags and "time" not in key and table.is_numeric(key)]
-        if tags and len(held_in := found or values or numeric) == 1:
+        numeric = (key for key in headers if "time" not in key and table.is_numeric(key))
+        if tags and len(held_in := found or values or list(numeric)) == 1:
             tag = None if found else choices.column
             return _of_tag(table, held_in[0], tags, choices._replace(column=tag))
         found = found if choices.column else values
     if len(found) == 1:
-        return Returns(table, found[0])
+        return Returns(table, found[0], others=_alike(headers[found[0]], keys))
     several = [headers[key] for key in found]
     present = [header for key, header in headers.items() if table.is_numeric(key)]
     raise _refusal(table, "columns", choices.column, several, present)

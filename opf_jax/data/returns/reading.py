@@ -24,6 +24,7 @@ class Reading(NamedTuple):
     returns: dict[str, Logged]
     files: list[Path]
     column: str
+    passed_over: Sequence[str]
     matches: Matches
 
 
@@ -71,7 +72,7 @@ def _of_log(path: Path, checkpoints: Sequence[ReturnsQuery], choices: Choices) -
             returns[name] = Logged(logged.tolist(), error)
     where = {table.headers.get(key, key): chosen for key, chosen in matches.where.items()}
     matches = matches._replace(flags=[*flags, *matches.flags], where=where)
-    return Reading(returns, [path], found.title, matches)
+    return Reading(returns, [path], found.title, found.others, matches)
 
 
 def read_returns(path: StrPath, checkpoints: Sequence[ReturnsQuery], choices: Choices) -> Reading:
@@ -93,7 +94,8 @@ def read_returns(path: StrPath, checkpoints: Sequence[ReturnsQuery], choices: Ch
             "empty cells for the return."
         )
     files = [file for reading in readings for file in reading.files]
-    return Reading(returns, files, readings[0].column, joined([x.matches for x in readings]))
+    matches = joined([reading.matches for reading in readings])
+    return readings[0]._replace(returns=returns, files=files, matches=matches)
 
 
 def read_lengths(path: StrPath) -> np.ndarray:

@@ -23,8 +23,8 @@ def in_written_order(table: Table, steps: pd.Series) -> pd.Series:
     return steps
 
 
-def _superseded(steps: pd.Series, jitter: float) -> pd.Series:
-    """Mark the rows at steps that a later part of the log went over again."""
+def _superseded(steps: pd.Series, jitter: float = 0, margin: float = 0) -> pd.Series:
+    """Mark the rows at steps that a later part of the log went over again, or nearly."""
     marked = pd.Series(False, steps.index)
     part = (steps < steps.shift() * (1 - jitter)).cumsum()
     if part.iloc[-1] > max(1, (steps.diff() != 0).sum() / 3):
@@ -33,7 +33,7 @@ def _superseded(steps: pd.Series, jitter: float) -> pd.Series:
     if len(parts) >= _FEWEST_PASSES and len({tuple(rows) for rows in parts}) == 1:
         return marked  # Each pass is one episode of every checkpoint.
     for number, rows in enumerate(parts):
-        marked |= (part < number) & steps.between(rows.min(), rows.max())
+        marked |= (part < number) & steps.between(rows.min() - margin, rows.max() + margin)
     return marked
 
 
@@ -41,7 +41,8 @@ def _of_evaluations(table: Table, steps: pd.Series, saved_at: np.ndarray) -> pd.
     numbers = episode_numbers(table)
     if numbers is not None and not numbers.is_unique:
         return pd.concat([steps, numbers[steps.index]], axis=1).duplicated(keep="last")
-    marked = _superseded(steps, 0)
+    spacing = steps.diff().where(lambda gaps: gaps > 0).median()
+    marked = _superseded(steps, margin=np.nan_to_num(spacing) / 4)
     # The last evaluation at a checkpoint's very step is that checkpoint's, wherever it stands.
     block = (steps.diff() != 0).cumsum()
     marked &= ~(steps.isin(saved_at) & (block == block.groupby(steps).transform("max")))
@@ -51,8 +52,16 @@ def _of_evaluations(table: Table, steps: pd.Series, saved_at: np.ndarray) -> pd.
     return marked
 
 
+def _is_sorted_otherwise(steps: pd.Series, returns: pd.Series) -> bool:
+    """Return whether a table has each step once, in the order of its text or of the returns."""
+    if steps.is_monotonic_increasing or steps[steps.diff() != 0].duplicated().any():
+        return False
+    as_text = steps.map("{:.0f}".format)
+    return any(x.is_monotonic_increasing for x in (as_text, returns, -returns))
+
+
 def without_abandoned(
-    series: Series, steps: pd.Series, saved_at: np.ndarray, are_episodes: bool
+    series: Series, returns: str, steps: pd.Series, saved_at: np.ndarray, are_episodes: bool
 ) -> tuple[pd.Series, list[Flag]]:
     """Return the steps of the rows that count, given in the order in which they were written."""
     if any(series.table.cells[key].nunique() > 1 for key in series.where):
@@ -61,6 +70,7 @@ def without_abandoned(
         marked = _superseded(steps, _JITTER)
     else:
         marked = _of_evaluations(series.table, steps, saved_at)
+        marked &= not _is_sorted_otherwise(steps, series.table.series(returns)[steps.index])
     if not marked.any():
         return steps, []
     repeated = [f"{step:.0f}" for step in steps[marked].unique()]
@@ -68,4 +78,6 @@ def without_abandoned(
         "The log goes over some steps again, as when a run is resumed from an earlier save. The "
         f"later rows were taken, and the earlier ones left out at {listed(repeated, 3)}."
     )
+    if not are_episodes:
+        message += " If they are episodes, number those of each step in a column `episode`."
     return steps[~marked], [Flag("resumed_run", message)]

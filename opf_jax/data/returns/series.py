@@ -24,6 +24,7 @@ _ABOUT_AN_EPISODE = re.compile(
     r"\b(time|timestamp|date|datetime|success|done|terminated|truncated|termination|outcome|seed"
     r"|length|len|steps?|episode|ep|video)\b"
 )
+_MOST_SETTINGS = 4  # More numbers that recur are likelier to be the goals of the episodes.
 _TRAINING = re.compile(r"train|rollout|expl|collect")
 
 
@@ -139,7 +140,7 @@ def _is_a_setting(cells: pd.Series, steps: pd.Series) -> bool:
     """Return whether numbers recur at every step, as a rate does, but do not count episodes."""
     values = pd.to_numeric(pd.Series(cells.unique()), errors="coerce").sort_values()
     recur = steps.nunique() > 1 and (cells.groupby(steps).nunique() == len(values)).all()
-    return recur and not (values.diff().dropna() == 1).all()
+    return recur and len(values) <= _MOST_SETTINGS and not (values.diff().dropna() == 1).all()
 
 
 def _tells_apart(table: Table, key: str, steps: pd.Series) -> bool:
@@ -150,13 +151,12 @@ def _tells_apart(table: Table, key: str, steps: pd.Series) -> bool:
         return bool((spans["min"] <= spans["max"].cummax().shift()).any())
     if _ABOUT_AN_EPISODE.search(header) or cells.groupby(steps).nunique().max() < 2:
         return False
+    numbers = episode_numbers(table)
+    if numbers is not None and not pd.concat([steps, numbers], axis=1).duplicated().any():
+        return False
     if table.is_numeric(key):
         return _is_a_setting(cells, steps)
-    numbers = episode_numbers(table)
-    are_numbered = (
-        numbers is not None and not pd.concat([steps, numbers], axis=1).duplicated().any()
-    )
-    return not are_numbered and not (steps.nunique() > 1 and cells.is_unique)
+    return not (steps.nunique() > 1 and cells.is_unique)  # Each episode may have its own ID.
 
 
 def _evaluation(cells: pd.Series) -> str | None:

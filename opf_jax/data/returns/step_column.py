@@ -13,6 +13,7 @@ from opf_jax.files.names import unit_in_name
 from opf_jax.files.tables import Table
 
 _COUNT = re.compile(r"(?!.*\b(ep|episode|per|eval)\b)(.* )?((time)?steps?|frames?|epoch|iteration)")
+_FEW_CALLS = 100  # Real evaluations lie more steps apart than this.
 _UNLIKELY_BY_CHANCE = 100  # A column may hold the numbers 1, 2 and 3 for any reason.
 
 
@@ -26,6 +27,13 @@ def step_columns(table: Table) -> list[str]:
 def is_wandb_step(table: Table, column: str) -> bool:
     """Return whether a column is W&B's own, which by default counts the calls to its logger."""
     return column == "_step" or (column == "step" and any("_-_" in key for key in table.cells))
+
+
+def counts_calls(table: Table, column: str) -> bool:
+    """Return whether W&B's step rises as slowly as a count of calls does."""
+    if not is_wandb_step(table, column):
+        return False
+    return pd.to_numeric(table.cells[column], errors="coerce").diff().median() < _FEW_CALLS
 
 
 def _of_the_names_unit(table: Table, checkpoints: Sequence[ReturnsQuery]) -> list[str]:
@@ -53,13 +61,12 @@ def step_column(
     else:
         found = _of_the_names_unit(table, checkpoints) or step_columns(table)
         found = [key for key in found if key in others]
-        own = [key for key in found if not is_wandb_step(table, key)]
-        if len(steps) > 1 and steps.max() >= _UNLIKELY_BY_CHANCE and not any(map(hits, own)):
+        found.sort(key=lambda key: is_wandb_step(table, key))  # It loses a tie.
+        real = [key for key in found if not counts_calls(table, key)]
+        if len(steps) > 1 and steps.max() >= _UNLIKELY_BY_CHANCE and not any(map(hits, real)):
             unnamed = [key for key in others if key not in (*found, *EPISODES, "seed")]
-            own += [key for key in unnamed if hits(key) == len(steps)]
-        # Where W&B's step was set to the real one, it hits the checkpoints' steps and skips others.
-        counts_calls = any(map(hits, own)) or not any(map(hits, found))
-        found = own if own and counts_calls else found
+            real += [key for key in unnamed if hits(key) == len(steps)]
+        found = real or found
     if found:
         return max(found, key=hits)
     numeric = [table.headers[key] for key in others if table.is_numeric(key)]

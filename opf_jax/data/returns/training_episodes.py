@@ -77,7 +77,7 @@ def training_flag(are_episodes: bool) -> Flag:
     if are_episodes:
         what = f"the mean of up to {_NEAREST} training episodes that ended near the save's step"
     message = (
-        f"Each return is {what}. The agent was changing as it played them; --race measures real "
-        "returns."
+        f"Each return is {what}. The agent was changing as it played them; `opf sweep --race` "
+        "measures real returns."
     )
     return Flag("training_returns", message)
