@@ -136,8 +136,11 @@ def split_cells(file: Path, is_header: IsHeader, columns: str) -> Cells:
         raise InputError(f"{file}: it is {kind}, and a table must be text; save it as CSV.")
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     lines = re.split(r"\r\n?|\n", decoded.unicode_markup or "")
-    is_json = re.match(r'\s*(\{\s*"|\[\s*[\[{])', decoded.unicode_markup or "")
+    uncommented = ["" if line.startswith(("#", "//", "```")) else line for line in lines]
+    is_json = re.match(r'\s*(\{\s*"|\[\s*[\[{])', "\n".join(uncommented[:_HEADER_WITHIN]))
     try:
-        return (_from_json if is_json else _delimited)(file, lines, is_header, columns)
+        if is_json:
+            return _from_json(file, uncommented, is_header, columns)
+        return _delimited(file, lines, is_header, columns)
     except (csv.Error, pd.errors.ParserError, json.JSONDecodeError) as error:
         raise InputError(f"{file}: cannot be read as a table ({str(error).strip()}).") from error

@@ -45,6 +45,17 @@ class Table(NamedTuple):
         """Read a column as `numbers` does, indexed by the line."""
         return pd.Series(self.numbers(column), self.cells.index)
 
+    def ungrouped(self, column: str) -> "Table":
+        """Drop the thousands separators from a column of counts, which have no decimals."""
+        # Only where semicolons separate the cells is 1.000 likelier a thousand than a one.
+        mark = "[,_' \xa0\u202f.]" if self.separator == ";" else "[,_' \xa0\u202f]"
+        cells = self.cells[column]
+        is_grouped = cells.str.fullmatch(rf"[1-9]\d{{0,2}}({mark}\d{{3}})+")
+        if not is_grouped.any() or cells[~is_grouped].str.match(r"\d{4}").any():
+            return self
+        plain = cells.mask(is_grouped, cells.str.replace(mark, "", regex=True))
+        return self._replace(cells=self.cells.assign(**{column: plain}))
+
     def _spelled(self, column: str) -> pd.Series:
         plain = self.cells[column].map(lambda x: unicodedata.normalize("NFKC", x).lower())
         plain = plain.astype(object)
@@ -102,7 +113,7 @@ def read_table_under(path: StrPath, is_header: IsHeader, columns: str) -> Table:
     cells, separator = split_cells(file, is_header, f"{noun} {columns}")
     keys = cells.iloc[0].map(column_key)
     named = keys[keys != ""]
-    is_rule = cells.map(lambda cell: not cell.strip("-:=")).all(axis=1)
+    is_rule = cells.map(lambda cell: not cell.strip("-:=`")).all(axis=1)
     is_heading = (cells.map(column_key) == keys).all(axis=1)  # Joining files repeats the header.
     rows = cells[~is_rule & ~is_heading]
     headers = dict(zip(named, cells.iloc[0][named.index], strict=True))

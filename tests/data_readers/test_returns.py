@@ -108,7 +108,7 @@ class TestWhichColumn:
                 {"step": step + 16, "train/loss/rew": 0.5, "epstats/reward_rate": 0.3},
             )
         ]
-        (tmp_path / "metrics.jsonl").write_text("\n".join(lines))
+        (tmp_path / "metrics.jsonl").write_text("\n".join(["# my run", *lines]))
         assert read("metrics.jsonl")[:2] == (RETURNS, ["training_returns"])
 
     def test_a_closing_test_at_step_0_is_passed_over(self):
@@ -204,6 +204,17 @@ class TestWhichSteps:
         rows = [(call, 10 * call, call) for call in range(400)]
         assert read(table(f"Step,{header},a - return", rows), THREE)[:2] == ([10, 20, 30], [])
         assert read(table(f"{header},return", CURVE))[:2] == (RETURNS, [])
+
+    @pytest.mark.parametrize("mark", [",", ".", " ", "\xa0", "_"])
+    @pytest.mark.parametrize("header", ["step", "seen"])
+    def test_steps_with_thousands_separators(self, tmp_path, header, mark):
+        rows = [f"{step:_};{mean}".replace("_", mark) for step, mean in CURVE]
+        (tmp_path / "x.csv").write_text("\n".join([f"{header};return", *rows]), encoding="utf-8")
+        assert read("x.csv")[:2] == (RETURNS, [])
+
+    def test_a_log_that_ends_long_before_the_first_checkpoint_gives_nothing(self):
+        with pytest.raises(InputError, match="1 to 40, match none"):
+            read(table("step,return", [(step // 1000, mean) for step, mean in CURVE]))
 
     def test_wandbs_count_of_calls_alone_is_flagged(self):
         rows = [(call, call) for call in range(400)]

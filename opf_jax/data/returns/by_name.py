@@ -183,7 +183,7 @@ def match_names(
     if steps := step_columns(table):
         lines = sorted(line for of_one in matches.lines.values() for line in of_one)
         if len(lines) > len(matches.lines) and episode_numbers(table) is None:
-            logged = table.rows(lines).series(steps[0])
+            logged = table.rows(lines).ungrouped(steps[0]).series(steps[0])
             return _without_abandoned(matches, Series(table, found, where), returns.column, logged)
     return matches
 

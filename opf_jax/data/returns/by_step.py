@@ -74,7 +74,8 @@ def _nearest_rows(step_of: dict[str, int], logged: pd.Series) -> Matches:
     for name, step in step_of.items():
         nearest = logged[(logged / factor - step).abs().idxmin()]
         gap = abs(nearest / factor - step)
-        if gap == 0 or gap < _reach(step, saved_at):
+        log_comes_near = logged.max() / factor >= step / 2
+        if gap == 0 or (gap < _reach(step, saved_at) and log_comes_near):
             lines[name] = list(logged.index[logged == nearest])
             if nearest != step:
                 inexact.append(f"{nearest:.0f} for {name}")
@@ -149,7 +150,7 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
             "Name them as in step_1000.pt, or give the table a column `name`."
         )
     column = step_column(table, returns.column, choices.step_column, stepped)
-    steps = table.series(column)
+    steps = table.ungrouped(column).series(column)
     steps = steps[np.isfinite(steps)]
     if steps.empty:
         raise InputError(f"{table.path}: no row has both a step and a return.")

@@ -21,7 +21,10 @@ def step_columns(table: Table) -> list[str]:
     """List the columns whose headers speak of steps, the likeliest first."""
     usual = [key for key in STEPS if key in table.cells]
     own = [key for key, header in table.headers.items() if _COUNT.fullmatch(words(header))]
-    return [*usual, *(key for key in own if key not in usual and table.is_numeric(key))]
+    return [
+        *usual,
+        *(key for key in own if key not in usual and table.ungrouped(key).is_numeric(key)),
+    ]
 
 
 def is_wandb_step(table: Table, column: str) -> bool:
@@ -54,7 +57,7 @@ def step_column(
     others = [key for key in table.cells if key != returns and (table.cells[key] != "").any()]
 
     def hits(key: str) -> int:
-        return np.isin(steps, pd.to_numeric(table.cells[key], errors="coerce")).sum()
+        return np.isin(steps, pd.to_numeric(table.ungrouped(key).cells[key], errors="coerce")).sum()
 
     if chosen is not None:
         found = named(chosen, table.headers)
@@ -69,7 +72,7 @@ def step_column(
         found = real or found
     if found:
         return max(found, key=hits)
-    numeric = [table.headers[key] for key in others if table.is_numeric(key)]
+    numeric = [table.headers[key] for key in others if table.ungrouped(key).is_numeric(key)]
     cause = f"it has no column {chosen}" if chosen else "no column has the names or the steps"
     advice = f"name the steps with --returns-step-column: {listed(numeric, 12)}"
     raise InputError(f"{table.path}: {cause}; {advice if numeric else 'add a column `step`'}.")
