@@ -131,6 +131,12 @@ class TestWhichRows:
         means, flags, known = read(table(f"step,{column},return", rows), folder=folder)
         assert (means, flags, known.source["where"]) == (RETURNS, [], {column: [mine]})
 
+    def test_a_word_that_any_path_may_have_is_no_evidence(self):
+        with pytest.raises(InputError, match="source=model, source=real"):
+            read(
+                text("step,source,return 100,model,1 100,real,2"), ["model_100.pt", "model_200.pt"]
+            )
+
     def test_each_run_goes_to_its_own_folder(self):
         log = text("run,step,return a,100,1 a,200,2 b,100,3 b,200,4")
         names = ["a/step_100", "a/step_200", "b/step_200", "c/step_100"]
@@ -168,11 +174,23 @@ class TestWhichRows:
         )
 
     def test_two_runs_in_one_log_are_told_apart_by_the_columns_that_the_refusal_asks_for(self):
-        names = ["seed1/step_100", "seed2/step_100"]
-        with pytest.raises(InputError, match="a column `seed` or `name`"):
-            read(text("step,return 100,1 100,2"), names)
-        assert read(text("step,return,seed 100,1,1 100,2,2"), names)[0] == [1, 2]
+        names = ["a/step_100", "b/step_100"]
+        for log in ("step,return 100,1 100,2", "step,return,seed 100,1,1 100,2,2"):
+            with pytest.raises(InputError, match="a column `name`, or a column `run`"):
+                read(text(log), names)
+        assert read(text("step,return,seed,run 100,1,1,a 100,2,2,b"), names)[0] == [1, 2]
         assert read(text(f"step,return,name 100,1,{names[0]} 100,2,{names[1]}"), names)[0] == [1, 2]
+
+    @pytest.mark.parametrize("column", ["seed", "run"])
+    def test_folders_that_are_numbers(self, column):
+        log = text(f"step,return,{column} 100,5,1 100,6,2")
+        assert read(log, ["1/models/100.pt", "2/models/100.pt"])[0] == [5, 6]
+
+    def test_a_table_of_names_is_of_the_seed_in_its_path(self):
+        log = table("name,return", [("step_100", 5)], "seed1.csv")
+        with pytest.raises(InputError, match="add --returns-seed 1"):
+            read(log, THREE[:1], "/logs/seed2")
+        assert read(log, THREE[:1], "/logs/seed2", seed=1)[0] == [5]
 
     def test_a_log_of_one_run_does_not_serve_two_seeds(self):
         names = ["seed1_step_100", "seed2_step_200"]
@@ -372,6 +390,16 @@ class TestTensorBoard:
         assert read(moved, names[1:], tmp_path)[0] == [10.5]
 
 
+def test_a_tdmpc2_jax_run_is_its_own_log(data, tmp_path, no_figures):
+    run = shutil.copytree(data / "tdmpc2_jax/cheetah", tmp_path / "run")
+    episodes = [
+        (step + env, "episode/return", step + env) for step in (2200, 4400) for env in (0, 2)
+    ]
+    write_events(run / "tensorboard/events.out.tfevents.1", episodes, as_tensors=True)
+    results = opf_jax.sweep(run, returns=run, out=tmp_path / "out", controls=False, resamples=0)
+    assert [row.get("return") for row in results["checkpoints"]] == [None, 2201, 4401]
+
+
 def test_evaluations_of_stable_baselines(tmp_path):
     results = np.array(RETURNS)[:, None] + np.arange(-2, 3)
     np.savez("evaluations.npz", timesteps=STEPS, results=results, ep_lengths=np.full((8, 5), 500))
@@ -399,6 +427,8 @@ def costs(names):
         "step,eval_type,return 100,planner,1 100,policy,9 200,planner,2 200,policy,5",
         "step,colour,return 100,,1 100,red,9 200,,2 200,red,5",
         "step,task_id,return 100,0,1 100,1,9 200,0,2 200,1,5",
+        "step,episode_type,return 100,plan,1 100,pi,9 200,plan,2 200,pi,5",
+        "step,use_mpc,return 100,1,1 100,0,9 200,1,2 200,0,5",
         "step,lr,return 100,0.01,1 100,0.1,9 200,0.01,2 200,0.1,5",
         "step,algo,return 100,a,1 101,b,9 200,a,2 201,b,5",
         "step,algo,task,return 100,a,x,1 100,a,y,7 100,b,x,9 200,a,x,2 200,a,y,8 200,b,x,5",

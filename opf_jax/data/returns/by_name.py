@@ -138,10 +138,10 @@ def _named_lines(table: Table, column: str, checkpoints: Sequence[ReturnsQuery])
     return Matches({name: sorted(lines) for name, lines in (found["same"] | moved).items()}, flags)
 
 
-def _own_rows(whole: Series, names: str, returns: str) -> Matches:
+def _own_rows(whole: Series, names: str, returns: Returns) -> Matches:
     """Choose among the rows that name one checkpoint, which may be of several seeds or actors."""
     table, (checkpoint,), _ = whole
-    seeds = seeds_of_rows(table, None)
+    seeds = seeds_of_rows(table, returns.title)
     # Where the name says which seed was trained, a single seed beside it is the evaluation's.
     if "seed" in whole.where or (
         seeds is not None and (seeds.nunique() > 1 or not seed_in(table.cells[names].iloc[0]))
@@ -150,11 +150,11 @@ def _own_rows(whole: Series, names: str, returns: str) -> Matches:
         if not of_seed:
             return Matches({}, [])
         (whole,) = of_seed
-    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns])
+    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns.column])
     lines, numbers = series.table.cells.index, episode_numbers(series.table)
-    steps = [key for key in step_columns(table) if series.table.cells[key].nunique() == 1]
-    are_pooled = any(series.table.cells[key].nunique() > 1 for key in series.where)
-    if len(lines) > 1 and not are_pooled and not (numbers is None and steps):
+    steps = series.table.cells[step_columns(table)[:1]].replace("", None)
+    are_of_one_step = numbers is None and (steps.nunique() == 1).any()
+    if len(lines) > 1 and not series.is_pooled() and not are_of_one_step:
         repeated = lines[1:] if numbers is None else lines[numbers.duplicated()]
         if len(repeated):
             raise table.refusal(
@@ -173,17 +173,17 @@ def match_names(
     named = _named_lines(table, column, checkpoints)
     found = [checkpoint for checkpoint in checkpoints if checkpoint.name in named.lines]
     own = [
-        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns.column)
+        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns)
         for x in found
     ]
     matches = joined([Matches({}, named.flags, [table.headers[column]]), *own])
-    seeds = seeds_of_rows(table, None)
+    seeds = seeds_of_rows(table, returns.title)
     if not matches.lines and seeds is not None:
         raise seed_refusal(table, seeds[named.lines[found[0].name]], found[0])
     if steps := step_columns(table):
         lines = sorted(line for of_one in matches.lines.values() for line in of_one)
         if len(lines) > len(matches.lines) and episode_numbers(table) is None:
-            logged = table.rows(lines).ungrouped(steps[0]).series(steps[0])
+            logged = table.rows(lines).ungrouped(steps[0]).series(steps[0]).dropna()
             return _without_abandoned(matches, Series(table, found, where), returns.column, logged)
     return matches
 

@@ -1,6 +1,6 @@
 """Match the rows of a training log to checkpoints, by their steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -10,7 +10,14 @@ from opf_jax.data.returns import runs, training_episodes
 from opf_jax.data.returns.columns import Returns
 from opf_jax.data.returns.resumed import in_written_order, without_abandoned
 from opf_jax.data.returns.rows import Choices, Matches, ReturnsQuery, joined
-from opf_jax.data.returns.series import Series, by_seed, seed_refusal, seeds_of_rows, split
+from opf_jax.data.returns.series import (
+    Series,
+    by_folder,
+    by_seed,
+    seed_refusal,
+    seeds_of_rows,
+    split,
+)
 from opf_jax.data.returns.step_column import counts_calls, is_wandb_step, step_column, step_columns
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in
@@ -42,19 +49,22 @@ def _factor(logged: pd.Series, saved_at: np.ndarray) -> float:
 def _refuse_several_runs(table: Table, checkpoints: Sequence[ReturnsQuery]) -> None:
     first_at: dict[int | None, ReturnsQuery] = {}
     of_seed: dict[str, ReturnsQuery] = {}
-    advice = "Give it a column `seed` or `name`, or sweep one run at a time."
     for checkpoint in checkpoints:
         first = first_at.setdefault(checkpoint.step, checkpoint)
         if PurePath(first.name).parent != PurePath(checkpoint.name).parent:
             raise InputError(
                 f"{table.path}: it goes by step, but {first.name} and {checkpoint.name} have the "
-                f"same step. {advice}"
+                "same step. Give it a column `name`, or a column `run` with their folders, or "
+                "sweep one run at a time."
             )
         if seed := seed_in(checkpoint.name):
             of_seed.setdefault(seed, checkpoint)
     if len(of_seed) > 1:
         names = " and ".join(checkpoint.name for checkpoint in list(of_seed.values())[:2])
-        raise InputError(f"{table.path}: it is of one run, but {names} are of two seeds. {advice}")
+        raise InputError(
+            f"{table.path}: it is of one run, but {names} are of two seeds. Give it a column "
+            "`seed` or `name`, or sweep one run at a time."
+        )
 
 
 def _reach(step: int, saved_at: np.ndarray) -> float:
@@ -139,6 +149,20 @@ def _no_match(table: Table, column: str, steps: pd.Series, saved_at: list[int]) 
     )
 
 
+def _series_of(whole: Series, returns: Returns, column: str, steps: pd.Series) -> Iterator[Series]:
+    """Find each checkpoint's rows: those of its run's folder, its seed, and its task or actor."""
+    for run in by_folder(whole):
+        seeds = seeds_of_rows(run.table, returns.title)
+        of_seeds = by_seed(run, seeds)
+        if not of_seeds:
+            assert seeds is not None
+            if not any(seed_in(checkpoint.name) for checkpoint in run.checkpoints):
+                _refuse_several_runs(run.table, run.checkpoints)  # One --returns-seed would not do.
+            raise seed_refusal(run.table, seeds, run.checkpoints[0])
+        for of_seed in of_seeds:
+            yield from split(of_seed, steps, [column, returns.column])
+
+
 def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: Choices) -> Matches:
     """Match the rows of a log, all of which have a return. No match at all is a refusal."""
     table = returns.table
@@ -155,14 +179,7 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
     if steps.empty:
         raise InputError(f"{table.path}: no row has both a step and a return.")
     table = table.rows(steps.index)
-    seeds = seeds_of_rows(table, returns.title)
-    of_seeds = by_seed(Series(table, stepped, choices.where), seeds)
-    if not of_seeds:
-        assert seeds is not None
-        raise seed_refusal(table, seeds, stepped[0])
-    every = (
-        series for whole in of_seeds for series in split(whole, steps, [column, returns.column])
-    )
+    every = _series_of(Series(table, stepped, choices.where), returns, column, steps)
     matches = joined([_match_series(series, returns, steps) for series in every])
     if not matches.lines:
         runs.refuse_parallel_script(table.path, checkpoints)

@@ -64,8 +64,8 @@ def without_abandoned(
     series: Series, returns: str, steps: pd.Series, saved_at: np.ndarray, are_episodes: bool
 ) -> tuple[pd.Series, list[Flag]]:
     """Return the steps of the rows that count, given in the order in which they were written."""
-    if any(series.table.cells[key].nunique() > 1 for key in series.where):
-        return steps, []  # The user asked for a mean over several runs.
+    if series.is_pooled() or steps.empty:
+        return steps, []
     if are_episodes:
         marked = _superseded(steps, _JITTER)
     else:

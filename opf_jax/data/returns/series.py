@@ -18,13 +18,14 @@ _SEED = re.compile(r"((run|train|training|random|config|cfg|args|model) )?seed")
 _SERIES = re.compile(
     r"((run|task|algo|algorithm|method|agent|actor|policy|model|exp|experiment|variant|group|tag)"
     r"( (id|idx|name|type))?|name|env name|(eval )?(mode|split|phase|type)|(is )?(eval|train|test)"
-    r"|deterministic)"
+    r"|deterministic|greedy|mpc|planner|use \w+)"
 )
 _ABOUT_AN_EPISODE = re.compile(
     r"\b(time|timestamp|date|datetime|success|done|terminated|truncated|termination|outcome|seed"
-    r"|length|len|steps?|episode|ep|video)\b"
+    r"|length|len|episode|ep|video)( (reason|path|file))?$|^(episode )?steps?$"
 )
 _MOST_SETTINGS = 4  # More numbers that recur are likelier to be the goals of the episodes.
+_IN_ANY_PATH = re.compile(r"/(model|policy|agent|actor|ckpt|checkpoint|run|log|eval|test|train)s?/")
 _TRAINING = re.compile(r"train|rollout|expl|collect")
 
 
@@ -34,6 +35,10 @@ class Series(NamedTuple):
     table: Table
     checkpoints: list[ReturnsQuery]
     where: Where
+
+    def is_pooled(self) -> bool:
+        """Return whether the user asked for a mean over several runs, seeds or actors."""
+        return any(len(values) > 1 or ALL in values for values in self.where.values())
 
     def only(self, column: str, value: str, checkpoints: list[ReturnsQuery]) -> "Series":
         rows = self.table.rows(self.table.cells[column] == value)
@@ -79,13 +84,11 @@ def _options(table: Table, key: str) -> str:
     return listed(list(map(shlex.quote, choices)), 12)
 
 
-def seeds_of_rows(table: Table, title: str | None) -> pd.Series | None:
-    """Read each row's seed from a column. With a `title`, a run's or the file's name serves too."""
+def seeds_of_rows(table: Table, title: str) -> pd.Series | None:
+    """Read each row's seed from a column, or from the name of its run, file or returns."""
     for key, header in table.headers.items():
         if _SEED.fullmatch(words(header)):
             return table.cells[key].map(lambda cell: seed_in(cell) or _plain(cell))
-    if title is None:
-        return None
     for key, header in table.headers.items():
         if _SERIES.fullmatch(words(header)) and all(map(seed_in, table.cells[key].unique())):
             return table.cells[key].map(seed_in)
@@ -95,6 +98,17 @@ def seeds_of_rows(table: Table, title: str | None) -> pd.Series | None:
 
 def _seed_of(checkpoint: ReturnsQuery) -> str | None:
     return seed_in(checkpoint.location or checkpoint.name)
+
+
+def _own_seeds(
+    checkpoints: Sequence[ReturnsQuery], present: Sequence[str]
+) -> dict[ReturnsQuery, str | None]:
+    """Read the seeds in the paths. TD-MPC2's folders 1/ and 2/ count if the log has those seeds."""
+    named = {checkpoint: _seed_of(checkpoint) for checkpoint in checkpoints}
+    folders = {x: re.search(r"(?:^|/)s?(\d+)/", x.name) for x in checkpoints}
+    numbered = {x: match and _plain(match[1]) for x, match in folders.items()}
+    are_seeds = len(set(numbered.values())) > 1 and set(numbered.values()) <= set(present)
+    return numbered if are_seeds and not any(named.values()) else named
 
 
 def by_seed(whole: Series, seeds: pd.Series | None) -> list[Series]:
@@ -109,13 +123,11 @@ def by_seed(whole: Series, seeds: pd.Series | None) -> list[Series]:
     if len(chosen) > 1 or ALL in chosen:
         return [whole._replace(table=whole.table.rows(seeds.isin(chosen) | (ALL in chosen)))]
     present = list(seeds.unique())
-    own = {checkpoint: _seed_of(checkpoint) for checkpoint in checkpoints}
+    own = _own_seeds(checkpoints, present)
     if chosen and chosen[0] not in own.values():  # The user overrules the paths.
         own = dict.fromkeys(own, chosen[0])
     groups: dict[str, list[ReturnsQuery]] = {}
     for checkpoint, seed in own.items():
-        if seed is None and not chosen and len(present) > 1 and not any(own.values()):
-            break
         if seed is None and len(chosen or present) == 1:
             seed = (chosen or present)[0]
         if seed in present and seed in (chosen or present):
@@ -180,9 +192,9 @@ def _named_by(checkpoint: ReturnsQuery, values: Sequence[str], anywhere: bool) -
     places = {}
     for value in values:
         part = _spelled(value)
-        if not part.strip("/") or part.strip("/").isdecimal():
+        if not part.strip("/") or (anywhere and _IN_ANY_PATH.fullmatch(part)):
             continue
-        if not anywhere:
+        if not anywhere or part.strip("/").isdecimal():  # Numbers turn up in any path.
             places[value] = (name[:-1].rfind(part), len(part))
         elif part.replace("/", "_") in name.replace("/", "_"):
             places[value] = (1 << 30, len(part))
@@ -201,6 +213,16 @@ def _by_path(series: Series, key: str, anywhere: bool) -> list[Series]:
     return [series.only(key, value, members) for value, members in groups.items()]
 
 
+def by_folder(whole: Series) -> list[Series]:
+    """Split the rows by a column such as `run`, if the checkpoints lie in folders of its values."""
+    for key, header in whole.table.headers.items():
+        is_open = key not in whole.where and _SERIES.fullmatch(words(header))
+        is_open = is_open and not _evaluation(whole.table.cells[key])
+        if is_open and (parts := _by_path(whole, key, anywhere=False)):
+            return [series for part in parts for series in by_folder(part)]
+    return [whole]
+
+
 def split(series: Series, steps: pd.Series, measured: Sequence[str]) -> Iterator[Series]:
     """Split rows until those of one step are episodes. The `measured` columns are no labels."""
     table = series.table
@@ -212,9 +234,8 @@ def split(series: Series, steps: pd.Series, measured: Sequence[str]) -> Iterator
         for key in labels:
             if value := _evaluation(table.cells[key]):
                 yield [series.only(key, value, series.checkpoints)]
-        for key in keys:
-            if key in labels or _SERIES.fullmatch(words(table.headers[key])):
-                yield _by_path(series, key, anywhere=key in labels)
+        for key in labels:
+            yield _by_path(series, key, anywhere=True)
 
     if parts := next(filter(None, evident()), None):
         for part in parts:
