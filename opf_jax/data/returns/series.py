@@ -216,9 +216,10 @@ def _by_path(series: Series, key: str, anywhere: bool) -> list[Series]:
 def by_folder(whole: Series) -> list[Series]:
     """Split the rows by a column such as `run`, if the checkpoints lie in folders of its values."""
     for key, header in whole.table.headers.items():
-        is_open = key not in whole.where and _SERIES.fullmatch(words(header))
-        is_open = is_open and not _evaluation(whole.table.cells[key])
-        if is_open and (parts := _by_path(whole, key, anywhere=False)):
+        if key in whole.where or not _SERIES.fullmatch(words(header)):
+            continue
+        parts = _by_path(whole, key, anywhere=False)
+        if parts and not _evaluation(whole.table.cells[key]):
             return [series for part in parts for series in by_folder(part)]
     return [whole]
 
