@@ -9,6 +9,11 @@ from opf_jax.data.resets import jump_flags
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.digests import array_digest
 
+_FILE_REMEDY = (
+    "mark padding with --arrays length=NAME or mask=NAME, or if the row is filler, set "
+    "--action-alignment and --reward-alignment"
+)
+
 
 def check_finite(recording: Recording) -> None:
     """Refuse NaN and inf anywhere but in padding."""
@@ -32,10 +37,10 @@ def check_finite(recording: Recording) -> None:
             field = "reward" if leaf is episodes.reward else "action"
             if rows == steps and recording.alignment.get(field) == "arriving":
                 row += 1  # The file has a row of filler before the first step.
+            remedy = _FILE_REMEDY if recording.alignment else "mark padding with `length`"
             raise InputError(
                 f"{recording.name}: {name} of episode {recording.numbers[episode]} holds NaN or "
-                f"inf in row {row}. Mend the data, mark padding with `length`, or if the row is "
-                "filler, set --action-alignment and --reward-alignment."
+                f"inf in row {row}. Mend the data, or {remedy}."
             )
 
 

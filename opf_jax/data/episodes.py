@@ -16,13 +16,16 @@ from opf_jax.data.layouts.detect import FORMAT, open_source
 from opf_jax.data.layouts.source import Source
 from opf_jax.data.padding import padding_flag, real_steps
 from opf_jax.data.recording import Recording, named_leaves, on_host
-from opf_jax.data.selection import Alignment, Resets, Selection
+from opf_jax.data.selection import Alignment, ArrayRoles, Resets, Selection, stated_roles
 from opf_jax.errors import InputError
 from opf_jax.files.arrays import reading
 from opf_jax.files.paths import StrPath, is_path, local_path
 from opf_jax.kernel.episodes import Episodes
 
-_WARNED = ("unused_rows", "unmarked_padding", "unmarked_resets", "repeated_episodes")
+_WARNED = (
+    *("unused_rows", "unmarked_padding", "repeated_episodes"),
+    *("unmarked_resets", "shifted_resets", "moved_ends"),
+)
 
 
 def _read(
@@ -32,6 +35,7 @@ def _read(
     selection: Selection,
     steps: np.ndarray | None = None,
 ) -> Recording:
+    stated_obs = stated_roles(selection.arrays).get("obs", ())
     return Recording(
         episodes=assemble(file, source, numbers, selection.obs_keys, steps),
         name=str(file),
@@ -41,7 +45,7 @@ def _read(
         action_bounds=source.action_bounds,
         policy=source.policy,
         flags=source.flags,
-        order_is_stated=bool(selection.obs_keys),
+        order_is_stated=bool(selection.obs_keys) or len(stated_obs) > 1,
         alignment={"action": source.action_alignment, "reward": source.reward_alignment},
         resets_are_known=source.marks_all_resets or selection.resets is not None,
     )
@@ -57,7 +61,8 @@ def _without_padding(
     if not steps.any():
         raise InputError(f"{file}: its frames are all black, as padding is.")
     numbers = [number for number, count in zip(padded.numbers, steps, strict=True) if count]
-    source = replace(source, flags=(*source.flags, padding_flag(lengths, steps)))
+    flag = padding_flag(lengths, steps, "store each episode's steps, and set --arrays length=NAME")
+    source = replace(source, flags=(*source.flags, flag))
     return _read(file, source, numbers, selection, steps[steps > 0])
 
 
@@ -69,7 +74,7 @@ def _cut_at_resets(file: Path, source: Source, selection: Selection) -> Source:
     numbers = range(source.count)
     whole = _read(file, aligned(file, source, numbers, selection), numbers, selection)
     check_finite(whole)
-    return unmarked.cut(source, unmarked.find_jumps(whole).rows)
+    return unmarked.cut(source, unmarked.inner_jumps(whole))
 
 
 def _with_padding_marked(recording: Recording) -> Recording:
@@ -77,7 +82,8 @@ def _with_padding_marked(recording: Recording) -> Recording:
     if (steps == lengths).all():
         return recording
     episodes = recording.episodes._replace(length=steps)
-    return replace(recording, episodes=episodes, flags=(padding_flag(lengths, steps),))
+    flag = padding_flag(lengths, steps, "give `length`")
+    return replace(recording, episodes=episodes, flags=(flag,))
 
 
 def _from_memory(episodes: Episodes, selection: Selection) -> Recording:
@@ -96,25 +102,22 @@ def _from_memory(episodes: Episodes, selection: Selection) -> Recording:
         chosen = chosen._replace(obs={key: chosen.obs[key] for key in selection.obs_keys})
     if selection.action_alignment or selection.reward_alignment:
         raise InputError("Episodes in memory are aligned already; drop the alignment.")
-    if selection.resets:
-        raise InputError("Cut episodes in memory with Episodes.from_time_major, and drop `resets`.")
+    if selection.arrays:
+        raise InputError("Episodes in memory have their roles already; drop `arrays`.")
     recording = Recording(
         episodes=chosen,
         name="the episodes",
         numbers=numbers,
         order_is_stated=bool(selection.obs_keys),
+        resets_are_known=selection.resets is not None,
     )
     if chosen.length is None:
         recording = _with_padding_marked(recording)
     check_finite(recording)
-    return recording
+    return unmarked.cut_in_memory(recording, selection.resets) if selection.resets else recording
 
 
-def read_recording(path: StrPath | Episodes, selection: Selection | None = None) -> Recording:
-    """Read episodes, together with what their file says about them."""
-    selection = selection or Selection()
-    if isinstance(path, Episodes):
-        return _from_memory(path, selection)
+def _from_file(path: StrPath, selection: Selection) -> Recording:
     if not is_path(path):
         raise InputError(f"Episodes must be a path or opf.Episodes, not a {type(path).__name__}.")
     file = local_path(path)
@@ -127,8 +130,8 @@ def read_recording(path: StrPath | Episodes, selection: Selection | None = None)
         is_unmarked = source.is_one_episode and source.alignment_is != "stated"
         if is_unmarked and source.count == 1 and selection.resets is None:
             raise InputError(
-                f"{file}: nothing marks where its episodes end. Add `terminals`, `timeouts`, "
-                "`dones`, `episode` or `next_obs`, or set --resets to the rows of an episode."
+                f"{file}: nothing marks where its episodes end. If no array does, set --resets to "
+                f"the rows of an episode, or to `jumps`. {source.inventory()}"
             )
         recording = _read(file, source, numbers, selection)
         if source.may_be_padded:
@@ -136,6 +139,16 @@ def read_recording(path: StrPath | Episodes, selection: Selection | None = None)
     check_finite(recording)
     check_action_bounds(recording)
     return recording
+
+
+def read_recording(path: StrPath | Episodes, selection: Selection | None = None) -> Recording:
+    """Read episodes, together with what their file says about them."""
+    selection = selection or Selection()
+    if isinstance(path, Episodes):
+        recording = _from_memory(path, selection)
+    else:
+        recording = _from_file(path, selection)
+    return unmarked.without_reset_steps(recording) if selection.resets == "jumps" else recording
 
 
 def load_episodes(
@@ -148,6 +161,7 @@ def load_episodes(
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
+    arrays: ArrayRoles | None = None,
     flatten: bool = True,
 ) -> Episodes:
     """Read episodes from `.npz`, HDF5 or Torch files, a Minari dataset or a run's replay.
@@ -167,6 +181,8 @@ def load_episodes(
             "arriving" at it. Each known layout has its default.
         reward_alignment: The same choice for the reward.
         resets: Where episodes begin if nothing marks it: after this many rows, or at "jumps".
+        arrays: The array that plays each role, where its name is not a usual one, as in
+            `{"obs": ["position", "velocity"], "action": "ctrl"}`.
         flatten: Whether each observation and action becomes one float32 vector. If false, they
             keep the file's keys, shapes and integer types.
     """
@@ -178,6 +194,7 @@ def load_episodes(
         action_alignment=action_alignment,
         reward_alignment=reward_alignment,
         resets=resets,
+        arrays=arrays,
     )
     recording = read_recording(path, selection)
     for flag in for_scoring(recording).flags:

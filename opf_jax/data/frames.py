@@ -33,6 +33,17 @@ class Frames:
         episodes = [self._episodes[number] for number in numbers]
         return Frames(self._path, episodes, self.shape[1], channels_last=self._turned)
 
+    def pieces(self, numbers: np.ndarray, starts: np.ndarray, num_rows: int) -> "Frames":
+        """Return the frames of these episodes, each from its row in `starts` on."""
+
+        def later(pieces: Sequence[Rows], start: int) -> list[Rows]:
+            first, *rest = pieces
+            return [first._replace(start=first.start + start), *rest]
+
+        pairs = zip(numbers.tolist(), starts.tolist(), strict=True)
+        episodes = [later(self._episodes[number], start) for number, start in pairs]
+        return Frames(self._path, episodes, num_rows, channels_last=self._turned)
+
     def _read(self, episode: int, first: int, count: int) -> np.ndarray:
         """Read `count` successive frames of one episode, which may lie in several pieces."""
         pieces = []

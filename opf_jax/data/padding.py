@@ -81,10 +81,10 @@ def real_steps(recording: Recording) -> np.ndarray:
     return np.array([steps_of(episode, steps) for episode, steps in enumerate(lengths)])
 
 
-def padding_flag(lengths: np.ndarray, steps: np.ndarray) -> Flag:
+def padding_flag(lengths: np.ndarray, steps: np.ndarray, remedy: str) -> Flag:
     episodes, rows = (steps < lengths).sum(), (lengths - steps).sum()
     message = (
         f"{episodes} episodes end in rows that never change, {rows} in all, which are left out as "
-        "padding. To say which rows are real, add `length`."
+        f"padding. To say which rows are real, {remedy}."
     )
     return Flag("unmarked_padding", message)

@@ -15,7 +15,7 @@ from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
 from opf_jax.files.digests import array_digest
 from opf_jax.kernel.episodes import Episodes
-from opf_jax.kernel.numerics.arrays import PyTree
+from opf_jax.kernel.numerics.arrays import PyTree, take
 
 _FRAMES_AT_ONCE = 64
 _DUMMY_STEPS = 32
@@ -105,6 +105,27 @@ class Recording:
 
     def of_episodes(self, indices: Sequence[int]) -> "Recording":
         episodes = Episodes(*(on_host(tree, np.array(indices)) for tree in self.episodes))
+        return replace(self, episodes=episodes, numbers=[self.numbers[i] for i in indices])
+
+    def pieces(self, indices: np.ndarray, starts: np.ndarray, steps: np.ndarray) -> "Recording":
+        """Return new episodes, which are so many `steps` of some of these, from their `starts`."""
+
+        def cut(tree: PyTree, rows: np.ndarray) -> PyTree:
+            if isinstance(tree, Mapping):
+                return {key: cut(child, rows) for key, child in tree.items()}
+            if isinstance(tree, Frames):
+                return tree.pieces(indices, starts, int(rows.max()))
+            offsets = np.minimum(np.arange(rows.max()), np.maximum(rows[:, None] - 1, 0))
+            return take(tree, (indices[:, None], starts[:, None] + offsets))
+
+        obs, action, reward, _, pixels = self.episodes
+        episodes = Episodes(
+            cut(obs, steps + 1),
+            cut(action, steps),
+            cut(reward, steps),
+            steps,
+            cut(pixels, steps + 1),
+        )
         return replace(self, episodes=episodes, numbers=[self.numbers[i] for i in indices])
 
     def to_unit_range(self, actions: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Find the resets that nothing marks, and cut episodes at them.
+"""Find the resets that nothing marks or that are marked a row off, and cut episodes at them.
 
 Contacts make real observations jump too, so the size of a step proves nothing. A reset is a step
 that recurs at a fixed period, as a time limit does, or one that tears most entries at once out of
@@ -14,13 +14,16 @@ import numpy as np
 
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.data.recording import Recording
+from opf_jax.data.selection import Resets
 from opf_jax.errors import Flag, listed
+from opf_jax.kernel.resets import FEWEST_RESETS, SAMPLE, jump_offset, measure_jumps, spread
 
 _FLAGGED_ROWS = 100_000  # Unless episodes are to be cut, only this many rows are examined.
 _FITTED_ROWS = 20_000
 _ENTRIES = 64
 _PERIODS = range(10, 10_001)
 _TORN = 5  # A torn entry moves this many times as far as in any step nearby.
+_FRAME_SAMPLE = 16  # Frames may have to be unpacked, so fewer resets are looked at.
 _NEARBY = (-3, -2, -1, 1, 2, 3)
 
 
@@ -115,8 +118,72 @@ def find_jumps(recording: Recording, most_rows: int | None = None) -> Jumps:
     return Jumps(np.split(steps.time[is_jump], np.cumsum(counts)[:-1]), period)
 
 
+def offset_of_jumps(recording: Recording) -> int:
+    """Return -1 if the episodes' last steps are resets, 1 if their first steps are, or else 0."""
+    lengths = recording.episodes.lengths()
+    episodes = np.flatnonzero(lengths > 2)
+    seen, most = recording.flat.obs, SAMPLE
+    if seen is None and recording.frame_arrays:
+        seen, most = recording.frame_arrays[0], _FRAME_SAMPLE
+    if seen is None or len(episodes) <= FEWEST_RESETS:
+        return 0
+    before, after = spread(np.column_stack([episodes[:-1], episodes[1:]]), most).T
+
+    def observed(episode: np.ndarray, first: np.ndarray) -> np.ndarray:
+        pairs = seen[episode[:, None], first[:, None] + np.arange(2)]
+        return pairs.reshape(len(episode), 2, -1).astype(np.float32)
+
+    around = np.hstack([observed(before, lengths[before] - 1), observed(after, 0 * after)])
+    chosen = np.resize(before, most)
+    usual = observed(chosen, np.random.default_rng(0).integers(1, lengths[chosen] - 1))
+    return jump_offset(measure_jumps(usual, around, most, len(before)))
+
+
+def without_reset_steps(recording: Recording) -> Recording:
+    """Leave out the first or the last step of each episode, if that is where the resets are."""
+    offset = offset_of_jumps(recording)
+    if not offset:
+        return recording
+    lengths = recording.episodes.lengths()
+    starts = np.minimum(lengths - 1, offset).clip(0)
+    return recording.pieces(np.arange(len(lengths)), starts, (lengths - 1).clip(0))
+
+
+def inner_jumps(recording: Recording) -> list[np.ndarray]:
+    """Find the rows to cut at, except those that `without_reset_steps` leaves out."""
+    rows, offset = find_jumps(recording).rows, offset_of_jumps(recording)
+    lengths = recording.episodes.lengths()
+    edges = {-1: lengths, 0: 0 * lengths, 1: np.ones_like(lengths)}[offset]
+    return [own[own != edge] for own, edge in zip(rows, edges, strict=True)]
+
+
+def cut_in_memory(recording: Recording, resets: Resets) -> Recording:
+    """Begin a new episode after each so many rows, or at each jump."""
+    lengths = recording.episodes.lengths()
+    if isinstance(resets, int):
+        first_rows = [np.arange(resets, steps + 1, resets) for steps in lengths]
+    else:
+        first_rows = inner_jumps(recording)
+    pieces = [
+        (index, start, stop - 1 - start)
+        for index, rows in enumerate(first_rows)
+        for start, stop in pairwise([0, *rows, lengths[index] + 1])
+        if stop - start > 1
+    ]
+    if not pieces:
+        return recording
+    return replace(recording.pieces(*np.array(pieces).T), numbers=range(len(pieces)))
+
+
 def jump_flags(recording: Recording) -> list[Flag]:
     """Flag the steps that look like resets, and name the setting that cuts there."""
+    if offset := offset_of_jumps(recording):
+        message = (
+            f"The observation jumps in each episode's {'first' if offset > 0 else 'last'} step, "
+            "and not from one episode to the next, so resets count as steps. To leave those steps "
+            "out, set --resets jumps."
+        )
+        return [Flag("shifted_resets", message)]
     jumps = find_jumps(recording, _FLAGGED_ROWS)
     places = [
         f"row {row} of episode {number}"

@@ -1,6 +1,6 @@
 """The settings that say what to read from an episode file, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -10,6 +10,35 @@ from opf_jax.errors import InputError, check_at_least, check_choice
 Alignment = Literal["leaving", "arriving"]
 # Resets that nothing marks come after a number of rows, or wherever the observation jumps.
 Resets = int | Literal["jumps"]
+# The arrays that play each role, as "obs=position+velocity,action=ctrl" or as a dict.
+ArrayRoles = str | Mapping[str, str | Sequence[str]]
+ROLES = (
+    *("obs", "next_obs", "pixels", "action", "reward"),
+    *("done", "first", "episode", "length", "offsets", "mask"),
+)
+_JOINED_ROLES = ("obs", "next_obs", "action", "done", "first", "episode")
+
+
+def stated_roles(arrays: ArrayRoles | None) -> dict[str, list[str]]:
+    """Return the names that `--arrays` gives for each role. No name means that there is none."""
+    if isinstance(arrays, str):
+        pairs = [item.partition("=") for item in arrays.split(",") if item.strip()]
+        is_well_formed = all(equals for _, equals, _ in pairs)
+        if not is_well_formed or len({role.strip() for role, _, _ in pairs}) < len(pairs):
+            raise InputError(
+                f"--arrays takes ROLE=NAME+NAME,… with each role once, not {arrays!r}."
+            )
+        arrays = {role.strip(): names.split("+") for role, _, names in pairs}
+    if not isinstance(arrays, Mapping | None):
+        raise InputError(f"arrays must be a dict of roles, not a {type(arrays).__name__}.")
+    stated = {}
+    for role, given in (arrays or {}).items():
+        check_choice("A role in --arrays", role, ROLES)
+        names = given if isinstance(given, list | tuple) else [given or ""]
+        stated[role] = [text for name in names if (text := str(name).strip())]
+        if len(stated[role]) > 1 and role not in _JOINED_ROLES:
+            raise InputError(f"--arrays takes one array as {role}, not {len(stated[role])}.")
+    return stated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +52,7 @@ class Selection:
     action_alignment: Alignment | None = None
     reward_alignment: Alignment | None = None
     resets: Resets | None = None
+    arrays: ArrayRoles | None = None
 
     def episode_numbers(self, count: int) -> list[int]:
         """Choose among `count` episodes."""
@@ -34,6 +64,7 @@ class Selection:
     def __post_init__(self) -> None:
         check_at_least(1, max_episodes=self.max_episodes)
         check_at_least(0, seed=self.seed)
+        stated_roles(self.arrays)
         if isinstance(self.resets, int):
             check_at_least(2, resets=self.resets)
         elif self.resets not in (None, "jumps"):

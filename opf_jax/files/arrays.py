@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -41,14 +41,26 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 class LazyArrays(Mapping[str, Any]):
     """Named arrays, each of which is fetched when it is first taken.
 
     Attributes:
         taken: The arrays that have been fetched. Asking whether a name exists fetches nothing.
+        header: A function that describes an array without fetching it, if there is one.
     """
 
-    def __init__(self, names: Collection[str], fetch: Callable[[str], Any]) -> None:
+    def __init__(
+        self,
+        names: Collection[str],
+        fetch: Callable[[str], Any],
+        header: Callable[[str], Header] | None = None,
+    ) -> None:
+        self.header = header
         self._names = names
         self._fetch = fetch
         self.taken: dict[str, Any] = {}
@@ -68,13 +80,29 @@ class LazyArrays(Mapping[str, Any]):
         return self.taken[name]
 
 
+def header_of(arrays: Mapping[str, Any], name: str) -> Header:
+    """Return an array's shape and type, without reading it."""
+    if isinstance(arrays, LazyArrays) and arrays.header:
+        return arrays.header(name)
+    return Header(tuple(arrays[name].shape or ()), arrays[name].dtype)
+
+
+def _npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    if np.lib.format.read_magic(member) == (1, 0):
+        return np.lib.format.read_array_header_1_0(member)
+    return np.lib.format.read_array_header_2_0(member)
+
+
+def _member_header(path: Path, info: zipfile.ZipInfo) -> Header:
+    with reading(path), zipfile.ZipFile(path) as archive, archive.open(info.filename) as member:
+        shape, _, dtype = _npy_header(member)
+    return Header(shape, dtype)
+
+
 def _read_member(path: Path, info: zipfile.ZipInfo, mapped: bool) -> np.ndarray:
     # The file is not kept open, because a folder can have thousands.
     with reading(path), zipfile.ZipFile(path) as archive, archive.open(info.filename) as member:
-        if np.lib.format.read_magic(member) == (1, 0):
-            shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
-        else:
-            shape, fortran, dtype = np.lib.format.read_array_header_2_0(member)
+        shape, fortran, dtype = _npy_header(member)
         start = member.tell()
         if dtype.hasobject:
             raise InputError(
@@ -108,7 +136,11 @@ class Npz(LazyArrays):
             infos = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         members = {info.filename.removesuffix(".npy"): info for info in infos}
         # A reference to `self` would be a cycle, and keep the arrays alive after their last use.
-        super().__init__(members, lambda name: _read_member(file, members[name], mapped))
+        super().__init__(
+            members,
+            lambda name: _read_member(file, members[name], mapped),
+            lambda name: _member_header(file, members[name]),
+        )
 
 
 def open_hdf5(path: Path) -> Any:

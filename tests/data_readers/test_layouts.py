@@ -136,7 +136,7 @@ def with_reset_rows(clean):
 @pytest.mark.parametrize("arrange", [flat, side_by_side, lambda x: time_major(side_by_side(x))])
 def test_resets_that_take_a_row(read, clean, arrange, without):
     rows = {name: array for name, array in with_reset_rows(clean).items() if name != without}
-    assert_clean(read(arrange(rows)), clean)
+    assert_clean(read(arrange(rows)), clean, ["inferred_layout"])
 
 
 def test_a_sparse_reward_is_no_sign_of_reset_rows(read, clean):
@@ -176,9 +176,10 @@ def test_one_file_for_each_episode(clean, tmp_path, align):
     for number in range(COUNT):
         episode = {name: array[number] for name, array in align(clean).items()}
         np.savez(tmp_path / f"episode_{number}.npz", **episode, physics=episode["obs"])
-    assert_clean(read_recording(tmp_path), clean, ["ignored_arrays"])
+    flags = ["ignored_arrays", "inferred_layout"][: 1 + (align is arriving)]
+    assert_clean(read_recording(tmp_path), clean, flags)
     recording = read_recording(tmp_path / "episode_*.npz")
-    assert_clean(recording, clean, ["ignored_arrays"])
+    assert_clean(recording, clean, flags)
     assert "physics" in recording.flags[0].message
     np.savez(tmp_path / "episode_7.npz", obs=clean["obs"][0, :, :3], action=clean["action"][0])
     with pytest.raises(opf_jax.InputError, match=r"episode_7\.npz: its layout, task or shapes"):

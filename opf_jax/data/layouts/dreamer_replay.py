@@ -20,8 +20,8 @@ from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.arrays import Npz
 from opf_jax.files.pickle_file import PickleFile
 
-_MARKS = ("reward", "is_first", "is_last", "is_terminal", "stepid")
-_BOOKKEEPING = ("dyn/", "enc/", "dec/", "log/")
+_MARKS = ("reward", "is_first", "is_last", "is_terminal", "stepid", "id", "reset")
+_BOOKKEEPING = ("dyn/", "enc/", "dec/", "log/", "log_")
 _MEMBERS_HELD = 32
 Member = Callable[[Path, str], np.ndarray]  # a reader of one array of a chunk
 
@@ -61,12 +61,17 @@ class _Column:
         return joined[rows.start - self._offsets[first] : rows.stop - self._offsets[first]]
 
 
+def _written(file: Path) -> slice:
+    """Return the rows that a chunk's name counts. In 2023, uninitialised memory followed them."""
+    return slice(int(file.stem.rpartition("-")[2]))
+
+
 def _read_chunk(file: Path) -> _Chunk:
     name, arrays = CHUNK.fullmatch(file.name), Npz(file)
     assert name is not None
     if "is_first" not in arrays or arrays["is_first"].ndim != 1:
         raise InputError(f"{file}: it is named like a DreamerV3 chunk, but has no is_first.")
-    return _Chunk(file, name["id"], name["successor"], arrays["is_first"])
+    return _Chunk(file, name["id"], name["successor"], arrays["is_first"][_written(file)])
 
 
 def _readable(files: Sequence[Path]) -> tuple[list[_Chunk], list[Flag]]:
@@ -85,7 +90,9 @@ def _readable(files: Sequence[Path]) -> tuple[list[_Chunk], list[Flag]]:
 
 def _chains(chunks: Sequence[_Chunk]) -> Iterator[list[_Chunk]]:
     """Follow each chunk that no other names to the last of its successors on the disk."""
-    unvisited = {chunk.id: chunk for chunk in chunks}
+    # A chunk that was saved again as it grew counts once, at its longest.
+    longest = {chunk.id: chunk for chunk in sorted(chunks, key=lambda x: len(x.is_first))}
+    unvisited = {chunk.id: longest[chunk.id] for chunk in chunks}
     named = {chunk.successor for chunk in chunks}
     for first in [key for key in unvisited if key not in named]:
         chain = [unvisited.pop(first)]
@@ -118,9 +125,9 @@ def _member_reader(actions: Sequence[str]) -> Member:
         arrays = Npz(file)
         if name not in arrays:
             raise InputError(f"{file}: it has no {name}, as the other chunks do.")
-        is_continuous_action = name in actions and arrays[name].dtype.kind == "f"
+        rows = arrays[name][_written(file)]
         # Actions are stored as they were sampled, but the environment got them clipped.
-        return arrays[name].clip(-1, 1) if is_continuous_action else arrays[name]
+        return rows.clip(-1, 1) if name in actions and rows.dtype.kind == "f" else rows
 
     return member
 

@@ -1,50 +1,68 @@
 """Find where the episodes of a table end, and which of its rows were never written."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import ENDS, EPISODE_NUMBERS, STARTS, Arrays, Columns
-from opf_jax.errors import InputError
+from opf_jax.data.layouts.columns import Arrays, Columns
+from opf_jax.data.layouts.offsets import Spans
+from opf_jax.data.layouts.roles import ROW_MARKS
+from opf_jax.data.layouts.source import inferred
+from opf_jax.errors import Flag, InputError, listed
+from opf_jax.kernel.resets import jump_offset, measure_jumps, spread
 
 _BLOCK = 1 << 22  # numbers that are compared at a time
 _FIRST_STEP, _LAST_STEP = 0, 2  # dm_env's step types
-_ENDS_EXAMINED = 200
+_SLIGHT_JUMP = 1.5  # enough, where the rewards already suggest that resets take a row
 
 
 class Marks(NamedTuple):
-    """For each row, whether a done flag is set there, and whether another marker ends it."""
+    """The arrays that play one role, and whether they end an episode at each row."""
 
-    done: np.ndarray
-    other: np.ndarray
+    role: str
+    names: Sequence[str]
+    is_last: np.ndarray
 
 
-def marked_ends(arrays: Arrays, columns: Columns) -> Marks:
+def _is_last(role: str, values: np.ndarray) -> np.ndarray:
+    if role == "done":
+        return (values != 0) & (values == values)  # TD-MPC2 has NaN in first rows.
+    if role == "first":
+        return np.r_[values[1:] != 0, False]
+    if role == "episode":
+        return np.r_[values[1:] != values[:-1], False]
+    return (values == _LAST_STEP) | np.r_[values[1:] == _FIRST_STEP, False]
+
+
+def per_row(arrays: Arrays, columns: Columns, name: str) -> np.ndarray:
     total = len(columns.first_action)
+    if arrays[name].size != len(arrays[name]) or len(arrays[name]) not in (
+        total,
+        len(columns.first_obs),
+    ):
+        raise InputError(
+            f"{columns.path}: {name} is {arrays[name].shape}, but there are {total} rows."
+        )
+    return np.asarray(arrays[name]).ravel()[:total]
 
-    def marker(name: str) -> np.ndarray:
-        if arrays[name].size != total or len(arrays[name]) != total:
-            raise InputError(
-                f"{columns.path}: {name} is {arrays[name].shape}, but there are {total} rows."
-            )
-        return np.asarray(arrays[name]).ravel()
 
-    done, other = np.zeros((2, total), bool)
-    for name in (*ENDS, *EPISODE_NUMBERS, *STARTS, "step_type"):
-        if name not in arrays or not arrays[name].shape:  # A single number marks no row.
-            continue
-        if name in ENDS:
-            values = marker(name)
-            done |= (values != 0) & (values == values)  # TD-MPC2 has NaN in first rows.
-        elif name in EPISODE_NUMBERS:
-            other[:-1] |= marker(name)[1:] != marker(name)[:-1]
-        elif name in STARTS:
-            other[:-1] |= marker(name)[1:] != 0
-        else:
-            other |= marker(name) == _LAST_STEP
-            other[:-1] |= marker(name)[1:] == _FIRST_STEP
-    return Marks(done, other)
+def marked_ends(arrays: Arrays, columns: Columns, spans: Spans | None) -> list[Marks]:
+    marks, listing = [], None
+    if spans:
+        rows, listing = np.arange(len(columns.first_action)), spans.name
+        marks.append(Marks(spans.role, [listing], np.isin(rows, spans.stops - 1)))
+    for role in (*ROW_MARKS, "step_type"):
+        names = columns.roles[role] if role in ROW_MARKS else [role]
+        # A single number marks no row.
+        names = [
+            name for name in names if name in arrays and name != listing and arrays[name].shape
+        ]
+        ends = {name: _is_last(role, per_row(arrays, columns, name)) for name in names}
+        if used := [name for name in names if ends[name].any()]:
+            marks.append(Marks(role, used, np.any([ends[name] for name in used], axis=0)))
+    return marks
 
 
 def continues(obs: Arrays, following: Arrays) -> np.ndarray:
@@ -79,21 +97,56 @@ def end_of_written_rows(columns: Columns, start: int, stop: int) -> int:
     return end if stop - end > 1 else stop
 
 
-def resets_take_a_row(columns: Columns, done_rows: np.ndarray) -> bool:
-    """Return whether the row after a done flag leads from the last observation to the reset one.
+def _observed(columns: Columns, first_rows: np.ndarray, count: int) -> np.ndarray:
+    """Read `count` successive observations from each row, as vectors. Frames are a last resort."""
+    numeric = [array for array in columns.obs.values() if array.dtype.kind in "biuf"]
+    arrays = [array for array in numeric if array.dtype != np.uint8] or numeric[:1]
+    windows = [np.array([x[row : row + count] for row in first_rows.tolist()]) for x in arrays]
+    vectors = [window.reshape(len(first_rows), count, -1) for window in windows]
+    return np.concatenate([np.zeros((len(first_rows), count, 1)), *vectors], 2, dtype=np.float32)
 
-    Gymnasium's vector environments do so from version 1.0 on. Such a row earns nothing, and the
-    observation jumps after it rather than before it.
+
+def _earning(columns: Columns, rows: np.ndarray) -> float:
+    """Return the share of these rows that earn a reward."""
+    if columns.reward is None:
+        return 0
+    return float(np.mean([np.any(columns.reward[row : row + 1]) for row in rows.tolist()]))
+
+
+def at_the_jumps(
+    columns: Columns, marks: Marks, goes_on: np.ndarray
+) -> tuple[np.ndarray, Flag | None]:
+    """Return the last rows of the episodes, moved by one if the observations jump there instead.
+
+    `goes_on` says whether each row may lead to the next, if the marks are set aside. Ends that
+    the next observations confirm are no evidence. Marks that the user has named move only for a
+    reset that takes a row.
     """
-    rows = done_rows[done_rows + 2 < len(columns.first_action)][:_ENDS_EXAMINED].tolist()
-    if not rows:
-        return False
-    reward = columns.reward
-    if reward is not None and any(np.any(reward[row + 1 : row + 2]) for row in rows):
-        return False
-    around = np.array([columns.first_obs[row : row + 3] for row in rows], np.float64)
-    changes = np.abs(np.diff(around.reshape(len(rows), 3, -1), axis=1))
-    before, after = np.moveaxis(changes, 1, 0)
-    with np.errstate(invalid="ignore"):
-        shares = after / (before + after)  # near 1 for an entry that jumps after the row
-    return bool(np.isfinite(shares).any() and np.nanmean(shares) > 0.55)
+    is_last = marks.is_last
+    is_inner = goes_on & np.r_[False, goes_on[:-1]] & np.r_[goes_on[1:], False]
+    resets, usual = (spread(np.flatnonzero(is_inner & which)) for which in (is_last, ~is_last))
+    is_stated = any(name in columns.roles.named for name in marks.names)
+    if not len(resets) or not len(usual):
+        return is_last, None
+    pairs, around = _observed(columns, usual, 2), _observed(columns, resets - 1, 4)
+    jumps = measure_jumps(pairs, around, len(usual), len(resets))
+    names, offset = listed(marks.names), jump_offset(jumps)
+    # Gymnasium 1.0 takes a row to reset, which earns nothing. That needs less proof.
+    if marks.role == "done" and not _earning(columns, resets + 1):
+        is_dense = _earning(columns, usual) > 0.5
+        margin = {"factor": _SLIGHT_JUMP} if is_dense else {}
+        if jump_offset(jumps, fewest=1, **margin) == 1:
+            message = (
+                f"The observation jumps a row after {names}, and that row earns nothing, so it is "
+                "taken to be a reset, as in Gymnasium 1.0."
+            )
+            return np.r_[False, (is_last & goes_on)[:-1]], inferred(message)
+    if not offset or is_stated or marks.role == "step_type":
+        return is_last, None
+    message = (
+        f"The observation jumps a row {'after' if offset > 0 else 'before'} the ends that {names} "
+        f"marks, so they were moved there. To leave them, set --arrays "
+        f"{marks.role}={'+'.join(marks.names)}"
+    )
+    moved = np.r_[False, (is_last & goes_on)[:-1]] if offset > 0 else np.r_[is_last[1:], False]
+    return moved, Flag("moved_ends", message)

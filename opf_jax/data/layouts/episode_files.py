@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from opf_jax.data.layouts.columns import Columns
+from opf_jax.data.layouts.refusals import unknown_format
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.errors import InputError
 from opf_jax.files.names import natural
@@ -24,13 +25,8 @@ def files_of(path: Path) -> list[Path] | None:
     else:
         return None
     files = [file for file in files if file.is_file() and not file.name.startswith(".")]
-    if path.suffix == ".lance":
-        raise InputError(f"{path}: a Lance dataset; convert it to HDF5.")
     if not files:
-        raise InputError(
-            f"{path}: it is no Minari dataset or run with a replay, and has no episode files "
-            f"({', '.join(SUFFIXES)})."
-        )
+        raise unknown_format(path) if path.is_dir() else InputError(f"{path}: no file matches.")
     return sorted(files, key=lambda file: natural(str(file)))
 
 
@@ -40,11 +36,15 @@ def single_episode(columns: Columns) -> Source:
     extra = {len(array) - min(steps) for array in columns.obs.values()}
     if len(steps) > 1 or extra not in ({0}, {1}):
         raise columns.mismatch("an episode has as many observations as actions, or one more")
+    raw = columns.episode(Rows, Rows)
+    if extra == {0} and columns.following.keys() == columns.obs.keys():
+        last = min(steps) - 1
+        raw = raw._replace(final={key: Rows(x, last) for key, x in columns.following.items()})
     return Source(
         count=1,
-        episode=lambda _: columns.episode(Rows, Rows),
+        episode=lambda _: raw,
         frame_keys=columns.frame_keys,
-        alignment_is="stated" if extra == {1} else "usual",
+        alignment_is="stated" if extra == {1} or raw.final else "usual",
         may_be_padded=True,
         is_one_episode=True,
     )
@@ -56,7 +56,7 @@ def _shapes(raw: RawEpisode) -> dict[str, tuple[int, ...]]:
 
 
 def joined_source(files: Sequence[Path], open_file: Callable[[Path], Source]) -> Source:
-    """Join the episodes of some files. A file of one episode is opened only if it is chosen."""
+    """Join the episodes of files or groups. One of a single episode is opened only if chosen."""
     first = open_file(files[0])
     opened = {0: first}
     counts = [1] * len(files)
@@ -76,7 +76,7 @@ def joined_source(files: Sequence[Path], open_file: Callable[[Path], Source]) ->
         if not is_alike or _shapes(raw) != expected:
             raise InputError(
                 f"{files[index]}: its layout, task or shapes differ from those of {files[0].name}. "
-                "Choose the files that belong together with a glob."
+                "Keep only those that belong together; a glob chooses files."
             )
         return raw
 

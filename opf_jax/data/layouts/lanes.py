@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import NEXT_OBS, Arrays, Columns, entries_of
+from opf_jax.data.layouts.columns import Arrays, Columns
 from opf_jax.data.layouts.padded import done_flags
 from opf_jax.files.arrays import LazyArrays
 
@@ -47,7 +47,7 @@ class _EndToEnd:
         return self[:]
 
 
-def lanes_end_to_end(arrays: Arrays, columns: Columns, time_axis: int) -> Arrays:
+def lanes_end_to_end(arrays: Arrays, columns: Columns, time_axis: int) -> tuple[Arrays, Columns]:
     """Return a file's arrays as one table, in which each environment has successive rows.
 
     An observation after the last action of an environment is left out.
@@ -55,15 +55,14 @@ def lanes_end_to_end(arrays: Arrays, columns: Columns, time_axis: int) -> Arrays
     lanes = columns.first_action.shape[1 - time_axis]
     steps = columns.first_action.shape[time_axis]
 
-    def joined(name: str) -> Any:
-        array = arrays[name]
+    def joined(array: Any) -> Any:
         if len(array.shape) < 2 or array.shape[1 - time_axis] != lanes:
             return array
         if array.shape[time_axis] not in (steps, steps + 1):
             return array
         return _EndToEnd(array, time_axis, steps)
 
-    return LazyArrays(arrays, joined)
+    return LazyArrays(arrays, lambda name: joined(arrays[name])), columns.viewed(joined)
 
 
 def _corner(array: Any) -> np.ndarray:
@@ -80,8 +79,8 @@ def time_axis_of(arrays: Arrays, columns: Columns) -> int:
             return axis
     key = next(iter(columns.obs))
     obs = _corner(columns.first_obs)
-    following = entries_of(arrays, NEXT_OBS, "obs").get(key)
-    has_following = following is not None and following.shape == obs_shape
+    following = columns.following.get(key)
+    has_following = following is not None
     expected = _corner(following) if has_following else obs
     is_used = np.nan_to_num(obs).any(-1)
 

@@ -2,23 +2,9 @@
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import ENDS, Arrays, Columns
+from opf_jax.data.layouts.columns import Arrays, Columns
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.errors import InputError
-
-_LENGTH_STEMS = (
-    *("length", "len", "episode_length", "episode_len", "ep_length", "ep_len", "path_length"),
-    *("seq_len", "seq_length", "sequence_length", "traj_len", "traj_length", "trajectory_length"),
-)
-LENGTHS = (
-    *(stem + plural for stem in _LENGTH_STEMS for plural in ("", "s")),
-    "num_steps",
-    "n_steps",
-)
-MASKS = (
-    *("mask", "valid", "valids", "is_valid", "valid_mask", "filled", "alive", "attention_mask"),
-    *("pad_mask", "padding_mask", "padding", "padded", "is_pad", "is_padding", "masks"),
-)
 
 
 def _extra_observations(columns: Columns) -> int:
@@ -51,6 +37,11 @@ def _named_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray:
     return length.astype(int)
 
 
+def marks_padding(name: str, columns: Columns, first_rows: np.ndarray) -> bool:
+    """Return whether a mask is true on padding, not on real rows. Libraries differ in that."""
+    return ("pad" in name or name in columns.roles.named) and bool(first_rows.mean() < 0.5)
+
+
 def _masked_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray | None:
     """Count the real steps by a mask, if it has one run of them at the start of each episode."""
     count, steps = columns.first_action.shape[:2]
@@ -59,7 +50,7 @@ def _masked_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray |
     is_real = _per_row(arrays[name])
     if is_real.shape not in ((count, steps), (count, steps + 1)):
         return None
-    if "pad" in name and is_real[:, 0].mean() < 0.5:  # Libraries differ in what is true there.
+    if marks_padding(name, columns, is_real[:, 0]):
         is_real = ~is_real
     if (is_real[:, 1:] > is_real[:, :-1]).any():
         if name == "masks":
@@ -73,11 +64,12 @@ def _masked_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray |
 
 def stated_lengths(arrays: Arrays, columns: Columns) -> np.ndarray | None:
     """Read each episode's steps from an array of lengths or a mask, if the file has one."""
-    for name in LENGTHS:
+    roles = columns.roles
+    for name in () if roles.states("mask") else roles["length"]:
         # A single number under another name may as well count all the steps of the file.
-        if name in arrays and (name == "length" or arrays[name].shape):
+        if name in arrays and (name in ("length", *roles.named) or arrays[name].shape):
             return _named_lengths(name, arrays, columns)
-    for name in MASKS:
+    for name in roles["mask"]:
         if name in arrays and (lengths := _masked_lengths(name, arrays, columns)) is not None:
             return lengths
     return None
@@ -87,7 +79,7 @@ def done_flags(arrays: Arrays, columns: Columns) -> np.ndarray:
     """Return whether any of the file's flags ends an episode at each step [E, T]."""
     count, steps = columns.first_action.shape[:2]
     done = np.zeros((count, steps), bool)
-    for name in ENDS:
+    for name in columns.roles["done"]:
         if name in arrays and len(arrays[name].shape) > 1:
             marks = _per_row(arrays[name])
             if marks.shape in ((count, steps), (count, steps + 1)):
@@ -107,10 +99,10 @@ def lengths_until_done(done: np.ndarray, columns: Columns) -> np.ndarray | None:
     return lengths
 
 
-def padded_source(columns: Columns, lengths: np.ndarray | None, following: Arrays) -> Source:
-    """Return the episodes, whose `lengths` may be unknown. `following` has next observations."""
+def padded_source(columns: Columns, lengths: np.ndarray | None) -> Source:
+    """Return the episodes, whose `lengths` may be unknown."""
     count, most_steps = columns.first_action.shape[:2]
-    extra = _extra_observations(columns)
+    extra, following = _extra_observations(columns), columns.following
     has_final = not extra and following.keys() == columns.obs.keys()
 
     def episode(number: int) -> RawEpisode:

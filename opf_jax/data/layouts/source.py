@@ -65,6 +65,11 @@ class RawEpisode(NamedTuple):
         return [self.obs[key], self.final[key]] if self.final else [self.obs[key]]
 
 
+def inferred(message: str) -> Flag:
+    """Say how a file was read where it does not state that itself."""
+    return Flag("inferred_layout", message)
+
+
 def training_data_flag(store: str) -> Flag:
     message = (
         f"These episodes are a run's own {store}. Its checkpoints were trained on them, and later "
@@ -85,6 +90,7 @@ class Source:
             layout, or leaves it "unknown".
         may_be_padded: Whether its episodes may end in padding that nothing marks.
         is_one_episode: Whether the file has no means to hold more than one episode.
+        inventory: A function that lists the arrays, and suggests one that marks the ends.
         marks_all_resets: Whether its writer is known to leave no reset unmarked.
         action_bounds: The lowest and highest actions [2, A] that the environment takes.
     """
@@ -97,6 +103,7 @@ class Source:
     alignment_is: Literal["stated", "usual", "unknown"] = "stated"
     may_be_padded: bool = False
     is_one_episode: bool = False
+    inventory: Callable[[], str] = str
     marks_all_resets: bool = False
     action_bounds: np.ndarray | None = None
     task: str | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import ACTIONS
+from opf_jax.data.layouts.refusals import RECIPE
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.data.tasks import ACTION_REPEAT, TASKS, canonical
 from opf_jax.errors import InputError
@@ -39,10 +39,10 @@ def _flattened(node: Any) -> dict[str, np.ndarray]:
 def tensors_of(path: Path) -> dict[str, np.ndarray]:
     """Read a Torch file's dict or TensorDict. Those inside it give names such as `obs/state`."""
     tensors = _flattened(TorchFile(path, mapped=True).root)
-    if not any(name.partition("/")[0] in ACTIONS for name in tensors):
+    if not tensors or any(name.endswith((".weight", ".bias")) for name in tensors):
         raise InputError(
-            f"{path}: a Torch file, but it has no tensor named action or actions. "
-            "If it is a checkpoint, it goes before --episodes."
+            f"{path}: a Torch file, but it has no tensors of episodes. If it is a checkpoint, it "
+            f"goes before --episodes. Does it hold lists or objects? {RECIPE}"
         )
     return tensors
 

@@ -4,29 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from opf_jax.data.layouts.columns import (
-    ENDS,
-    EPISODE_NUMBERS,
-    NEXT_OBS,
-    STARTS,
-    Arrays,
-    Columns,
-    next_observations,
-)
+from opf_jax.data.layouts.columns import Arrays, Columns
 from opf_jax.data.layouts.ends import (
+    at_the_jumps,
     continues,
     end_of_written_rows,
     marked_ends,
-    resets_take_a_row,
+    per_row,
 )
+from opf_jax.data.layouts.offsets import Spans
+from opf_jax.data.layouts.padded import marks_padding
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
-from opf_jax.errors import Flag, InputError
-
-MARKERS = (*ENDS, *EPISODE_NUMBERS, *NEXT_OBS, *STARTS, "step_type")
-OFFSETS = ("ep_offset", "ep_len")
+from opf_jax.errors import Flag
 
 
-def _with_alignment(source: Source, arrays: Arrays) -> Source:
+def with_alignment(source: Source, arrays: Arrays) -> Source:
     """Set the alignment that the table's markers imply."""
     if "step_type" in arrays and "next_step_type" not in arrays:  # dm_env's time steps
         return replace(
@@ -37,38 +29,50 @@ def _with_alignment(source: Source, arrays: Arrays) -> Source:
     return source
 
 
-def _written_rows(columns: Columns, rows_per_lane: int) -> np.ndarray:
+def _written_rows(
+    arrays: Arrays, columns: Columns, rows_per_lane: int, spans: Spans | None
+) -> tuple[np.ndarray, list[Flag]]:
+    """Return whether each row is real: by a mask, by the episodes' lengths, or by its content."""
     total = len(columns.first_action)
+    if columns.roles.states("mask"):
+        (name,) = columns.roles["mask"]
+        mask = per_row(arrays, columns, name) != 0
+        return ~mask if marks_padding(name, columns, mask[::rows_per_lane]) else mask, []
+    if spans:
+        return np.arange(total) < spans.stops[-1], []
     is_written = np.ones(total, bool)
     for start in range(0, total, rows_per_lane):
         stop = start + rows_per_lane
         is_written[end_of_written_rows(columns, start, stop) : stop] = False
-    return is_written
+    message = (
+        f"{total - is_written.sum()} of the {total} rows hold only zeros or NaN, as the unused "
+        "end of a buffer does, and are left out."
+    )
+    return is_written, [] if is_written.all() else [Flag("unused_rows", message)]
 
 
 def transitions_source(
-    arrays: Arrays, columns: Columns, rows_per_lane: int | None = None
+    arrays: Arrays, columns: Columns, rows_per_lane: int | None = None, spans: Spans | None = None
 ) -> Source:
     """Cut a table into episodes. It may join several environments of `rows_per_lane` rows."""
     columns.check_equal_rows()
-    total = len(columns.first_action)
+    total, following = len(columns.first_action), columns.following
     rows_per_lane = rows_per_lane or total
-    marks = marked_ends(arrays, columns)
-    following = next_observations(arrays, columns)
-    is_written = _written_rows(columns, rows_per_lane)
-    ends_lane = ~np.r_[is_written[1:], False]
+    is_written, flags = _written_rows(arrays, columns, rows_per_lane, spans)
+    ends_lane = ~(is_written & np.r_[is_written[1:], False])
     ends_lane[rows_per_lane - 1 :: rows_per_lane] = True
-    goes_on = continues(columns.obs, following) if following else np.ones(total, bool)
+    goes_on = continues(columns.obs, following)[:total] if following else np.ones(total, bool)
     goes_on &= ~ends_lane
 
-    done = marks.done & ~ends_lane
-    is_reset_row = np.zeros(total, bool)
-    is_unbroken = done.any() and goes_on[done].all() and not marks.other[done].any()
-    if is_unbroken and resets_take_a_row(columns, np.flatnonzero(done)):
-        is_reset_row[1:] = done[:-1]
-        done = is_reset_row  # That row begins with the episode's last observation.
+    is_last, is_reset_row = ~goes_on, np.zeros(total, bool)
+    for marks in marked_ends(arrays, columns, spans):
+        ends, flag = at_the_jumps(columns, marks, goes_on)
+        is_last |= ends
+        if flag:
+            flags.append(flag)
+            is_reset_row |= ends & np.r_[False, marks.is_last[:-1]]
 
-    last_rows = np.flatnonzero(done | marks.other | ~goes_on)
+    last_rows = np.flatnonzero(is_last)
     starts = np.r_[0, last_rows[:-1] + 1][is_written[last_rows]]
     last_rows = last_rows[is_written[last_rows]]
     # After an automatic reset, a last row's next observation is the next episode's first.
@@ -85,31 +89,7 @@ def transitions_source(
         final = {key: Rows(array, last, last + 1) for key, array in following.items()}
         return raw._replace(final=final)
 
-    flags = []
-    if not is_written.all():
-        message = (
-            f"{total - is_written.sum()} of the {total} rows hold only zeros or NaN, as the unused "
-            "end of a buffer does, and are left out."
-        )
-        flags.append(Flag("unused_rows", message))
     found = replace(
         source, episode=episode, alignment_is="stated" if following else "usual", flags=tuple(flags)
     )
-    return _with_alignment(found, arrays)
-
-
-def stable_worldmodel_source(arrays: Arrays, columns: Columns) -> Source:
-    """Read stable-worldmodel's table, which lists the offset and the length of each episode."""
-    starts = np.asarray(arrays["ep_offset"]).astype(int)
-    lengths = np.asarray(arrays["ep_len"]).astype(int)
-    if starts.shape != lengths.shape:
-        raise InputError(f"{columns.path}: ep_offset and ep_len need one entry for each episode.")
-    source = replace(columns.end_to_end(starts, starts + lengths), reward_alignment="arriving")
-    # Its version 0.0.6 casts the NaN in an episode's first row to an integer.
-    if columns.reward is not None and np.any(columns.reward[0] < -1e18):
-        message = (
-            "stable-worldmodel 0.0.6 recorded this file, and with parallel environments it stores "
-            "0 in place of some rewards; that affects logged_reward_error and the reward probe."
-        )
-        return replace(source, flags=(Flag("suspect_rewards", message),))
-    return source
+    return with_alignment(found, arrays)

@@ -1,17 +1,15 @@
-"""Measure how far the observations jump around the marked resets, which shows misplaced flags."""
+"""Sample the steps of a buffer that show whether its resets are marked in the right rows."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from opf_jax.kernel.episodes import FrameIndex
-from opf_jax.kernel.numerics.arrays import PyTree, as_matrix, concatenate, constant
-from opf_jax.kernel.numerics.moments import Moments
+from opf_jax.kernel.numerics.arrays import PyTree, as_matrix, constant
+from opf_jax.kernel.resets import SAMPLE, measure_jumps
 from opf_jax.kernel.scores import Jumps
 from opf_jax.models.in_loop.anchors import spread_sample
 from opf_jax.models.in_loop.timeline import Timeline
-
-_SAMPLE = 64
 
 
 def jumps_of(observations: PyTree, timeline: Timeline) -> Jumps:
@@ -23,16 +21,14 @@ def jumps_of(observations: PyTree, timeline: Timeline) -> Jumps:
 
     def sample(is_candidate: jax.Array) -> tuple[FrameIndex, jax.Array]:
         rng = np.random.default_rng(0)
-        positions, count = spread_sample((is_candidate & is_inner).ravel(), _SAMPLE, rng)
+        positions, count = spread_sample((is_candidate & is_inner).ravel(), SAMPLE, rng)
         return FrameIndex(*divmod(positions, num_frames)), count
 
+    def read(index: FrameIndex, offsets: np.ndarray) -> jax.Array:
+        frames = FrameIndex(*map(jnp.ravel, jnp.broadcast_arrays(*index.spans(offsets))))
+        rows = constant(as_matrix(timeline.frames(observations, frames)))
+        return rows.reshape(SAMPLE, len(offsets), -1)
+
     (usual, num_usual), (reset, num_resets) = sample(timeline.leads_on), sample(~timeline.leads_on)
-    starts = concatenate([usual, reset.later(-1), reset, reset.later(1)])
-    first, second = (
-        constant(as_matrix(timeline.frames(observations, frames)))
-        for frames in (starts, starts.later(1))
-    )
-    spread = Moments(first[:_SAMPLE].mean(0), first[:_SAMPLE].var(0))
-    sizes = ((second - first) ** 2 * spread.inverse_variance[None]).mean(1)
-    sizes = jnp.where(jnp.isfinite(sizes), sizes, 0).reshape(4, _SAMPLE)
-    return Jumps(sizes[0], sizes[1:], num_usual, num_resets)
+    pairs, around = read(usual, np.arange(2)), read(reset, np.arange(-1, 3))
+    return measure_jumps(pairs, around, num_usual, num_resets)
