@@ -27,6 +27,12 @@ def check_width(
             f"The task uses {expected} columns of {field}, but the rest are not zero; check --task."
         )
         return [Flag("task_mismatch", message)]
+    if array is None:
+        unused = [flag.message for flag in recording.flags if flag.code == "ignored_arrays"]
+        raise InputError(
+            f"{recording.name}: it has only frames, but {path} takes a vector of {expected}. Name "
+            f"the arrays that make it up with --obs-keys. {''.join(unused).partition(' If ')[0]}"
+        )
     for_task = " for this task" if padded else ""
     raise InputError(
         f"{recording.name}: its {field} has width {width}, but {path} takes {expected}{for_task}. "
