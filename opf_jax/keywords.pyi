@@ -5,6 +5,7 @@ from collections.abc import Callable
 from collections.abc import Mapping
 from collections.abc import Sequence
 from opf_jax.data.selection import Alignment
+from opf_jax.data.selection import ArrayRoles
 from opf_jax.data.selection import Resets
 from opf_jax.files.paths import StrPath
 from opf_jax.jobs.models import Checkpoints
@@ -114,6 +115,7 @@ def compare(
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
+    arrays: ArrayRoles | None = None,
     steps: int | None = None,
     planner: bool = True,
     plan_horizon: int | None = None,
@@ -179,6 +181,9 @@ def compare(
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
         resets: Resets that the file does not mark: after so many rows, or at each jump.
+        arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
+            next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
+            in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
         steps: The most steps in an episode. Default: the task's.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
         plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
@@ -256,6 +261,7 @@ def export(
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
+    arrays: ArrayRoles | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
     weights: str | None = None,
@@ -292,6 +298,9 @@ def export(
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
         resets: Resets that the file does not mark: after so many rows, or at each jump.
+        arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
+            next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
+            in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -477,6 +486,7 @@ def score(
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
+    arrays: ArrayRoles | None = None,
     num_episodes: int = 8,
     planner: bool = True,
     plan_horizon: int | None = None,
@@ -528,6 +538,9 @@ def score(
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
         resets: Resets that the file does not mark: after so many rows, or at each jump.
+        arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
+            next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
+            in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
         num_episodes: Episodes that the checkpoint plays, if it is given a task and no episodes.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
         plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
@@ -602,6 +615,7 @@ def sweep(
     action_alignment: Alignment | None = None,
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
+    arrays: ArrayRoles | None = None,
     steps: int | None = None,
     planner: bool = True,
     plan_horizon: int | None = None,
@@ -671,6 +685,9 @@ def sweep(
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
         resets: Resets that the file does not mark: after so many rows, or at each jump.
+        arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
+            next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
+            in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
         steps: The most steps in an episode. Default: the task's.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
         plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from opf_jax.data.selection import stated_roles
 from opf_jax.errors import InputError, as_option, check_at_least, check_choice
 from opf_jax.kernel.choices import check_control_anchors
 
@@ -56,6 +57,10 @@ def _check_resets(keyword: str, resets: object) -> None:
         raise InputError(f"--resets takes a number of rows or `jumps`, not {resets!r}.")
 
 
+def _check_roles(keyword: str, arrays: Any) -> None:
+    stated_roles(arrays)
+
+
 def _number_or_word(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
@@ -99,6 +104,7 @@ COUNT = at_least(1)
 FRACTION = Value("X", float, _check_fraction)
 TASK = Value("NAME", check=_check_task)
 KEYS = Value("A,B", _comma_separated)
+ROLES = Value("ROLE=NAME,…", ",".join, _check_roles, is_repeated=True)
 RESETS = Value("ROWS|jumps", _number_or_word, _check_resets)
 ANCHOR_COUNT = Value("N|all", _number_or_word, lambda keyword, count: check_control_anchors(count))
 PATTERNS = Value("NAME=PATTERN", _patterns_by_name, is_repeated=True)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from opf_jax import option_values as values
 from opf_jax.architectures.interface import Option
 from opf_jax.architectures.registry import architecture_options
-from opf_jax.data.selection import Alignment, Resets, Selection
+from opf_jax.data.selection import Alignment, ArrayRoles, Resets, Selection, stated_roles
 from opf_jax.data.tasks import GYMNASIUM
 from opf_jax.errors import Flag, InputError, as_option
 from opf_jax.files.paths import StrPath
@@ -331,6 +331,13 @@ class Options:
         None, "Resets that the file does not mark: after so many rows, or at each jump.",
         values.RESETS, READING, EPISODE_READERS, purpose="reading",
     )
+    arrays: ArrayRoles | None = _option(
+        None,
+        "The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are next_obs, "
+        "pixels, reward, done, first, episode, length, offsets and mask.",
+        values.ROLES, READING, EPISODE_READERS, purpose="reading",
+        in_python='Or a dict, as in {"obs": ["qpos", "qvel"], "action": "ctrl"}.',
+    )
 
     starts: int = _option(
         64, "Start states in the bank.",
@@ -493,9 +500,7 @@ class Options:
 
     def without_reading(self) -> Options:
         """Return these options for a file of our own, whose keys and alignment are known."""
-        return replace(
-            self, obs_keys=None, action_alignment=None, reward_alignment=None, resets=None
-        )
+        return replace(self, **dict.fromkeys(set(names_for("reading")) - {"max_episodes"}))
 
     def files(self) -> list[Any]:
         """List the files that the architectures' options name."""
@@ -512,6 +517,8 @@ class Options:
                 value = str(value) if value else None
             elif rows[name].value is values.KEYS:
                 value = list(value) if value else None
+            elif rows[name].value is values.ROLES:
+                value = stated_roles(value) or None
             settings[name] = value
         return settings
 
