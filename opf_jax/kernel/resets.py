@@ -13,6 +13,7 @@ from opf_jax.kernel.scores import Jumps
 SAMPLE = 64  # the most marked resets, and ordinary steps, that are looked at
 FEWEST_RESETS = 5
 _JUMP = 3  # A reset moves the observation by so many times the squared change of a step.
+_LEAD = 0.1  # the difference of two steps' sizes, as a share of their sum
 
 
 def spread(candidates: np.ndarray, most: int = SAMPLE) -> np.ndarray:
@@ -32,7 +33,8 @@ def measure_jumps(usual: Array, around: Array, num_usual: Array, num_resets: Arr
     xp = namespace(usual)
 
     def squared_changes(rows: Array) -> Array:
-        squares = (rows[:, 1:] - rows[:, :-1]) ** 2
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = (rows[:, 1:] - rows[:, :-1]) ** 2
         return xp.where(xp.isfinite(squares), squares, 0)
 
     usual, around = squared_changes(usual)[:, 0], squared_changes(around)
@@ -42,19 +44,33 @@ def measure_jumps(usual: Array, around: Array, num_usual: Array, num_resets: Arr
     return Jumps((usual * weight[None]).mean(1), around_resets, num_usual, num_resets)
 
 
-def jump_offset(jumps: Jumps, *, fewest: int = FEWEST_RESETS, factor: float = _JUMP) -> int:
+def jump_offset(jumps: Jumps) -> int:
     """Return -1 if the observations jump a row before the marked resets, 1 if after, or else 0.
 
-    That step must be `factor` times as large as both the marked one and an ordinary one, in the
-    median, and the larger one at more of the resets than chance explains.
+    That step must be far larger than both the marked one and an ordinary one, in the
+    median, and the largest of the three at more of the resets than chance explains.
     """
     count = int(jumps.num_resets)
-    if min(count, jumps.num_usual) < fewest:
+    if min(count, jumps.num_usual) < FEWEST_RESETS:
         return 0
     usual = np.median(jumps.usual[: jumps.num_usual])
     before, marked, after = jumps.around_resets[:, :count]
-    offset, beside = (1, after) if np.median(after) > np.median(before) else (-1, before)
-    is_large = np.median(beside) > factor * max(usual, np.median(marked))
-    agreeing = (beside > np.maximum(marked, usual)).sum()
-    is_steady = agreeing >= min(count, count / 2 + math.sqrt(count))
+    offset = 1 if np.median(after) > np.median(before) else -1
+    beside, opposite = (after, before) if offset > 0 else (before, after)
+    is_large = np.median(beside) > _JUMP * max(usual, np.median(marked))
+    agreeing = (beside > np.maximum(marked, opposite)).sum()
+    is_steady = agreeing >= (count + math.sqrt(2 * count)) / 2
     return offset if is_large and is_steady else 0
+
+
+def leans_after(around: np.ndarray) -> bool:
+    """Return whether most entries move further after the marked resets [M, 4, D] than at them.
+
+    This weaker test serves where the rewards suggest so too. If there are enough resets to
+    tell, the lead must pass two standard errors.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        _, marked, after = np.abs(np.diff(around, axis=1)).swapaxes(0, 1)
+        lead = np.ma.masked_invalid((after - marked) / (after + marked)).mean(1).compressed()
+    noise = 2 * lead.std() / math.sqrt(len(lead)) if len(lead) >= FEWEST_RESETS else 0
+    return len(lead) > 0 and bool(lead.mean() > max(_LEAD, noise))

@@ -24,7 +24,7 @@ def clean(sample):
 def read(tmp_path):
     """Save arrays, and read them as the commands do."""
 
-    def save_and_read(arrays, **selection):
+    def save_and_read(arrays, /, **selection):
         np.savez(tmp_path / "x.npz", **arrays)
         return for_scoring(read_recording(tmp_path / "x.npz", Selection(**selection)))
 

@@ -112,14 +112,15 @@ class Columns:
         return Source(count=len(starts), episode=episode, frame_keys=self.frame_keys)
 
 
-def _named_vectors(stored: Arrays, roles: Roles, action: str) -> list[str]:
+def _named_vectors(stored: Arrays, roles: Roles, rows: tuple[int, ...]) -> list[str]:
     """List the floats that have a value in each row and no other role, as Dreamer stores obs."""
-    rows = header_of(stored, action).shape[:1]
     others = {*roles.named, *(name for names in USUAL_NAMES.values() for name in names)}
     names = [name for name in stored if name not in others and not _BOOKKEEPING.match(name)]
     headers = {name: header_of(stored, name) for name in names}
     return [
-        name for name, (shape, kind) in headers.items() if shape[:1] == rows and kind.kind == "f"
+        name
+        for name, (shape, kind) in headers.items()
+        if shape[: len(rows)] == rows and kind.kind == "f"
     ]
 
 
@@ -174,7 +175,8 @@ def find_columns(
     flags = []
     is_dreamers = "is_first" in stored or "image" in frames.values()
     if action and not obs and is_dreamers and "obs" not in roles.stated:
-        obs = {name: name for name in _named_vectors(stored, roles, next(iter(action.values())))}
+        shape = header_of(stored, next(iter((frames or action).values()))).shape
+        obs = {name: name for name in _named_vectors(stored, roles, shape[:-3] or shape[:1])}
         message = f"The observation is taken to be {listed(list(obs), 12)}; --obs-keys sets others."
         flags += [inferred(message)] if obs else []
     if not (obs or frames) or not action:

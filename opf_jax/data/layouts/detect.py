@@ -150,8 +150,12 @@ def _arrays_source(path: Path, stored: Arrays, selection: Selection) -> Source:
         raise unknown_format(path)
     found = groups_of(stored, Roles(stated_roles(selection.arrays)))
     groups = {Path(f"{path}/{name}"): arrays for name, arrays in found.items()}
-    if len(groups) < 2:
-        return _array_source(path, next(iter(groups.values()), stored), selection)
+    if not groups:
+        return _array_source(path, stored, selection)
+    if len(groups) == 1:
+        source = _array_source(path, next(iter(groups.values())), selection)
+        flag = inferred(f"The actions are taken from the group {next(iter(found))}.")
+        return replace(source, flags=(flag, *source.flags))
     source = joined_source(
         list(groups), lambda group: _array_source(group, groups[group], selection, is_group=True)
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from opf_jax.data.layouts.offsets import Spans
 from opf_jax.data.layouts.roles import ROW_MARKS
 from opf_jax.data.layouts.source import inferred
 from opf_jax.errors import Flag, InputError, listed
-from opf_jax.kernel.resets import jump_offset, measure_jumps, spread
+from opf_jax.kernel.resets import jump_offset, leans_after, measure_jumps, spread
 
 _BLOCK = 1 << 22  # numbers that are compared at a time
+_ENTRIES = 8192  # Of a larger frame, about so many numbers show its jumps.
 _FIRST_STEP, _LAST_STEP = 0, 2  # dm_env's step types
-_SLIGHT_JUMP = 1.5  # enough, where the rewards already suggest that resets take a row
 
 
 class Marks(NamedTuple):
@@ -101,20 +101,24 @@ def _observed(columns: Columns, first_rows: np.ndarray, count: int) -> np.ndarra
     """Read `count` successive observations from each row, as vectors. Frames are a last resort."""
     numeric = [array for array in columns.obs.values() if array.dtype.kind in "biuf"]
     arrays = [array for array in numeric if array.dtype != np.uint8] or numeric[:1]
-    windows = [np.array([x[row : row + count] for row in first_rows.tolist()]) for x in arrays]
-    vectors = [window.reshape(len(first_rows), count, -1) for window in windows]
-    return np.concatenate([np.zeros((len(first_rows), count, 1)), *vectors], 2, dtype=np.float32)
+
+    def vectors(array: Any) -> np.ndarray:
+        stride = math.prod(array.shape[1:]) // _ENTRIES | 1
+        windows = [array[row : row + count].reshape(count, -1) for row in first_rows.tolist()]
+        return np.array([window[:, ::stride] for window in windows])
+
+    nothing = np.zeros((len(first_rows), count, 1))  # in case no entry is a number
+    with np.errstate(over="ignore"):
+        return np.concatenate([nothing, *map(vectors, arrays)], 2, dtype=np.float32)
 
 
-def _earning(columns: Columns, rows: np.ndarray) -> float:
-    """Return the share of these rows that earn a reward."""
-    if columns.reward is None:
-        return 0
-    return float(np.mean([np.any(columns.reward[row : row + 1]) for row in rows.tolist()]))
+def _earn_nothing(columns: Columns, rows: np.ndarray) -> bool:
+    reward = columns.reward
+    return reward is None or not any(np.any(reward[row : row + 1]) for row in rows.tolist())
 
 
 def at_the_jumps(
-    columns: Columns, marks: Marks, goes_on: np.ndarray
+    columns: Columns, marks: Marks, goes_on: np.ndarray, ends_lane: np.ndarray
 ) -> tuple[np.ndarray, Flag | None]:
     """Return the last rows of the episodes, moved by one if the observations jump there instead.
 
@@ -123,7 +127,7 @@ def at_the_jumps(
     reset that takes a row.
     """
     is_last = marks.is_last
-    is_inner = goes_on & np.r_[False, goes_on[:-1]] & np.r_[goes_on[1:], False]
+    is_inner = goes_on & ~np.r_[True, ends_lane[:-1]] & ~np.r_[ends_lane[1:], True]
     resets, usual = (spread(np.flatnonzero(is_inner & which)) for which in (is_last, ~is_last))
     is_stated = any(name in columns.roles.named for name in marks.names)
     if not len(resets) or not len(usual):
@@ -132,15 +136,14 @@ def at_the_jumps(
     jumps = measure_jumps(pairs, around, len(usual), len(resets))
     names, offset = listed(marks.names), jump_offset(jumps)
     # Gymnasium 1.0 takes a row to reset, which earns nothing. That needs less proof.
-    if marks.role == "done" and not _earning(columns, resets + 1):
-        is_dense = _earning(columns, usual) > 0.5
-        margin = {"factor": _SLIGHT_JUMP} if is_dense else {}
-        if jump_offset(jumps, fewest=1, **margin) == 1:
-            message = (
-                f"The observation jumps a row after {names}, and that row earns nothing, so it is "
-                "taken to be a reset, as in Gymnasium 1.0."
-            )
-            return np.r_[False, (is_last & goes_on)[:-1]], inferred(message)
+    later = np.r_[False, (is_last & goes_on)[:-1]]
+    may_be_reset = marks.role == "done" and offset >= 0 and (offset or leans_after(around))
+    if may_be_reset and _earn_nothing(columns, resets + 1):
+        message = (
+            f"The observation jumps a row after {names}, and that row earns nothing, so it is "
+            "taken to be a reset, as in Gymnasium 1.0."
+        )
+        return later, inferred(message)
     if not offset or is_stated or marks.role == "step_type":
         return is_last, None
     message = (
@@ -148,5 +151,5 @@ def at_the_jumps(
         f"marks, so they were moved there. To leave them, set --arrays "
         f"{marks.role}={'+'.join(marks.names)}"
     )
-    moved = np.r_[False, (is_last & goes_on)[:-1]] if offset > 0 else np.r_[is_last[1:], False]
+    moved = later if offset > 0 else np.r_[is_last[1:], False]
     return moved, Flag("moved_ends", message)

@@ -80,5 +80,9 @@ def joined_source(files: Sequence[Path], open_file: Callable[[Path], Source]) ->
             )
         return raw
 
-    flags = {flag.code: flag for source in reversed(opened.values()) for flag in source.flags}
-    return replace(first, count=int(offsets[-1]), episode=episode, flags=tuple(flags.values()))
+    known = {flag.code for flag in first.flags}
+    later = [flag for source in reversed(opened.values()) for flag in source.flags]
+    flags = {flag.code: flag for flag in later if flag.code not in known}
+    return replace(
+        first, count=int(offsets[-1]), episode=episode, flags=(*first.flags, *flags.values())
+    )

@@ -24,7 +24,9 @@ def groups_of(stored: Arrays, roles: Roles) -> dict[str, LazyArrays]:
     If no actions are found at all, numbered groups count, so that a refusal can list just one.
     """
     groups = {group for field in roles["action"] for group in _holders(stored, field)}
-    groups = groups or {match[1] for match in map(_NUMBERED.match, stored) if match}
+    numbered = [match[1] for match in map(_NUMBERED.match, stored) if match]
+    if not groups and len(set(numbered)) > 1 and 2 * len(numbered) > len(stored):
+        groups = set(numbered)
     if "" in groups:
         return {}
     inner: dict[str, dict[str, str]] = {group: {} for group in sorted(groups, key=natural)}

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opf_jax.data.layouts.columns import Arrays, Columns
-from opf_jax.data.layouts.source import RawEpisode, Rows, Source
+from opf_jax.data.layouts.roles import Roles
+from opf_jax.data.layouts.source import RawEpisode, Rows, Source, inferred
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.arrays import header_of
 
+_EDGE = "(start|begin|first|end|stop|last)"
 _WORDS = {
     "length": re.compile("len|size|steps|horizon|duration", re.IGNORECASE),
-    "offsets": re.compile("offset|start|begin|first|end|stop|last|bound|ptr|split", re.IGNORECASE),
+    "offsets": re.compile(
+        f"offset|ptr|boundar|split|(ep|traj|demo).*{_EDGE}|{_EDGE}(s|_?(id|ind|row))", re.IGNORECASE
+    ),
 }
 
 
@@ -23,6 +27,15 @@ class Spans(NamedTuple):
     role: str
     name: str
     stops: np.ndarray
+
+    def flags(self, roles: Roles) -> tuple[Flag, ...]:
+        if self.name in roles[self.role]:
+            return ()
+        message = (
+            f"{self.name} is taken for the {self.role} of {len(self.stops)} episodes. If it is "
+            f"not, set --arrays {self.role}="
+        )
+        return (inferred(message),)
 
 
 def stops_by(role: str, array: Any, rows: int) -> np.ndarray | None:
@@ -69,7 +82,8 @@ def listed_spans(arrays: Arrays, columns: Columns) -> Spans | None:
             is_list = shape[1:] in ((), (1,)) and shape and 1 < shape[0] < rows
             if name in roles.named or not is_list or dtype.kind not in "iuf":
                 continue
-            if stops_by(role, columns.stored[name], rows) is not None:
+            stops = stops_by(role, columns.stored[name], rows)
+            if stops is not None and (role == "length" or np.diff(stops, prepend=0).all()):
                 return _spans(arrays, columns, role, name)
     return None
 
@@ -89,7 +103,8 @@ def with_last_observations(columns: Columns, spans: Spans) -> Source:
             step_rows=lambda array: Rows(array, start, stop),
         )
 
-    return Source(count=len(starts), episode=episode, frame_keys=columns.frame_keys)
+    flags = spans.flags(columns.roles)
+    return Source(count=len(starts), episode=episode, frame_keys=columns.frame_keys, flags=flags)
 
 
 def is_stable_worldmodel(arrays: Arrays, columns: Columns) -> bool:

@@ -98,7 +98,8 @@ def inventory(stored: Mapping[str, Any], roles: Roles, *needed: str) -> str:
     """
     headers = {name: header_of(stored, name) for name in stored}
     found = {role: roles.entries(stored, role, "") for role in (*_HINTS, "pixels")}
-    known = {name for entries in found.values() for name in entries.values()} | {*roles.named}
+    known = {name for entries in found.values() for name in entries.values()}
+    known |= {*roles.named, *roles["done"], *roles["reward"], *(f"next/{name}" for name in stored)}
     sizes = sorted(header.shape[0] for header in headers.values() if header.shape)
     rows = min((size for size in sizes if 2 * size > sizes[-1]), default=0)
     likely: dict[str, list[str]] = {}

@@ -39,7 +39,7 @@ def _written_rows(
         mask = per_row(arrays, columns, name) != 0
         return ~mask if marks_padding(name, columns, mask[::rows_per_lane]) else mask, []
     if spans:
-        return np.arange(total) < spans.stops[-1], []
+        return np.arange(total) < spans.stops[-1], [*spans.flags(columns.roles)]
     is_written = np.ones(total, bool)
     for start in range(0, total, rows_per_lane):
         stop = start + rows_per_lane
@@ -66,7 +66,7 @@ def transitions_source(
 
     is_last, is_reset_row = ~goes_on, np.zeros(total, bool)
     for marks in marked_ends(arrays, columns, spans):
-        ends, flag = at_the_jumps(columns, marks, goes_on)
+        ends, flag = at_the_jumps(columns, marks, goes_on, ends_lane)
         is_last |= ends
         if flag:
             flags.append(flag)
