@@ -63,14 +63,16 @@ def jump_offset(jumps: Jumps) -> int:
     return offset if is_large and is_steady else 0
 
 
-def leans_after(around: np.ndarray) -> bool:
+def leans_after(around: np.ndarray, *, is_likely: bool) -> bool:
     """Return whether most entries move further after the marked resets [M, 4, D] than at them.
 
-    This weaker test serves where the rewards suggest so too. If there are enough resets to
-    tell, the lead must pass two standard errors.
+    This weaker test serves where the rewards allow for that too. Unless they make it likely, or
+    the resets are too few to tell, the lead must pass two standard errors.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         _, marked, after = np.abs(np.diff(around, axis=1)).swapaxes(0, 1)
         lead = np.ma.masked_invalid((after - marked) / (after + marked)).mean(1).compressed()
-    noise = 2 * lead.std() / math.sqrt(len(lead)) if len(lead) >= FEWEST_RESETS else 0
-    return len(lead) > 0 and bool(lead.mean() > max(_LEAD, noise))
+    if len(lead) == 0 or lead.mean() <= _LEAD:
+        return False
+    is_clear = lead.mean() > 2 * lead.std() / math.sqrt(len(lead))
+    return bool(is_clear or is_likely or len(lead) < FEWEST_RESETS)

@@ -97,6 +97,9 @@ def test_resets_that_are_marked_a_row_off_are_flagged():
     assert 'autoreset="next_step"' in message(next_step)
     assert "a row before" in message((obs, action, reward, np.roll(done, 1, 0)))
     assert "a row before" in message(same_step, **NEXT_STEP)
+    # A contact throws one entry about just before each end, and that is no reset.
+    jolted = obs + 1e3 * (done[..., None] & (np.arange(WIDTH) == 0))
+    assert message((np.float32(jolted), action, reward, done)) is None
 
 
 def test_it_matches_float64_on_the_episodes_that_were_cut_on_the_host():

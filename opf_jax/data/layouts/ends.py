@@ -112,9 +112,11 @@ def _observed(columns: Columns, first_rows: np.ndarray, count: int) -> np.ndarra
         return np.concatenate([nothing, *map(vectors, arrays)], 2, dtype=np.float32)
 
 
-def _earn_nothing(columns: Columns, rows: np.ndarray) -> bool:
-    reward = columns.reward
-    return reward is None or not any(np.any(reward[row : row + 1]) for row in rows.tolist())
+def _earning(columns: Columns, rows: np.ndarray) -> float:
+    """Return the share of these rows that earn a reward."""
+    if columns.reward is None:
+        return 0
+    return float(np.mean([np.any(columns.reward[row : row + 1]) for row in rows.tolist()]))
 
 
 def at_the_jumps(
@@ -137,8 +139,9 @@ def at_the_jumps(
     names, offset = listed(marks.names), jump_offset(jumps)
     # Gymnasium 1.0 takes a row to reset, which earns nothing. That needs less proof.
     later = np.r_[False, (is_last & goes_on)[:-1]]
-    may_be_reset = marks.role == "done" and offset >= 0 and (offset or leans_after(around))
-    if may_be_reset and _earn_nothing(columns, resets + 1):
+    leans = leans_after(around, is_likely=_earning(columns, usual) > 0.5)
+    may_be_reset = marks.role == "done" and (offset == 1 or (leans and not offset))
+    if may_be_reset and not _earning(columns, resets + 1):
         message = (
             f"The observation jumps a row after {names}, and that row earns nothing, so it is "
             "taken to be a reset, as in Gymnasium 1.0."
