@@ -134,14 +134,11 @@ def _following(path: Path, stored: Arrays, roles: Roles, obs: dict[str, str]) ->
         }
     if roles.states("next_obs") and not usual.keys() <= obs.keys():
         usual = dict(zip(obs, usual.values(), strict=False))
-    following = {}
-    for key, name in obs.items():
-        candidates = [usual.get(key), f"next/{name}", f"next_{name}"]
-        for candidate in candidates if roles["next_obs"] else ():
-            if (
-                candidate in stored
-                and header_of(stored, candidate)[0] == header_of(stored, name)[0]
-            ):
+    following: dict[str, str] = {}
+    for key, name in obs.items() if roles["next_obs"] else ():
+        shape = header_of(stored, name).shape
+        for candidate in (usual.get(key, ""), f"next/{name}", f"next_{name}"):
+            if candidate in stored and header_of(stored, candidate).shape == shape:
                 following.setdefault(key, candidate)
     if roles.states("next_obs") and not following:
         raise InputError(f"{path}: next_obs needs the shapes of obs, in the same order.")
