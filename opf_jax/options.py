@@ -500,7 +500,8 @@ class Options:
 
     def without_reading(self) -> Options:
         """Return these options for a file of our own, whose keys and alignment are known."""
-        return replace(self, **dict.fromkeys(set(names_for("reading")) - {"max_episodes"}))
+        unaligned = replace(self, action_alignment=None, reward_alignment=None)
+        return replace(unaligned, obs_keys=None, resets=None, arrays=None)
 
     def files(self) -> list[Any]:
         """List the files that the architectures' options name."""
