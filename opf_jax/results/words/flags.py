@@ -12,6 +12,7 @@ from opf_jax.kernel.functionals import GOOD_R2
 from opf_jax.kernel.numerics.pca import DIRECTIONS
 from opf_jax.kernel.numerics.probes import GRIDS
 from opf_jax.kernel.plan import MIN_EPISODES
+from opf_jax.kernel.resets import jump_offset
 from opf_jax.kernel.sampling import CENTRAL
 from opf_jax.kernel.scores import Design, Jumps, ProbeScores, Scores, Status, actual_design
 from opf_jax.kernel.statistics.bootstrap import Estimate, percentile_interval
@@ -24,8 +25,6 @@ PLAINLY_SHIFTED = 0.25  # the same share, where no setting would take that row
 FEW_RESAMPLES = 100
 CALIBRATED = (0.8, 0.97)  # A coverage outside these is flagged, unless it may be chance.
 FLIPPED = 0.5  # Negating the reward must lower its error below this share.
-_JUMP = 3  # A reset moves the observation by so many times the squared change of a step.
-_FEWEST_RESETS = 5
 _MISFITS_OF_REWARDS = ("foreign_rewards", "shifted_rewards")
 _HEADLINES = ("full_f", "shared_f", "custom_f")
 
@@ -335,14 +334,15 @@ def described(scores: Scores) -> Described:
 
 def _reset_flags(jumps: Jumps | None) -> list[Flag]:
     """Flag observations that jump a row beside the marked resets, and far less at them."""
-    if jumps is None or min(jumps.num_resets, jumps.num_usual) < _FEWEST_RESETS:
+    offset = 0 if jumps is None else jump_offset(jumps)
+    if not offset:
         return []
-    usual = np.median(jumps.usual[: jumps.num_usual])
-    before, marked, after = np.median(jumps.around_resets[:, : jumps.num_resets], axis=1)
-    if max(before, after) <= _JUMP * max(usual, marked):
-        return []
-    where, remedy = "before", "Let `done[t]` say that `action[t]` ended the episode."
-    if after > before:
+    where = "before"
+    remedy = (
+        "If you passed autoreset, drop it. Otherwise `done` marks first rows, as CleanRL's does; "
+        "roll it back by one row of time."
+    )
+    if offset > 0:
         where, remedy = "after", 'For Gymnasium 1.0, pass autoreset="next_step".'
     message = f"The observations jump a row {where} the marked resets, so resets count as steps."
     return [Flag("shifted_resets", f"{message} {remedy}")]
