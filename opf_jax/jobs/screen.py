@@ -130,6 +130,20 @@ def _within_reach(
     return set(np.flatnonzero(~is_behind).tolist())
 
 
+def _flattered(in_full: _Standing, rounds: Sequence[_Standing]) -> set[int]:
+    """Return those whose full score is far worse than a round's, if the winner is among them.
+
+    Thinned anchors can miss rare, large errors altogether, and their resamples then miss them too.
+    """
+    is_flattered = np.zeros(len(in_full.values), bool)
+    for standing in rounds:
+        with np.errstate(all="ignore"):
+            error = sd_of_known(np.log(standing.samples[:, 1:]))
+        is_flattered |= in_full.values > standing.values * np.exp(_REACH * error + _ROUNDING)
+    winner = np.nanargmin(in_full.values)
+    return set(np.flatnonzero(is_flattered).tolist()) if is_flattered[winner] else set()
+
+
 def _best_of(candidates: set[int], values: np.ndarray, most: int) -> list[int]:
     """Copies have equal values, and count once: only equal treatment shows them to be copies."""
     positions = sorted(candidates)
@@ -172,12 +186,12 @@ class Rounds:
     def finish(self) -> Screening:
         """Run the other rounds.
 
-        More anchors can show that a checkpoint has no score after all. Others may have stopped
-        because of it, so the rounds are then decided again without it.
+        More anchors can show that a checkpoint has no score after all, or a far worse one. Others
+        may have stopped because of it, so the rounds are then decided again without it.
         """
         entrants = set(np.flatnonzero(~np.isnan(self._first.values)).tolist())
-        while entrants and (lost := self._narrow_down(sorted(entrants))):
-            entrants -= lost
+        while entrants and (misjudged := self._narrow_down(sorted(entrants))):
+            entrants -= misjudged
         screened = [
             None if isinstance(outcome, Failed) else how
             for outcome, how in zip(self._latest, self._screened, strict=True)
@@ -199,18 +213,21 @@ class Rounds:
         return standing, {index for index in field if np.isnan(standing.values[index])}
 
     def _narrow_down(self, field: Sequence[int]) -> set[int]:
-        """Take the field through the rounds, or until some lose their value, and return those."""
+        """Take the field through the rounds, and return any whose early scores have misled."""
+        standings = []
         for number, scoring in enumerate(self._thinned):
             standing, lost = self._enter(scoring, field)
             if lost:
                 return lost
+            standings.append(standing)
             kept, contenders = self._judge(scoring, standing, field)
             for index in kept:
                 self._screened[index] = "kept"
             field = _best_of(contenders, standing.values, self._places_after(number, len(field)))
             if len(np.unique(standing.values[field])) == 1:
                 break
-        return self._enter(self._full, field)[1]
+        in_full, lost = self._enter(self._full, field)
+        return lost or _flattered(in_full, standings)
 
     def _judge(
         self, scoring: Scoring, standing: _Standing, field: Sequence[int]

@@ -50,7 +50,7 @@ def test_an_array_task_gets_the_same_round(scoring):
     assert in_task.key == this_round.key != thinned(scoring, 4).key
 
 
-def run_rounds(scoring, errors, *, failing=(), precision="float32", **options):
+def run_rounds(scoring, errors, *, in_full={}, failing=(), precision="float32", **options):
     """Screen invented scores, whose gaps have an SD of 0.01. Also return each round's field."""
     scoring = replace(scoring, options=replace(scoring.options, **options))
     fields = {}
@@ -59,9 +59,10 @@ def run_rounds(scoring, errors, *, failing=(), precision="float32", **options):
         if (this_round.thinning, index) in failing:
             return Failed("out of memory")
         noise = np.random.default_rng(index).normal(0, 0.01 / np.sqrt(2), 1000)
-        samples = {"full_f": np.float32(errors[index] * np.exp(np.r_[0, noise]))}
+        error = in_full.get(index, errors[index]) if this_round.thinning == 1 else errors[index]
+        samples = {"full_f": np.float32(error * np.exp(np.r_[0, noise]))}
         return Scored(
-            metrics={"full_f": as_estimate(errors[index], np.nan, np.nan)},
+            metrics={"full_f": as_estimate(error, np.nan, np.nan)},
             samples=samples,
             all_episodes=samples,
             functionals={},
@@ -129,6 +130,14 @@ class TestWhoGoesOn:
         assert isinstance(result.outcomes[1], Failed)
         assert result.outcomes[0].evaluated_anchors == 7936
         assert (result.screened, fields[64]) == ([None, None, "dropped"], [0, 1, 2])
+
+    def test_those_that_a_leader_with_rare_faults_has_stopped_get_another_chance(self, scoring):
+        result, fields = run_rounds(scoring, [1, 1.001, 1.3, 2, 5], in_full={0: 4, 1: 3})
+        assert fields[1] == [0, 1, 2]
+        assert result.screened == [None, None, None, "dropped", "dropped"]
+
+    def test_but_not_if_the_winner_holds_its_score(self, scoring):
+        assert run_rounds(scoring, [1, 1.001, 1.3], in_full={0: 4, 1: 1.02})[1][1] == [0, 1]
 
     def test_without_any_value_no_one_does(self, scoring):
         result, fields = run_rounds(scoring, [np.nan, np.nan])
