@@ -133,6 +133,10 @@ class Calls:
         probability = self.model.terminal(self._params, state)
         return _flatten(check_scalar("terminal", probability)).reshape(())
 
+    def decode(self, state: PyTree) -> PyTree:
+        assert self.model.decode is not None
+        return check_arrays("decode", self.model.decode(self._params, state))
+
 
 def where_leading(condition: jax.Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
     """Choose between two batches, item by item."""
@@ -243,6 +247,10 @@ class JaxNetworks:
     @compiled
     def terminal(self, states: PyTree) -> jax.Array:
         return self._run(lambda calls: jax.vmap(calls.terminal)(states))
+
+    @compiled
+    def decode(self, states: PyTree) -> PyTree:
+        return self._run(lambda calls: jax.vmap(calls.decode)(states))
 
 
 jax.tree_util.register_dataclass(

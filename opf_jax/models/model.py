@@ -29,6 +29,7 @@ class _ModelFields:
     update: Function | None = None
     terminal: Function | None = None
     with_obs: bool = False
+    decode: Function | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -87,6 +88,8 @@ class WorldModel(_ModelFields):
             An episode's first frame is repeated at its start.
         reads_pixels: If true, `encode` gets `Episodes.pixels` instead of `Episodes.obs`.
         with_obs: If this is true as well, `encode` gets `{"obs": obs, "pixels": pixels}`.
+        decode: `(params, state) -> obs` gives what `encode` takes, in the same units, for
+            `explain`. A dict may leave keys out.
     """
 
 

@@ -35,6 +35,8 @@ class Networks(Protocol):
 
     def terminal(self, states: PyTree) -> Array: ...
 
+    def decode(self, states: PyTree) -> PyTree: ...
+
 
 def check_horizon(action_rows: int, horizon: int) -> None:
     """Refuse a horizon that whole calls of the model's predictor cannot span."""

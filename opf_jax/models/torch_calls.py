@@ -254,6 +254,10 @@ class TorchCalls:
         ended = self._call("terminal", states)
         return to_numpy(check_scalar("terminal", ended, _batch_of(states))).reshape(-1)
 
+    def decode(self, states: PyTree) -> PyTree:
+        decoded = check_arrays("decode", self._call("decode", states), _batch_of(states))
+        return jax.tree.map(to_numpy, decoded)
+
     def policy(self, states: PyTree) -> PyTree:
         actions = check_arrays("policy", self._call("policy", states), _batch_of(states))
         return jax.tree.map(to_numpy, actions)
