@@ -86,6 +86,8 @@ def _of_jax(
         results += [calls.terminal(reached)] if model.terminal else []
         with suppress(Exception):  # A missing or faulty policy matters only to a model that plays.
             results.append(calls.policy(reached, frame))
+        with suppress(Exception):  # The same holds for `decode`, which only an explanation calls.
+            results.append(calls.decode(reached))
         return results
 
     def run(params: Params, seed: jax.Array, *arrays: PyTree) -> PyTree:
@@ -169,6 +171,8 @@ def _of_torch(
             samples = calls.random_state() != before
             with suppress(Exception):  # A missing or faulty policy matters only to one that plays.
                 actions = calls.policy(states)
+            with suppress(Exception):  # The same holds for `decode`, and an explanation.
+                calls.decode(states)
         if not all(
             _agree(results, one_step(longest)[1]) for _ in range(_REPEATS if samples else 1)
         ):
