@@ -10,6 +10,7 @@ from opf_jax.agents.agent import Acting, Agent, Spec
 from opf_jax.agents.player import model_agent
 from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights, count_parameters
 from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField, stored
+from opf_jax.architectures.dreamerv3.decoder import slots_of
 from opf_jax.architectures.dreamerv3.inputs import flat_order, images_in, pick
 from opf_jax.architectures.dreamerv3.model import acting_model, world_model
 from opf_jax.architectures.fit import (
@@ -100,7 +101,8 @@ def bind(weights: Weights, request: BindRequest) -> Checkpoint:
     config: DreamerConfig = weights.config
     recording = request.recording
     has_images_in_obs = recording is not None and images_in(_item(recording.episodes.obs))
-    model = world_model(config, reads_pixels=bool(config.channels) and not has_images_in_obs)
+    reads_pixels = bool(config.channels) and not has_images_in_obs
+    model = world_model(config, reads_pixels)
     flags = [_RULE]
     if recording is not None:
         if model.reads_pixels:
@@ -109,13 +111,16 @@ def bind(weights: Weights, request: BindRequest) -> Checkpoint:
             _check_fit(config, model, weights.params, recording)
         except InputError as error:
             raise InputError(f"{request.path} does not fit {recording.name}. {error}") from None
+        slots = slots_of(_item(recording.episodes.obs))
+        slots += slots_of(_item(recording.episodes.pixels)) if reads_pixels else ()
+        model = world_model(config, reads_pixels, slots)
         flags += training_env_flags(config.training_env, recording)
         flags += _assumptions(config, recording)
         flags += _action_flags(config, recording)
     return Checkpoint(
         model=model,
         params={name: tree for name, tree in weights.params.items() if name != "pol"},
-        num_parameters=count_parameters(weights.params),
+        num_parameters=count_parameters(weights.params | {"dec": None}),
         discount=request.discount if request.discount_is_given else config.discount,
         reads_vectors=False,
         frame_size=config.training_env.frame_size,

@@ -15,6 +15,15 @@ class Style(NamedTuple):
     epsilon: float
 
 
+class DecoderConfig(NamedTuple):
+    """The decoder's settings. They mean what the encoder's do, but need not equal them."""
+
+    style: Style
+    symlog: bool
+    strided: bool
+    outer: bool
+
+
 class ObsField(NamedTuple):
     """One named array of the observation or the action. Its `width` is that of its encoding."""
 
@@ -47,6 +56,7 @@ class DreamerConfig:
         training_env: The task, which has a `frame_size` if opf-jax can draw its frames.
         is_dm_control: Whether that task is of dm_control's suite.
         cannot_act: The setting that keeps it from acting in opf-jax's simulators, if any does.
+        decoder: The decoder's settings, unless the weights lack upstream's decoder.
     """
 
     deter: int
@@ -68,6 +78,7 @@ class DreamerConfig:
     training_env: TrainingEnv
     is_dm_control: bool
     cannot_act: str | None
+    decoder: DecoderConfig | None = None
 
     def style(self, network: str) -> Style:
         return self.styles[NETWORKS.index(network)]
@@ -98,12 +109,18 @@ def stored(config: DreamerConfig) -> dict[str, Any]:
     def as_json(fields: tuple[ObsField, ...]) -> list[dict[str, Any]]:
         return [{"name": x.name, "width": x.width, "is_integer": x.is_integer} for x in fields]
 
-    styles = {
-        network: {"activation": style.activation, "norm": style.norm, "epsilon": style.epsilon}
-        for network, style in zip(NETWORKS, config.styles, strict=True)
-    }
+    def of_style(style: Style) -> dict[str, Any]:
+        return {"activation": style.activation, "norm": style.norm, "epsilon": style.epsilon}
+
+    styles = dict(zip(NETWORKS, map(of_style, config.styles), strict=True))
+    decoder = None
+    if config.decoder is not None:
+        style, symlog, strided, outer = config.decoder
+        styles["dec"] = of_style(style)
+        decoder = {"symlog": symlog, "strided": strided, "outer": outer}
     return {key: getattr(config, key) for key in _PLAIN_KEYS} | {
         "styles": styles,
+        "decoder": decoder,
         "vectors": as_json(config.vectors),
         "actions": as_json(config.actions),
         "task": config.training_env.task,
@@ -120,7 +137,11 @@ def restored(keys: Mapping[str, Any]) -> DreamerConfig:
         stored = keys["styles"][network]
         return Style(stored["activation"], stored["norm"], stored["epsilon"])
 
+    decoder = None
+    if given := keys.get("decoder"):  # A folder that was converted without one has no such key.
+        decoder = DecoderConfig(style("dec"), given["symlog"], given["strided"], given["outer"])
     return DreamerConfig(
+        decoder=decoder,
         **{key: keys[key] for key in _PLAIN_KEYS},
         styles=tuple(map(style, NETWORKS)),
         vectors=fields("vectors"),

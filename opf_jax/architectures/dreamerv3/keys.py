@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from opf_jax.architectures.checkpoint import Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
 from opf_jax.architectures.dreamerv3 import ARCHITECTURE
-from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField
+from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField, Style
 from opf_jax.architectures.dreamerv3.saves import named_weights, updates_in
-from opf_jax.architectures.dreamerv3.settings import SECTIONS, read_config, settings_for
+from opf_jax.architectures.dreamerv3.settings import (
+    DECODER,
+    SECTIONS,
+    read_config,
+    read_decoder,
+    settings_for,
+)
 from opf_jax.architectures.state_dict import StateDict, Tree
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.settings_file import SettingsFile
@@ -52,16 +60,14 @@ def _fields(state: StateDict, pattern: re.Pattern[str]) -> tuple[ObsField, ...]:
 class _Network:
     """Takes one network's layers, in the shapes that its settings give."""
 
-    def __init__(
-        self, state: StateDict, settings: SettingsFile, config: DreamerConfig, name: str
-    ) -> None:
+    def __init__(self, state: StateDict, settings: SettingsFile, style: Style, name: str) -> None:
         self._state = state
         self._settings = settings
-        self._norm = config.style(name).norm
+        self._norm = style.norm
         self._name = name
 
     def setting(self, key: str, lowest: int = 1) -> int:
-        return self._settings.count(f"{SECTIONS[self._name]}.{key}", lowest)
+        return self._settings.count(f"{SECTIONS.get(self._name, DECODER)}.{key}", lowest)
 
     def linear(self, name: str, *shape: int, outputs: int | None = None) -> Tree:
         return {
@@ -74,9 +80,11 @@ class _Network:
     ) -> Tree:
         """Take a linear map with the norm that follows it."""
         layer = self.linear(name, *shape, outputs=outputs)
+        return layer | self.norm(norm or f"{name}norm", len(layer["bias"]))
+
+    def norm(self, name: str, width: int) -> Tree:
         kinds = {"none": (), "rms": ("scale",), "layer": ("scale", "shift")}[self._norm]
-        prefix = f"{self._name}/{norm or name + 'norm'}"
-        return layer | {x: self._state.take(f"{prefix}/{x}", len(layer["bias"])) for x in kinds}
+        return {kind: self._state.take(f"{self._name}/{name}/{kind}", width) for kind in kinds}
 
     def stack(self, name: str, inputs: int, units: int, count: int, norm: str = "") -> Tree:
         """Take the layers `name`0, `name`1 and so on. Their norms may be named by `norm`."""
@@ -154,7 +162,7 @@ def _policy_outputs(config: DreamerConfig) -> dict[str, tuple[str, int]]:
 
 
 def _params(state: StateDict, settings: SettingsFile, config: DreamerConfig) -> Tree:
-    networks = {name: _Network(state, settings, config, name) for name in SECTIONS}
+    networks = {name: _Network(state, settings, config.style(name), name) for name in SECTIONS}
     posterior_inputs, _ = state.shape("dyn/obs0/kernel", 2)
     params = {
         "enc": _encoder(networks["enc"], settings, config),
@@ -170,8 +178,54 @@ def _params(state: StateDict, settings: SettingsFile, config: DreamerConfig) -> 
     return params
 
 
+def _image_decoder(
+    network: _Network, state: StateDict, settings: SettingsFile, config: DreamerConfig
+) -> Tree:
+    depths = [x * network.setting("depth") for x in settings.counts(f"{DECODER}.mults")]
+    size, blocks = network.setting("kernel"), network.setting("bspace", lowest=0)
+    sampled, hidden = config.stoch * config.classes, 2 * network.setting("units")
+    (grid,) = state.shape("dec/sp2/bias" if blocks else "dec/space/bias", 1)
+    if blocks:
+        shape = (blocks, config.deter // blocks, grid // blocks)
+        tree = {
+            "from_deter": _as_blocks(network.linear("sp0", *shape, outputs=grid)),
+            "from_stoch": network.layer("sp1", sampled, hidden),
+            "to_grid": network.linear("sp2", hidden, grid) | network.norm("spnorm", depths[-1]),
+        }
+    else:
+        to_grid = network.linear("space", config.deter + sampled, grid)
+        tree = {"to_grid": to_grid | network.norm("spacenorm", depths[-1])}
+    layers = [
+        network.layer(f"conv{index}", size, size, depths[index + 1], depths[index])
+        for index in reversed(range(len(depths) - 1))
+    ]
+    layers.append(network.linear("imgout", size, size, depths[0], config.channels))
+    return tree | {"cnn": _numbered(layers)}
+
+
+def _numbered(layers: list[Tree]) -> Tree:
+    return {f"layer_{index}": layer for index, layer in enumerate(layers)}
+
+
+def _with_decoder(weights: Weights, state: StateDict, settings: SettingsFile) -> Weights:
+    config = replace(weights.config, decoder=read_decoder(settings))
+    network = _Network(state, settings, config.decoder.style, "dec")
+    tree = _image_decoder(network, state, settings, config) if config.channels else {}
+    if config.vectors:
+        latent, units = config.deter + config.stoch * config.classes, network.setting("units")
+        count = network.setting("layers")
+        tree["mlp"] = network.stack("mlp/linear", latent, units, count, "mlp/norm")
+        heads = [
+            network.linear(f"vec/{name}/{'logits' if is_integer else 'pred'}", units, width)
+            for name, width, is_integer in config.vectors
+        ]
+        tree["heads"] = _numbered(heads)
+    state.refuse_leftovers("dec/")
+    return weights._replace(config=config, params=weights.params | {"dec": tree})
+
+
 def to_flax(file: CheckpointFile) -> Weights:
-    """Read the world model, the critic and the policy. The decoder and optimiser stay unread."""
+    """Read the world model, the critic and the policy. The optimiser stays unread."""
     if layout := _older_layout(_names(file)):
         raise InputError(
             f"{file.path}: this is a checkpoint of {layout}, whose networks differ from today's. "
@@ -182,7 +236,7 @@ def to_flax(file: CheckpointFile) -> Weights:
     used = {
         name: file.pickled.array(name, node)
         for name, node in named_weights(file.pickled).items()
-        if re.match(_NETWORKS, name) or _OBSERVED.fullmatch(name)
+        if re.match(_NETWORKS, name) or name.startswith("dec/")
     }
     state = StateDict(file.path, used, f"{settings.path} and the other weights")
     channels = state.shape("enc/cnn0/kernel", 4)[2] if "enc/cnn0/kernel" in state else 0
@@ -191,4 +245,7 @@ def to_flax(file: CheckpointFile) -> Weights:
         raise InputError(f"{file.path}: it has no weights that say what it observes.")
     message = "It was saved before its first update, so its weights are the initial ones."
     flags = (Flag("untrained", message),) if updates_in(file.pickled) == 0 else ()
-    return Weights(ARCHITECTURE.name, config, _params(state, settings, config), flags)
+    weights = Weights(ARCHITECTURE.name, config, _params(state, settings, config), flags)
+    with suppress(InputError):  # No score needs the decoder, so a changed one is only left out.
+        weights = _with_decoder(weights, state, settings)
+    return weights

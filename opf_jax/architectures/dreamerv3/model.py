@@ -6,8 +6,9 @@ from functools import cache
 import jax
 import jax.numpy as jnp
 
-from opf_jax.architectures.dreamerv3 import networks
+from opf_jax.architectures.dreamerv3 import decoder, networks
 from opf_jax.architectures.dreamerv3.config import DreamerConfig
+from opf_jax.architectures.dreamerv3.decoder import Slot
 from opf_jax.architectures.dreamerv3.inputs import (
     images_in,
     joined_action,
@@ -29,6 +30,7 @@ class _Dreamer:
 
     config: DreamerConfig
     reads_pixels: bool
+    slots: tuple[Slot, ...] = ()
 
     def encode(self, params: Params, inputs: PyTree) -> jax.Array:
         config = self.config
@@ -42,6 +44,16 @@ class _Dreamer:
             size = "" if image is None else " of {}×{}".format(*image.shape)
             raise InputError(f"The model was trained on other observations than these{size}.")
         return token
+
+    def decode(self, params: Params, latent: jax.Array) -> PyTree:
+        config = self.config
+        obs = decoder.vectors(config, params["dec"], latent, self.slots)
+        images = decoder.images(config, params["dec"], latent, self.slots)
+        if not self.reads_pixels:
+            obs |= images
+            return obs.get("", obs)
+        (pixels,) = images.values()
+        return {"obs": obs.get("", obs), "pixels": pixels} if obs else pixels
 
     def _latent(self, deter: jax.Array, logits: jax.Array, key: jax.Array | None) -> jax.Array:
         stoch = networks.probabilities(self.config, logits)
@@ -104,9 +116,14 @@ class _Dreamer:
 
 
 @cache
-def world_model(config: DreamerConfig, reads_pixels: bool) -> WorldModel:
-    """Make the model that is scored. Unless it `reads_pixels`, any images are in the obs."""
-    dreamer = _Dreamer(config, reads_pixels)
+def world_model(
+    config: DreamerConfig, reads_pixels: bool, slots: tuple[Slot, ...] = ()
+) -> WorldModel:
+    """Make the model that is scored. Unless it `reads_pixels`, any images are in the obs.
+
+    It decodes into the `slots` of some episodes, or without them into its own fields.
+    """
+    dreamer = _Dreamer(config, reads_pixels, slots)
     return WorldModel(
         encode=dreamer.encode,
         initial=dreamer.initial,
@@ -115,6 +132,7 @@ def world_model(config: DreamerConfig, reads_pixels: bool) -> WorldModel:
         heads=dreamer.heads,
         reward=dreamer.reward,
         terminal=dreamer.terminal,
+        decode=dreamer.decode if config.decoder else None,
         reads_pixels=reads_pixels,
         with_obs=reads_pixels and bool(config.vectors),
     )

@@ -27,7 +27,7 @@ def _along_last(vector: jax.Array, like: jax.Array) -> jax.Array:
     return jnp.broadcast_to(vector, like.shape)
 
 
-def _finish(style: Style, layer: Params, x: jax.Array) -> jax.Array:
+def finish(style: Style, layer: Params, x: jax.Array) -> jax.Array:
     """Apply a layer's norm over the last axis, and then its activation."""
     if style.norm == "layer":
         x = x - x.mean(-1, keepdims=True)
@@ -39,46 +39,55 @@ def _finish(style: Style, layer: Params, x: jax.Array) -> jax.Array:
     return ACTIVATIONS[style.activation](x)
 
 
-def _linear(layer: Params, x: jax.Array) -> jax.Array:
+def linear(layer: Params, x: jax.Array) -> jax.Array:
     return jnp.matmul(x, layer["kernel"]) + layer["bias"]
 
 
-def _layer(style: Style, layer: Params, x: jax.Array) -> jax.Array:
-    return _finish(style, layer, _linear(layer, x))
+def dense(style: Style, layer: Params, x: jax.Array) -> jax.Array:
+    return finish(style, layer, linear(layer, x))
 
 
-def _in_order(layers: Params) -> list[Params]:
+def in_order(layers: Params) -> list[Params]:
     return [layers[f"layer_{index}"] for index in range(len(layers))]
 
 
-def _stack(style: Style, layers: Params, x: jax.Array) -> jax.Array:
-    for layer in _in_order(layers):
-        x = _layer(style, layer, x)
+def stack(style: Style, layers: Params, x: jax.Array) -> jax.Array:
+    for layer in in_order(layers):
+        x = dense(style, layer, x)
     return x
 
 
-def _by_blocks(layer: Params, groups: jax.Array) -> jax.Array:
+def by_blocks(layer: Params, groups: jax.Array) -> jax.Array:
     """Multiply each of the groups [G, I] by its own matrix [O, I], and join the results."""
     return jnp.einsum("goi,gi->go", layer["blocks"], groups).ravel() + layer["bias"]
 
 
+def convolve(layer: Params, image: jax.Array, stride: int = 1) -> jax.Array:
+    """Apply a layer's kernel to an image [H, W, C], without its bias."""
+    (x,) = jax.lax.conv_general_dilated(
+        image[None],
+        layer["kernel"],
+        (stride,) * 2,
+        "SAME",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
+    return x
+
+
+def with_bias(layer: Params, image: jax.Array) -> jax.Array:
+    return image + _along_last(layer["bias"], image)
+
+
 def _encode_image(config: DreamerConfig, layers: Params, image: jax.Array) -> jax.Array:
     x = image / 255 - 0.5
-    for index, layer in enumerate(_in_order(layers)):
+    for index, layer in enumerate(in_order(layers)):
         shrinks = not (config.outer and index == 0)
-        stride = 2 if shrinks and config.strided else 1
-        (x,) = jax.lax.conv_general_dilated(
-            x[None],
-            layer["kernel"],
-            (stride,) * 2,
-            "SAME",
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
+        x = convolve(layer, x, stride=2 if shrinks and config.strided else 1)
         if shrinks and not config.strided:
             height, width, depth = x.shape
             x = x[: height // 2 * 2, : width // 2 * 2]
             x = x.reshape(height // 2, 2, width // 2, 2, depth).max((1, 3))
-        x = _finish(config.style("enc"), layer, x + _along_last(layer["bias"], x))
+        x = finish(config.style("enc"), layer, with_bias(layer, x))
     return x.ravel()
 
 
@@ -88,7 +97,7 @@ def token(
     """Encode an observation's joined vector fields, and its joined images from 0 to 255."""
     tokens = []
     if vector is not None:
-        tokens.append(_stack(config.style("enc"), params["enc"]["mlp"], vector))
+        tokens.append(stack(config.style("enc"), params["enc"]["mlp"], vector))
     if image is not None:
         tokens.append(_encode_image(config, params["enc"]["cnn"], image))
     return jnp.concatenate(tokens)
@@ -101,21 +110,21 @@ def advance(
     core, style = params["dyn"], config.style("dyn")
     deter, stoch = jnp.split(latent, [config.deter])
     inputs = {"from_deter": deter, "from_stoch": stoch, "from_action": action}
-    shared = jnp.concatenate([_layer(style, core[name], x) for name, x in inputs.items()])
+    shared = jnp.concatenate([dense(style, core[name], x) for name, x in inputs.items()])
     blocks = len(core["gates"]["blocks"])
     groups = jnp.hstack([deter.reshape(blocks, -1), jnp.tile(shared, (blocks, 1))])
-    for layer in _in_order(core["mixers"]):
-        groups = _finish(style, layer, _by_blocks(layer, groups)).reshape(blocks, -1)
+    for layer in in_order(core["mixers"]):
+        groups = finish(style, layer, by_blocks(layer, groups)).reshape(blocks, -1)
     # Each block has its own three gates, so plain thirds of the result would be wrong.
-    gates = _by_blocks(core["gates"], groups).reshape(blocks, 3, -1)
+    gates = by_blocks(core["gates"], groups).reshape(blocks, 3, -1)
     reset, candidate, update = (gates[:, index].ravel() for index in range(3))
     share = jax.nn.sigmoid(update - 1)
     return share * jnp.tanh(jax.nn.sigmoid(reset) * candidate) + (1 - share) * deter
 
 
 def _logits(config: DreamerConfig, params: Params, kind: str, x: jax.Array) -> jax.Array:
-    hidden = _stack(config.style("dyn"), params["dyn"][kind], x)
-    return _linear(params["dyn"][f"{kind}_logits"], hidden).reshape(config.stoch, config.classes)
+    hidden = stack(config.style("dyn"), params["dyn"][kind], x)
+    return linear(params["dyn"][f"{kind}_logits"], hidden).reshape(config.stoch, config.classes)
 
 
 def prior_logits(config: DreamerConfig, params: Params, deter: jax.Array) -> jax.Array:
@@ -134,7 +143,7 @@ def probabilities(config: DreamerConfig, logits: jax.Array) -> jax.Array:
 
 
 def _hidden(config: DreamerConfig, params: Params, head: str, latent: jax.Array) -> jax.Array:
-    return _stack(config.style(head), params[head]["mlp"], latent)
+    return stack(config.style(head), params[head]["mlp"], latent)
 
 
 def two_hot(config: DreamerConfig, params: Params, head: str, latent: jax.Array) -> jax.Array:
@@ -155,15 +164,15 @@ def two_hot(config: DreamerConfig, params: Params, head: str, latent: jax.Array)
         return x[..., pairs - 1 :: -1]
 
     hidden = _hidden(config, params, head, latent)
-    shares = jax.nn.softmax(_linear(last, hidden))
-    gaps = _linear({name: upper(x) - mirrored(x) for name, x in last.items()}, hidden)
+    shares = jax.nn.softmax(linear(last, hidden))
+    gaps = linear({name: upper(x) - mirrored(x) for name, x in last.items()}, hidden)
     larger = jnp.maximum(upper(shares), mirrored(shares))
     surplus = jnp.sign(gaps) * -jnp.expm1(-jnp.abs(gaps)) * larger
     return (surplus * np.float32(upper_values)).sum()
 
 
 def continues(config: DreamerConfig, params: Params, latent: jax.Array) -> jax.Array:
-    (logit,) = _linear(params["con"]["logit"], _hidden(config, params, "con", latent))
+    (logit,) = linear(params["con"]["logit"], _hidden(config, params, "con", latent))
     return jax.nn.sigmoid(logit)
 
 
@@ -179,13 +188,13 @@ def policy(
     head, hidden = params["pol"], _hidden(config, params, "pol", latent)
 
     def normal(index: int) -> Normal:
-        spread = jax.nn.sigmoid(_linear(head[f"stddev_{index}"], hidden) + 2)
+        spread = jax.nn.sigmoid(linear(head[f"stddev_{index}"], hidden) + 2)
         return Normal(
-            mean=jnp.tanh(_linear(head[f"mean_{index}"], hidden)),
+            mean=jnp.tanh(linear(head[f"mean_{index}"], hidden)),
             std=config.min_std + (config.max_std - config.min_std) * spread,
         )
 
     return [
-        _linear(head[f"logits_{index}"], hidden) if field.is_integer else normal(index)
+        linear(head[f"logits_{index}"], hidden) if field.is_integer else normal(index)
         for index, field in enumerate(config.actions)
     ]

@@ -3,7 +3,13 @@
 import re
 from pathlib import Path
 
-from opf_jax.architectures.dreamerv3.config import NETWORKS, DreamerConfig, ObsField, Style
+from opf_jax.architectures.dreamerv3.config import (
+    NETWORKS,
+    DecoderConfig,
+    DreamerConfig,
+    ObsField,
+    Style,
+)
 from opf_jax.architectures.dreamerv3.networks import ACTIVATIONS
 from opf_jax.data.logs.dreamerv3 import SETTINGS, settings_path, training_env_of
 from opf_jax.errors import InputError
@@ -17,7 +23,9 @@ SECTIONS = {
     "val": "agent.value",
     "pol": "agent.policy",
 }
+DECODER = "agent.dec.simple"
 _NETWORK_KEYS = {
+    "dec": "depth mults layers units symlog outer kernel strided bspace",
     "enc": "depth mults layers units symlog outer kernel strided",
     "dyn": "deter hidden stoch classes unimix imglayers obslayers dynlayers absolute blocks",
     "rew": "layers units output bins",
@@ -40,6 +48,18 @@ _USUAL_DIGITS = 4
 _USUAL_CAMERA = -1
 
 
+def _check_section(settings: SettingsFile, network: str, section: str) -> None:
+    if not isinstance(settings.get(section), dict):
+        raise settings.refusal(section, "upstream's settings there")
+    known = f"{_NETWORK_KEYS[network]} {_SHARED_KEYS} {_FOR_TRAINING_ONLY}".split()
+    for key in settings.get(section):
+        if key not in known:
+            raise InputError(
+                f"{settings.path}: {section}.{key} is no setting of upstream's DreamerV3; score "
+                "the changed model through --model adapter.py."
+            )
+
+
 def settings_for(weights: Path) -> SettingsFile:
     """Open the settings that belong to some weights, and refuse those of a changed model."""
     path = settings_path(weights)
@@ -51,19 +71,11 @@ def settings_for(weights: Path) -> SettingsFile:
     for name, value in _REQUIRED.items():
         settings.choice(name, [value])
     for network, section in SECTIONS.items():
-        if not isinstance(settings.get(section), dict):
-            raise settings.refusal(section, "upstream's settings there")
-        known = f"{_NETWORK_KEYS[network]} {_SHARED_KEYS} {_FOR_TRAINING_ONLY}".split()
-        for key in settings.get(section):
-            if key not in known:
-                raise InputError(
-                    f"{path}: {section}.{key} is no setting of upstream's DreamerV3; score the "
-                    "changed model through --model adapter.py."
-                )
+        _check_section(settings, network, section)
     return settings
 
 
-def _style(settings: SettingsFile, section: str) -> Style:
+def style_of(settings: SettingsFile, section: str) -> Style:
     norm = _NORM.fullmatch(settings.text(f"{section}.norm"))
     if norm is None:
         raise settings.refusal(f"{section}.norm", "rms, layer or none")
@@ -71,6 +83,17 @@ def _style(settings: SettingsFile, section: str) -> Style:
         activation=settings.choice(f"{section}.act", list(ACTIVATIONS)),
         norm=norm["kind"],
         epsilon=10.0 ** -int(norm["digits"] or _USUAL_DIGITS),
+    )
+
+
+def read_decoder(settings: SettingsFile) -> DecoderConfig:
+    settings.choice("agent.dec.typ", ["simple"])
+    _check_section(settings, "dec", DECODER)
+    return DecoderConfig(
+        style=style_of(settings, DECODER),
+        symlog=settings.get(f"{DECODER}.symlog") is not False,  # Upstream's file leaves it out.
+        strided=settings.switch(f"{DECODER}.strided"),
+        outer=settings.switch(f"{DECODER}.outer"),
     )
 
 
@@ -113,7 +136,7 @@ def read_config(
         symlog=settings.switch(f"{encoder}.symlog"),
         strided=settings.switch(f"{encoder}.strided"),
         outer=settings.switch(f"{encoder}.outer"),
-        styles=tuple(_style(settings, SECTIONS[network]) for network in NETWORKS),
+        styles=tuple(style_of(settings, SECTIONS[network]) for network in NETWORKS),
         vectors=vectors,
         actions=actions,
         channels=channels,
