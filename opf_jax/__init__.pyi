@@ -44,6 +44,7 @@ else:
     from opf_jax.commands.compare import compare as compare
     from opf_jax.commands.convert import convert as convert
     from opf_jax.commands.demo import demo as demo
+    from opf_jax.commands.explain import explain as explain
     from opf_jax.commands.export import export as export
     from opf_jax.commands.load_model import load_model as load_model
     from opf_jax.commands.regret import regret as regret

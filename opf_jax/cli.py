@@ -168,6 +168,13 @@ def sweep(**keywords: Any) -> None:
     _run("sweep", **keywords)
 
 
+@_command("episodes", "out", "against", "model", "task")
+@click.argument("checkpoint", metavar="CKPT")
+def explain(**keywords: Any) -> None:
+    """Show what a checkpoint gets wrong, when and where: imagined against real."""
+    _run("explain", **keywords)
+
+
 @_command("episodes", "out", "groups", "model", "task")
 @click.argument("checkpoints", metavar="PATH...", nargs=-1, required=True)
 def compare(**keywords: Any) -> None:

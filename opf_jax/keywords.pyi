@@ -239,6 +239,76 @@ def demo(
         out: The folder for the results and the report.
     """
 
+def explain(
+    checkpoint: Any,
+    episodes: StrPath | Episodes | None = None,
+    *,
+    out: StrPath,
+    model: WorldModel | TorchWorldModel | StrPath | None = None,
+    load: Callable[[Path], Any] | None = None,
+    task: TaskArgument | None = None,
+    against: Any = None,
+    horizon: int = 5,
+    stride: int = 1,
+    seed: int = 0,
+    discount: float | None = None,
+    max_episodes: int | None = None,
+    obs_keys: Sequence[str] | None = None,
+    action_alignment: Alignment | None = None,
+    reward_alignment: Alignment | None = None,
+    resets: Resets | None = None,
+    chunk: int | None = None,
+    precision: Precision = "float32",
+    weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
+) -> Json:
+    """Hold what a checkpoint imagines against what happened, and write `explain.html` to `out`.
+
+    The result has `observables` and `moments`, both worst first, and the `findings` in words.
+    Without `episodes`, a save takes the part of its run's replay that `score` takes.
+
+    Args:
+        checkpoint: A file or a folder. With `model`, it can also be the weights themselves.
+        episodes: The episodes to score on: a file, a glob, a folder or a run's log folder. Or
+            `Episodes`. Default: the run's own replay.
+        out: The folder for explain.html.
+        model: An adapter file, which defines your own model and how to load its checkpoints. Or a
+            `WorldModel` or `TorchWorldModel`.
+        load: A function from a checkpoint's path to the first argument of the model's functions.
+            Default: the adapter file's, or else `load_weights`.
+        task: The task of a multitask model, of a dataset or of the simulator, such as cheetah-run,
+            gym:CartPole-v1 or gym:FILE.py:FUNCTION. Or a function without arguments that makes a
+            Gymnasium environment.
+        against: A second checkpoint, to draw on the same moments. With `model`, it can also be the
+            weights themselves.
+        horizon: Steps to predict ahead.
+        stride: Rows from one anchor, where a rollout starts, to the next.
+        seed: The seed of all random choices.
+        discount: The discount of future rewards. Default: the model's or the task's.
+        max_episodes: The size of a random subset of the episodes to read.
+        obs_keys: The arrays that make up the observation, in order.
+        action_alignment: Whether a row's action leaves the row's observation or arrives at it.
+        reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
+            it.
+        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
+            the model.
+        precision: The precision of the networks' matrix products, where the device has it.
+        weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
+    """
+
 def export(
     checkpoint: Any,
     episodes: StrPath | Episodes | None = None,

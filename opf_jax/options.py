@@ -50,7 +50,7 @@ MOST_IMAGINED_STEPS = 10**8  # A planner's limit for each real step.
 # The commands that share options.
 SWEEPS = ("sweep", "compare")
 SCORERS = ("score", *SWEEPS)
-EPISODE_READERS = (*SCORERS, "export")
+EPISODE_READERS = (*SCORERS, "export", "explain")
 MODEL_RUNNERS = (*EPISODE_READERS, "regret")
 CHECKPOINT_READERS = (*MODEL_RUNNERS, "load_model", "convert")
 RECORDERS = ("regret", "collect")
@@ -143,10 +143,11 @@ class Options:
     )
     out: StrPath | None = _option(
         None, "The folder for the results and the report.",
-        values.FOLDER, INPUTS, (*SWEEPS, *RECORDERS, "export", "report", "demo"),
+        values.FOLDER, INPUTS, (*SWEEPS, *RECORDERS, "export", "report", "demo", "explain"),
         differences={
             "sweep": _REQUIRED_FOLDER,
             "compare": _REQUIRED_FOLDER,
+            "explain": {"help": "The folder for explain.html.", "is_required": True},
             "collect": _NPZ_FILE,
             "export": _NPZ_FILE,
             "regret": {"help": "A folder for regret.json and the figures."},
@@ -248,7 +249,14 @@ class Options:
     )
     against: str | None = _option(
         None, "The column to correlate all other columns with.",
-        values.COLUMN, RANKING, ("stats",), is_required=True,
+        values.COLUMN, RANKING, ("stats", "explain"), is_required=True,
+        differences={
+            "explain": {
+                "help": "A second checkpoint, to draw on the same moments.",
+                "in_python": "With `model`, it can also be the weights themselves.",
+                "value": Value("CKPT"), "annotation": "Any", "is_required": False,
+            },
+        },
     )
     given: str | None = _option(
         None, "A column to control for, in partial correlations.",

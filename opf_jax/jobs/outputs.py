@@ -29,6 +29,7 @@ from opf_jax.files.names import natural
 from opf_jax.files.paths import first_bytes, is_path
 from opf_jax.files.writing import writable_folder, write_text
 from opf_jax.results.store.folder import (
+    EXPLANATION,
     PAGE,
     PLANNERS_POLICY,
     PLAYED,
@@ -42,7 +43,7 @@ LOCK = ".opf.lock"
 NOTES = ".opf-written"
 REGRET = "regret.json"
 SWEEP_FILES = (RESULTS, TABLE, RESAMPLES, PAGE)
-_OF_RESULTS = (".png", ".pdf", PLAYED, *SWEEP_FILES)
+_OF_RESULTS = (".png", ".pdf", PLAYED, EXPLANATION, *SWEEP_FILES)
 _EPISODE_ARRAYS = re.compile(
     r"format|obs(/.+)?|action|reward|length|pixels|task|action_repeat|action_bounds|policy"
 )
@@ -55,6 +56,7 @@ _BEGINNINGS = {
     REGRET: rb'\{\s*"format": \d+,\s*"models": \[\s*\{\s*"name": ',
     TABLE: rb"name,rank,shortlist,",
     PAGE: rb"\s*<!doctype html>.{0,400}<title>opf-jax report</title>",
+    EXPLANATION: rb"\s*<!doctype html>.{0,400}<title>opf-jax explanation</title>",
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from tabulate import tabulate
 
 from opf_jax.errors import counted
-from opf_jax.render.tables import correlations, regret, scores
+from opf_jax.render.tables import correlations, explanation, regret, scores
 from opf_jax.render.text import MEANING, VERDICT_HEADINGS, TextTable, caveats, printable
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
@@ -154,6 +154,16 @@ def _regret(result: Json) -> str:
     )
 
 
+def _explain(result: Json) -> str:
+    sections = [
+        f"{heading}\n{_wrapped(result['findings'][key], '  ')}"
+        for key, heading in explanation.HEADINGS.items()
+        if result["findings"][key]
+    ]
+    table = _grid(explanation.observables_table(result), explanation.PRINTED_ROWS)
+    return _join(*sections, table, printable(f"Page: {result['page']}"))
+
+
 def _collect(result: Json) -> str:
     mean = with_standard_error(result["return"], result["standard_error"])
     played = f"{counted(len(result['returns']), 'episode')} of {result['task']}"
@@ -177,6 +187,7 @@ _BODIES = {
     "stats": _stats,
     "regret": _regret,
     "collect": _collect,
+    "explain": _explain,
     "export": _export,
     "convert": _convert,
 }

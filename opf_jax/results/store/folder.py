@@ -26,6 +26,7 @@ PLAYED = "played.npz"
 PLANNERS_POLICY = "the sweep's planners"
 RANDOM_POLICY = "the sweep's random actions"
 PAGE = "report.html"
+EXPLANATION = "explain.html"
 ALL_EPISODES = "all_episodes/"  # the prefix of the samples on both halves
 _PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")
 
