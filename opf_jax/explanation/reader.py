@@ -1,8 +1,9 @@
 """Read observables from a model's states: by its own functions, or else by what is fitted here.
 
-Nothing reads the steps that it was fitted on. Two probes take turns, a stretch of steps each, so
-that both know every kind of episode: one that had never seen a fall would misread it wildly, and
-blame the model. The nearest recorded frame comes from the other half of the episodes.
+A probe is ridge regression, or the mean over the recorded steps with the nearest latents where the
+latent holds an observable along a curve. Nothing reads the steps that it was fitted on. Neighbours
+come from the other half of the episodes. Two ridge fits take turns, a stretch of steps each, so
+that both know every kind of episode: one that had never seen a fall would misread it wildly.
 """
 
 from collections.abc import Mapping
@@ -27,6 +28,9 @@ _MOST_EXAMPLES = 4096  # for each probe
 _FEW_EXAMPLES = 100
 _LONGEST_STRETCH = 25
 _MOST_CANDIDATES = 2048  # recorded frames in each half, among which the nearest is looked for
+_NEIGHBOURS = 4
+_CLEARLY = 0.8  # Neighbours are used if their squared error is below this share of ridge's.
+_TRIALS = 512  # the frames on which the two kinds of probe are compared
 _DARK = 4  # Frames whose values all lie below this are not on the scale of bytes.
 
 
@@ -37,6 +41,13 @@ class Arrival(NamedTuple):
     actions: PyTree
     states: PyTree
     frames: FrameIndex  # where in the episodes they are, or stand for
+
+
+class _Candidates(NamedTuple):
+    frame_ids: np.ndarray  # [N]
+    mean: np.ndarray  # [D], of their latents
+    centred: np.ndarray  # [N, D]
+    squares: np.ndarray  # [N], the squared lengths of those
 
 
 class Reader:
@@ -54,8 +65,9 @@ class Reader:
         self._runner, self._networks, self._fields = runner, runner.networks, fields
         places, model = runner.frames.places, runner.networks.model
         self._half, self._stretch = half, np.clip(places.time.max() // 4, 1, _LONGEST_STRETCH)
-        is_reached = places.time >= model.action_rows
-        self._examples = [np.flatnonzero(is_reached & (self._turn(places) != x)) for x in (0, 1)]
+        self._at, self._reached = runner.frames.at, np.flatnonzero(places.time >= model.action_rows)
+        turn = self._turn(self._at(self._reached))
+        self._examples = [self._reached[turn != which] for which in (0, 1)]
         self.flags: list[Flag] = []
         decoded = self._try_decode(chunk) if model.decode else {}
         self.sources: dict[Field, Source] = {}
@@ -78,7 +90,7 @@ class Reader:
             self.flags.append(Flag("few_probe_steps", message))
 
     def _turn(self, frames: FrameIndex) -> np.ndarray:
-        """Return which of the two probes reads each frame."""
+        """Return which of the two ridge fits reads each frame."""
         return (frames.episode + frames.time // self._stretch) % 2
 
     def _decode(self, states: PyTree) -> dict[Field, np.ndarray]:
@@ -121,46 +133,71 @@ class Reader:
             raise InputError("its latents of real observations hold NaN or inf; check its weights.")
         return latents
 
-    def _fit_probe(self, frame_ids: np.ndarray) -> Probe:
+    def _probed_at(self, frames: FrameIndex) -> np.ndarray:
+        return np.hstack([field.at(frames)[..., 0] for field in self._probed])
+
+    def _fit_ridge(self, frame_ids: np.ndarray) -> Probe:
         def examples(frame_ids: np.ndarray) -> np.ndarray:
-            frames = self._runner.frames.at(frame_ids)
-            observables = [field.at(frames)[..., 0] for field in self._probed]
-            return np.hstack([self._latents(frame_ids), *observables])
+            return np.hstack([self._latents(frame_ids), self._probed_at(self._at(frame_ids))])
 
         items, chunk = frame_ids[evenly(len(frame_ids), _MOST_EXAMPLES)], self._runner.chunk
         # Every fifth stretch comes last, and chooses the penalty.
         items = items[np.argsort(np.arange(len(items)) // self._stretch % 5 == 4, kind="stable")]
         width = map_chunks(self._latents, items[:1], chunk).shape[1]
-        return jax.device_get(
-            fit_ridge(Examples(examples, items, len(items) * 4 // 5, width, chunk))
-        )
+        training = len(items) * 4 // 5
+        return jax.device_get(fit_ridge(Examples(examples, items, training, width, chunk)))
 
     @cached_property
-    def _probes(self) -> list[Probe]:
-        return list(map(self._fit_probe, self._examples))
+    def _ridges(self) -> list[Probe]:
+        return list(map(self._fit_ridge, self._examples))
+
+    def _by_ridge(self, latents: np.ndarray, frames: FrameIndex) -> np.ndarray:
+        first, second = (ridge.predict(latents) for ridge in self._ridges)
+        return np.where(self._turn(frames)[:, None], second, first)
+
+    @cached_property
+    def _candidates(self) -> list[_Candidates]:
+        """Return the recorded frames that stand in for those of each half."""
+        candidates, half = [], self._half[self._at(self._reached)]
+        for others in (self._reached[half != which] for which in (0, 1)):
+            frame_ids = others[evenly(len(others), _MOST_CANDIDATES)]
+            latents = map_chunks(self._latents, frame_ids, self._runner.chunk)
+            centred = latents - latents.mean(0)
+            candidates.append(_Candidates(frame_ids, latents.mean(0), centred, (centred**2).sum(1)))
+        return candidates
+
+    def _nearest(self, latents: np.ndarray, frames: FrameIndex, count: int) -> list[FrameIndex]:
+        """Return the frames [N] whose latents are the nearest, the second nearest, and so on."""
+        nearest, half = np.empty((count, len(latents)), int), self._half[frames]
+        for which, known in enumerate(self._candidates):
+            distances = known.squares - 2 * (latents[half == which] - known.mean) @ known.centred.T
+            for frame_ids in nearest:  # A few passes are quicker than a partition.
+                places = distances.argmin(1)
+                frame_ids[half == which] = known.frame_ids[places]
+                distances[np.arange(len(places)), places] = np.inf
+        return list(map(self._at, nearest))
+
+    def _by_neighbours(self, latents: np.ndarray, frames: FrameIndex) -> np.ndarray:
+        return np.mean([self._probed_at(x) for x in self._nearest(latents, frames, _NEIGHBOURS)], 0)
+
+    @cached_property
+    def _is_curved(self) -> np.ndarray:
+        """Return whether the neighbours read each observable clearly better than ridge does."""
+        frame_ids = self._reached[evenly(len(self._reached), _TRIALS)]
+        frames = self._at(frame_ids)
+        latents = map_chunks(self._latents, frame_ids, self._runner.chunk)
+        by_neighbours, by_ridge = (
+            ((read(latents, frames) - self._probed_at(frames)) ** 2).mean(0)
+            for read in (self._by_neighbours, self._by_ridge)
+        )
+        return by_neighbours < _CLEARLY * by_ridge
 
     def _probe(self, latents: np.ndarray, frames: FrameIndex) -> dict[Field, np.ndarray]:
-        first, second = (probe.predict(latents) for probe in self._probes)
+        values = self._by_ridge(latents, frames)
+        if self._is_curved.any():
+            values = np.where(self._is_curved, self._by_neighbours(latents, frames), values)
         stops = np.cumsum([len(field.names) for field in self._probed])
-        values = np.where(self._turn(frames)[:, None], second, first)
-        columns = np.split(values[..., None], stops[:-1], axis=1)
-        return dict(zip(self._probed, columns, strict=True))
-
-    @cached_property
-    def _candidates(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return the ids and the latents of the recorded frames that stand in for each half's."""
-        others = [np.flatnonzero(self._half[self._runner.frames.places] != x) for x in (0, 1)]
-        chosen = [ids[evenly(len(ids), _MOST_CANDIDATES)] for ids in others]
-        return [(ids, map_chunks(self._latents, ids, self._runner.chunk)) for ids in chosen]
-
-    def _nearest(self, latents: np.ndarray, frames: FrameIndex) -> FrameIndex:
-        nearest, half = np.empty(len(latents), int), self._half[frames]
-        for which, (frame_ids, known) in enumerate(self._candidates):
-            centre = known.mean(0)
-            wanted, known = latents[half == which] - centre, known - centre
-            distances = (known**2).sum(1) - 2 * wanted @ known.T
-            nearest[half == which] = frame_ids[distances.argmin(1)]
-        return self._runner.frames.at(nearest)
+        return dict(zip(self._probed, np.split(values[..., None], stops[:-1], axis=1), strict=True))
 
     def read(self, fields: list[Field], arrival: Arrival) -> list[np.ndarray]:
         """Return the values [N, O, P] of each of some fields."""
@@ -169,12 +206,11 @@ class Reader:
         found = self._decode(states) if "decode" in sources else {}
         if sources & {"probe", "nearest"}:
             latents = np.asarray(self._networks.features(states))
-        if "probe" in sources:
-            found |= self._probe(latents, frames)
-        if "nearest" in sources:
-            nearest, is_finite = self._nearest(latents, frames), np.isfinite(latents).all(1)
+            fitted = self._probe(latents, frames) if "probe" in sources else {}
             for field in (field for field in fields if self.sources[field] == "nearest"):
-                found[field] = np.where(is_finite[:, None, None], field.at(nearest), np.nan)
+                fitted[field] = field.at(*self._nearest(latents, frames, count=1))
+            is_finite = np.isfinite(latents).all(1)[:, None, None]
+            found |= {field: np.where(is_finite, x, np.nan) for field, x in fitted.items()}
         if "reward" in sources:
             assert self._fields.reward is not None
             rewards = np.asarray(self._networks.reward(before, actions, states))

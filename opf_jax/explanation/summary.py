@@ -105,12 +105,14 @@ def overall_json(measured: Measured) -> Json:
     return plain(overall)
 
 
-def _errors_at(measured: Measured, moment: Moment, horizon: int) -> dict[str, float]:
-    """Return each observable's error at the end of a moment's first horizon."""
+def _errors_at(
+    measured: Measured, moment: Moment, horizon: int, kind: str = "imagined"
+) -> dict[str, float]:
+    """Return each observable's error on one kind of path, at the end of the first horizon."""
     errors, (end,) = {}, np.flatnonzero(moment.steps == horizon)
     for name, _, field, entry, _ in measured.observables:
-        real, _, imagined = moment.paths[field]
-        gap = (imagined[end, entry].astype(np.float64) - real[end, entry]) / field.sd[entry]
+        real, read = moment.paths[field].real, getattr(moment.paths[field], kind)
+        gap = (read[end, entry].astype(np.float64) - real[end, entry]) / field.sd[entry]
         errors[name] = float(np.nan_to_num(rms(gap**2), nan=np.inf, posinf=np.inf))
     return errors
 
@@ -156,6 +158,10 @@ def moment_json(
     """Return one moment. It draws its own worst observables, and the checkpoint's worst."""
     moment = measured.moments[number]
     errors = _errors_at(measured, moment, horizon)
+    worst, latent = (
+        max(errors, key=errors.__getitem__),
+        _errors_at(measured, moment, horizon, "seen"),
+    )
     numeric = [index for index, x in enumerate(measured.observables) if x.field.kind != "image"]
     here = sorted(numeric, key=lambda index: -errors[measured.observables[index].name])
     overall = rms(measured.misses.squared, axis=0)
@@ -179,7 +185,7 @@ def moment_json(
         "episode": episodes[moment.start.episode],
         "step": moment.start.time,
         "error": rms(np.square(list(errors.values()))),
-        "worst": max(errors, key=errors.__getitem__),
+        "worst": {"name": worst, "error": errors[worst], "latent": latent[worst]},
         "steps": moment.steps,
         "paths": paths,
         "strips": strips,

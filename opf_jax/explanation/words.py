@@ -15,7 +15,7 @@ _HUGE_RATIO = 1000
 _MOST_NAMES = 4
 _NOT_IN_THE_LATENT = {
     "decode": "the latent does not hold {it}, or decode misreads {it}",
-    "probe": "the latent does not hold {it} in a form that a linear probe can read",
+    "probe": "the latent does not hold {it}, as far as a probe can tell",
     "nearest": "the recorded frames with the nearest latents look different",
     "reward": "the model's reward function is at fault",
 }
@@ -55,6 +55,8 @@ def _worst_observable(row: Json) -> str:
     if row["pattern"] == "bias":
         kind = "drift" if row["cause"] == "dynamics" else "bias"
         pattern = f"The error is a steady {kind}: it comes out {_offset(row)} on average."
+    elif abs(row["bias"]) > row["error"] / 3:
+        pattern = f"The error is mostly scatter, but it also comes out {_offset(row)} on average."
     return f"The worst is {row['label']}, at {_number(row['error'])}. {_cause(row)} {pattern}"
 
 
@@ -79,7 +81,11 @@ def _what(result: Json, horizon: int) -> list[str]:
                 f"{names} {verb} also far off without a rollout, so {cause.format(it=it)}."
             )
     moved = max(result["observables"], key=lambda row: _size(row["dynamics"]))
-    if worst["cause"] == "latent" and _size(moved["dynamics"]) >= _NOTABLE_BIAS:
+    if (
+        worst["cause"] == "latent"
+        and moved is not worst
+        and _size(moved["dynamics"]) >= _NOTABLE_BIAS
+    ):
         sentences.append(
             f"The dynamics err most on {moved['label']}: {_number(moved['dynamics'])}."
         )
@@ -93,9 +99,13 @@ def _what(result: Json, horizon: int) -> list[str]:
 def moment_sentence(moment: Json, horizon: int) -> str:
     """Say what is most wrong at the end of a moment's first horizon."""
     after = f"After {counted(horizon, 'step')}"
-    path = next((path for path in moment["paths"] if path["name"] == moment["worst"]), None)
+    worst = moment["worst"]
+    path = next((path for path in moment["paths"] if path["name"] == worst["name"]), None)
     if path is None:
-        return f"{after}, the largest error is in {moment['worst']}."
+        return (
+            f"{after}, the error of {worst['name']} is {_number(worst['error'])}, and without a "
+            f"rollout it is {_number(worst['latent'])}."
+        )
     end = moment["steps"].index(horizon)
     real, seen, imagined = (path[kind][end] for kind in ("real", "seen", "imagined"))
     if imagined is None:
@@ -154,8 +164,18 @@ def _reach(trust: Json) -> str:
     return f'stops beating "no change" at step {trust["stops_at"]}'
 
 
-def _how_far(trust: Json) -> list[str]:
-    sentence = f"It {_reach(trust)}."
+def _exception(trust: Json, observables: list[Json]) -> str:
+    """Name the observables that last while the whole does not, or else the first that fails."""
+    if trust["stops_at"] is not None:
+        lasting = [row["label"] for row in observables if row["stops_at"] is None]
+        return f" It beats it to the end on {listed(lasting, _MOST_NAMES)}." if lasting else ""
+    failing = [row for row in observables if row["beats_from"] and row["stops_at"]]
+    first = min(failing, key=lambda row: row["stops_at"], default=None)
+    return f" On {first['label']} alone, it stops at step {first['stops_at']}." if first else ""
+
+
+def _how_far(trust: Json, observables: list[Json]) -> list[str]:
+    sentence = f"It {_reach(trust)}.{_exception(trust, observables)}"
     if trust["like_average_at"] is None:
         sentence += f" After {counted(trust['steps'][-1], 'step')} its error is "
         sentence += f"{_number(trust['error'][-1])}, and that of no change is "
@@ -191,6 +211,6 @@ def findings(result: Json) -> dict[str, list[str]]:
         "what": _what(result, horizon),
         "when": _when(result, horizon),
         "where": _where(result["where"]),
-        "how_far": _how_far(result["trust"]),
+        "how_far": _how_far(result["trust"], result["observables"]),
         "against": _against(result) if result["against"] else [],
     }

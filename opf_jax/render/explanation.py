@@ -13,14 +13,15 @@ from opf_jax.render.text import caveats, printable
 from opf_jax.results.store.to_json import Json
 
 _PANEL, _WIDE = (270, 170), (640, 240)
-_MOST_SDS = 12  # An imagined path that strays further from the real one leaves its panel.
+_MOST_SDS = 4  # An imagined path that strays further from the real one leaves its panel.
 _HIGHEST_ERROR = 3
 
 
 def _path_chart(moment: Json, path: Json) -> Chart:
     """Draw at least two SDs of an observable, so that a small miss looks small."""
     lines = {kind: path[kind] for kind in ("seen", "real", "against", "imagined") if kind in path}
-    real, values, sd = known(path["real"]), known(*lines.values()), path["sd"]
+    real, sd = known(path["real"]), path["sd"]
+    values = known(*lines.values())
     low = max(min(values), min(real) - _MOST_SDS * sd)
     high = min(max(values), max(real) + _MOST_SDS * sd)
     margin = max(0.05 * (high - low), sd - (high - low) / 2)

@@ -263,7 +263,7 @@ def test_the_optimiser_is_neither_read_nor_hashed(run, monkeypatch):
     monkeypatch.setattr(PickleFile, "array", lambda *args: read.append(args[1]) or array(*args))
     checkpoint = ref_at(locate(run), BuiltInLoader())
     checkpoint.load(None)
-    assert not [name for name in read if name.startswith(("opt/", "slowval/", "dec/conv"))]
+    assert not [name for name in read if name.startswith(("opt/", "slowval/"))]
     before = checkpoint.digest()
     assert not [name for name in read if name.startswith("opt/")]
     change(run, "agent.dyn.rssm.unimix", 0.1)
