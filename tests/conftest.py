@@ -69,6 +69,7 @@ def pytest_runtest_logfinish():
 
 @pytest.fixture
 def no_figures(monkeypatch):
+    monkeypatch.setattr("opf_jax.jobs.sweep.keep_worst_moment", lambda *_: None)
     monkeypatch.setattr("opf_jax.render.page.save_figures", lambda *_: {})
 
 
@@ -177,6 +178,7 @@ def _one_sweep(sample, short_episodes, tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("opf_jax.render.page.save_figures", lambda *_: {})
+        patch.setattr("opf_jax.jobs.sweep.keep_worst_moment", lambda *_: None)
         opf_jax.sweep(sample / "models", short_episodes, out=out)
     return out
 

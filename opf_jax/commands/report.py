@@ -1,6 +1,7 @@
 """`opf report`: write a verdict and a report from a finished sweep, or from `Scores`."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.writing import output_path
+from opf_jax.jobs.explain import kept_worst_moment
 from opf_jax.jobs.outputs import SWEEP_FILES, check_replaceable, input_files, lock_output, replacing
 from opf_jax.jobs.returns import check_returns_options, with_returns
 from opf_jax.jobs.startup import BEFORE_DRAWING
@@ -31,7 +33,23 @@ from opf_jax.results.store.to_json import Json, flags_json, sweep_json
 from opf_jax.signatures import command
 
 
-def publish(folder: Path, result: SweepResult) -> Json:
+def _worst_moment(folder: Path, results: Json, explain_best: Callable[[Json], None] | None) -> str:
+    """Return the page's section on the best checkpoint, which must never cost the page itself."""
+    from opf_jax.render.explanation import worst_moment_section
+
+    try:
+        if explain_best is not None:
+            explain_best(results)
+        kept = kept_worst_moment(folder, results)
+        return worst_moment_section(results, kept) if kept else ""
+    except Exception as error:
+        warnings.warn(f"The page lacks the worst moment: {error!r:.300}", stacklevel=1)
+        return ""
+
+
+def publish(
+    folder: Path, result: SweepResult, explain_best: Callable[[Json], None] | None = None
+) -> Json:
     """Write a sweep's data files, figures and page, and return its `results.json`."""
     results = sweep_json(result)
     results["flags"] += flags_json(kept_flags(folder, REPORT_FIGURES))
@@ -43,8 +61,9 @@ def publish(folder: Path, result: SweepResult) -> Json:
         listener(results)
     from opf_jax.render.page import write_report  # Importing Matplotlib would delay the verdict.
 
+    worst_moment = _worst_moment(folder, results, explain_best)
     with replacing(folder / PAGE):
-        write_report(folder, results)
+        write_report(folder, results, worst_moment)
     return results
 
 

@@ -14,8 +14,8 @@ from opf_jax.signatures import command
 def sweep_into(out: StrPath, paths: Checkpoints, options: Options) -> Json:
     """Run a sweep, write its files into the folder `out`, and return its `results.json`."""
     folder = output_path(out).absolute()
-    with users_imports(options), run_sweep(paths, folder, options) as result:
-        return publish(folder, result)
+    with users_imports(options), run_sweep(paths, folder, options) as (result, explain_best):
+        return publish(folder, result, explain_best)
 
 
 @command

@@ -1,7 +1,7 @@
 """A sweep: find the checkpoints, let them play, score them, race the leaders, and conclude."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from opf_jax.jobs.advice import scoring_advice
 from opf_jax.jobs.cache import Cache
 from opf_jax.jobs.cluster import run_job
 from opf_jax.jobs.devices import Job
+from opf_jax.jobs.explain import keep_worst_moment
 from opf_jax.jobs.failures import as_error, as_failure, first_that_fits, require_a_success
 from opf_jax.jobs.groups import copy_flags, group_members, without_copies
 from opf_jax.jobs.latents import most_typical, score_latents, scoring_like
@@ -74,11 +75,14 @@ from opf_jax.results.store.to_json import Json
 
 
 @contextmanager
-def run_sweep(given: Checkpoints, out: Path, options: Options) -> Iterator[SweepResult]:
+def run_sweep(
+    given: Checkpoints, out: Path, options: Options
+) -> Iterator[tuple[SweepResult, Callable[[Json], None]]]:
     """Run a sweep, and keep other runs out of its folder until its result has been written.
 
     Every input is read before any long work, so that a bad one is refused at once. A race that
-    fails is raised only after the block, which writes the result without it.
+    fails is raised only after the block, which writes the result without it. With the result
+    comes a function of its JSON that finds the best checkpoint's worst moment.
     """
     models = Models(options)
     _check(options, models)
@@ -131,7 +135,7 @@ def run_sweep(given: Checkpoints, out: Path, options: Options) -> Iterator[Sweep
             run = replace(run, race=race, flags=[*run.flags, *flags])
         if not run.race and all(math.isnan(result.value(run.metric)) for result in results):
             refuse_to_lose_scores(out / RESULTS, "checkpoints", run.metric)
-        yield conclude(results, run)
+        yield conclude(results, run), partial(keep_worst_moment, refs, scoring, out)
     if failure:
         raise as_error(failure, "The scores are in the report, but the race failed. ")
 

@@ -64,8 +64,8 @@ def _drawings(results: Json) -> Drawings:
     }
 
 
-def write_report(folder: Path, results: Json) -> None:
-    """Write the figures and `report.html` for a sweep's results."""
+def write_report(folder: Path, results: Json, worst_moment: str = "") -> None:
+    """Write the figures and `report.html` for a sweep's results. `worst_moment` is HTML."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("opf_jax.render"),
         autoescape=True,
@@ -76,6 +76,7 @@ def write_report(folder: Path, results: Json) -> None:
     environment.filters["printable"] = printable
     page = environment.get_template("report.html").render(
         results=results,
+        worst_moment=worst_moment,
         ranked=ranked(results),
         verdict_headings=VERDICT_HEADINGS,
         scores=scores,
