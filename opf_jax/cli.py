@@ -74,6 +74,8 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
         source = Path(keywords.get("source") or ".")
         folder = keywords["out"] or (source.parent if source.is_file() else source)
         click.echo(printable(f"Report: {folder}/report.html"))
+        if command == "demo":
+            click.echo(printable(f"What the best checkpoint gets wrong: {folder}/explain.html"))
     failures = terminal.failures(result)
     if failures:
         click.echo(failures, err=True)

@@ -233,7 +233,8 @@ def demo(
 ) -> Json:
     """Sweep eight small TD-MPC2 checkpoints of cheetah-run, with returns and regret, offline.
 
-    Every fifth anchor is scored, which keeps the first run short.
+    Every fifth anchor is scored, which keeps the first run short. The best checkpoint is then
+    explained, in `explain.html`.
 
     Args:
         out: The folder for the results and the report.

@@ -1,7 +1,9 @@
 """`opf demo`: sweep the bundled checkpoints."""
 
 from pathlib import Path
+from typing import Any
 
+from opf_jax.commands.explain import explain
 from opf_jax.commands.sweep import sweep
 from opf_jax.files.paths import StrPath
 from opf_jax.options import Options
@@ -15,13 +17,16 @@ SAMPLE = Path(__file__).parents[1] / "sample"
 def demo(out: StrPath = "opf-demo", *, options: Options) -> Json:
     """Sweep eight small TD-MPC2 checkpoints of cheetah-run, with returns and regret, offline.
 
-    Every fifth anchor is scored, which keeps the first run short.
+    Every fifth anchor is scored, which keeps the first run short. The best checkpoint is then
+    explained, in `explain.html`.
     """
-    return sweep(
+    shared: dict[str, Any] = {"out": out, "task": "cheetah-run", "stride": 5}
+    results = sweep(
         SAMPLE / "models",
         SAMPLE / "episodes.npz",
-        out=out,
         returns=SAMPLE / "returns.csv",
         bank=SAMPLE / "bank.npz",
-        stride=5,
+        **shared,
     )
+    explain(SAMPLE / "models" / results["best"], SAMPLE / "episodes.npz", **shared)
+    return results
