@@ -21,6 +21,7 @@ model = opf.WorldModel(
     terminal=lambda variables, state: jax.nn.sigmoid(
         apply(variables, state, method="fallen_logit")
     ),
+    decode=partial(apply, method="decode"),
 )
 
 # `--metric custom_f` ranks by the error on what the model decodes: the position and the angle.

@@ -14,6 +14,7 @@ model = opf.TorchWorldModel(
     step=lambda net, state, action: net.predict(state, action),
     reward=lambda net, state, action, reached: state.new_ones(len(state)),
     terminal=lambda net, state: net.fallen(state).sigmoid(),
+    decode=lambda net, state: net.decoder(state),
 )
 
 # `--metric custom_f` ranks by the error on what the model decodes: the position and the angle.
