@@ -21,6 +21,7 @@ import jax
 from benchmarks import (
     against_peers,
     dreamer,
+    explaining,
     first_runs,
     in_training,
     planning,
@@ -41,6 +42,7 @@ CASES = {
         first_runs.torch_score,
         first_runs.demo,
         first_runs.many_episodes,
+        explaining.explain,
         sweeps.each_checkpoint,
         sweeps.each_against_baseline,
         sweeps.host_work,
