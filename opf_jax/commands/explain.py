@@ -7,8 +7,8 @@ from opf_jax.data.episodes import read_recording
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import output_path, write_text
-from opf_jax.jobs.explain import explanation_of, with_distinct_names
-from opf_jax.jobs.models import Models, option_files, users_imports, with_runs_replay
+from opf_jax.jobs.explain import checkpoints_of, explanation_of
+from opf_jax.jobs.models import option_files, users_imports, with_runs_replay
 from opf_jax.jobs.outputs import input_files, lock_output, replacing
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.options import Options
@@ -36,9 +36,7 @@ def explain(
     """
     page = output_path(out) / EXPLANATION
     with users_imports(options):
-        models = Models(options)
-        against = None if options.against is None else models.one(options.against, mixed=True)
-        ref, against = with_distinct_names(models.one(checkpoint), against)
+        ref, against = checkpoints_of(checkpoint, options)
         options = with_runs_replay(options, [ref])
         if options.episodes is None:
             raise InputError(

@@ -28,9 +28,15 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count, min(count, most), endpoint=False).astype(int)
 
 
+def recorded_frames(episodes: Episodes) -> FrameIndex:
+    """List the frames of all episodes that have a step, since an empty one may hold anything."""
+    frames = episodes.real_frames()
+    return take(frames, episodes.lengths()[frames.episode] > 0)
+
+
 def _is_image(leaf: Any) -> bool:
     large_sides = sum(side >= _SMALLEST_SIDE for side in leaf.shape[2:])
-    return is_frames(leaf) or (len(leaf.shape) in (4, 5) and large_sides == 2)
+    return is_frames(leaf) or (len(leaf.shape) in (4, 5) and large_sides >= 2)
 
 
 def pictures_of(images: np.ndarray) -> np.ndarray:
@@ -130,7 +136,7 @@ class Fields:
 def fields_of(recording: Recording, model: AnyModel, task: str | None) -> Fields:
     """Find the observables of some episodes, under the names that their task gives them."""
     episodes, task = recording.episodes, recording.task or task
-    frames, arrays = episodes.real_frames(), named_inputs(episodes.obs, None)
+    frames, arrays = recorded_frames(episodes), named_inputs(episodes.obs, None)
     widths = {key: math.prod(x.shape[2:]) for key, x in arrays.items() if not _is_image(x)}
     names = {key: entry_names({key: width}) for key, width in widths.items() if width}
     flags = []
@@ -142,12 +148,11 @@ def fields_of(recording: Recording, model: AnyModel, task: str | None) -> Fields
             flags.append(Flag("assumed_obs_order", message))
 
     reads_obs = model.with_obs or not model.reads_pixels
-    inputs = named_inputs(
-        episodes.obs if reads_obs else None, episodes.pixels if model.reads_pixels else None
-    )
+    images = {key: x for key, x in arrays.items() if reads_obs and _is_image(x)}
+    images |= named_inputs(None, episodes.pixels if model.reads_pixels else None)
     return Fields(
         vectors=[Field(key, "vector", names[key], arrays[key], frames) for key in names],
-        images=[Field(key, "image", [key], x, frames) for key, x in inputs.items() if _is_image(x)],
+        images=[Field(key, "image", [key], x, frames) for key, x in images.items()],
         reward=None if episodes.reward is None else _reward_field(episodes, model.action_rows),
         meanings=meanings(task, widths),
         flags=flags,

@@ -9,7 +9,7 @@ import numpy as np
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.data.recording import Recording, entry_names, named_leaves
 from opf_jax.errors import Flag, InputError
-from opf_jax.explanation.fields import Field, Fields, fields_of
+from opf_jax.explanation.fields import Field, Fields, fields_of, recorded_frames
 from opf_jax.explanation.reader import Reader, Source
 from opf_jax.explanation.rollouts import Curves, Misses, Rollouts
 from opf_jax.explanation.where import Finding, find_condition
@@ -28,10 +28,10 @@ WORST_MOMENTS = 3
 DRAWN_HORIZONS = 3
 _FEWEST_ANCHORS = 4  # in each half
 _FEWEST_THINNED = 256
-_FRAMES_AT_ONCE = 32
+_FRAMES_AT_ONCE = 16
 # The anchors and the horizons of the long rollouts. Reading a frame from each state is slow.
 _LONG_ANCHORS, _LONG_HORIZONS = 256, 8
-_LONG_ANCHORS_OF_FRAMES, _LONG_HORIZONS_OF_FRAMES = 64, 4
+_LONG_ANCHORS_OF_FRAMES, _LONG_HORIZONS_OF_FRAMES = 32, 4
 
 
 class Request(NamedTuple):
@@ -253,8 +253,9 @@ def measure(
     half = _halves(episodes, starts, request.seed)
 
     ids = FrameIds(episodes)
-    if model.has_memory or (request.stride == 1 and not (request.is_brief and shows_frames)):
-        ids.add(episodes.real_frames())
+    if model.has_memory or not shows_frames or (request.stride == 1 and not request.is_brief):
+        # Only images are slow enough to encode that it pays to skip those between the anchors.
+        ids.add(recorded_frames(episodes))
     offsets = [0, horizon, horizon - model.action_rows] if model.reward else [0, horizon]
     for anchors in (starts,) if at is None else (starts, at):
         ids.add(anchors.spans(np.array(offsets)))
@@ -288,7 +289,10 @@ def measure(
 
         scores_frames = any(field.kind == "image" for field in reader.scored)
         chunk = small_chunk if scores_frames else runner.chunk
-        calls = len(chunks_of(starts, chunk).is_real) * horizon // model.action_rows
+        num_chunks, chunk = chunks_of(starts, chunk).is_real.shape
+        calls = num_chunks * horizon // model.action_rows
+        if request.is_brief and not shows_frames:
+            small_chunk = chunk  # Another size would take longer to compile than this does to run.
         with Progress("imagining", calls, leave=False, delay=1) as imagining:
             counted = replace(rollouts, runner=replace(runner, on_call=imagining.update))
             misses = take(counted.misses(starts, horizon, chunk), (..., varies))

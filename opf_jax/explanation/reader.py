@@ -15,16 +15,17 @@ import numpy as np
 
 from opf_jax.errors import Flag, InputError
 from opf_jax.explanation.fields import Field, Fields, evenly, named_inputs
+from opf_jax.explanation.ridge import Examples, fit_ridge
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.arrays import PyTree
 from opf_jax.kernel.numerics.chunks import map_chunks
-from opf_jax.kernel.numerics.probes import Examples, Probe
-from opf_jax.kernel.numerics.ridge import fit_ridge
+from opf_jax.kernel.numerics.probes import Probe
 from opf_jax.models.checks import wrong_result
 from opf_jax.models.runner import ModelRunner
 
 Source = Literal["decode", "reward", "probe", "nearest"]
 _MOST_EXAMPLES = 4096  # for each probe
+_WIDE = 2048  # A wider latent gets only so many, since the smaller of the two decides the cost.
 _FEW_EXAMPLES = 100
 _LONGEST_STRETCH = 25
 _MOST_CANDIDATES = 2048  # recorded frames in each half, among which the nearest is looked for
@@ -50,6 +51,15 @@ class _Candidates(NamedTuple):
     squares: np.ndarray  # [N], the squared lengths of those
 
 
+def _turns_of(examples: FrameIndex, shape: tuple[int, ...]) -> np.ndarray:
+    """Return which of the two ridge fits reads each frame [E, T+1]. Both get some examples."""
+    is_example = np.zeros(shape, bool)
+    is_example[examples] = True
+    earlier = is_example.cumsum(1) - is_example
+    stretch = np.clip(earlier.max() // 4, 1, _LONGEST_STRETCH)
+    return (is_example.any(1).cumsum()[:, None] + earlier // stretch) % 2
+
+
 class Reader:
     """Reads one model's states. A `chunk` of them goes through `decode` at once.
 
@@ -64,10 +74,11 @@ class Reader:
         """`half` [E, T+1] is 0 or 1 for each frame."""
         self._runner, self._networks, self._fields = runner, runner.networks, fields
         places, model = runner.frames.places, runner.networks.model
-        self._half, self._stretch = half, np.clip(places.time.max() // 4, 1, _LONGEST_STRETCH)
+        self._half = half
         self._at, self._reached = runner.frames.at, np.flatnonzero(places.time >= model.action_rows)
-        turn = self._turn(self._at(self._reached))
-        self._examples = [self._reached[turn != which] for which in (0, 1)]
+        self._turn = _turns_of(self._at(self._reached), half.shape)
+        turn = self._turn[self._at(self._reached)]
+        self._turns = [self._reached[turn == which] for which in (0, 1)]
         self.flags: list[Flag] = []
         decoded = self._try_decode(chunk) if model.decode else {}
         self.sources: dict[Field, Source] = {}
@@ -81,17 +92,13 @@ class Reader:
             if source != "nearest" or not fields.vectors
         ]
         self._probed = [field for field, source in self.sources.items() if source == "probe"]
-        fewest = min(map(len, self._examples))
+        fewest = min(map(len, self._turns))
         if self._probed and fewest < _FEW_EXAMPLES:
             message = (
                 f"A probe was fitted on only {fewest} steps, so it may miss what the latent holds. "
                 "Use more episodes, or give the model a `decode`."
             )
             self.flags.append(Flag("few_probe_steps", message))
-
-    def _turn(self, frames: FrameIndex) -> np.ndarray:
-        """Return which of the two ridge fits reads each frame."""
-        return (frames.episode + frames.time // self._stretch) % 2
 
     def _decode(self, states: PyTree) -> dict[Field, np.ndarray]:
         """Return the fields that `decode` gives, after holding their shapes against the inputs."""
@@ -136,30 +143,27 @@ class Reader:
     def _probed_at(self, frames: FrameIndex) -> np.ndarray:
         return np.hstack([field.at(frames)[..., 0] for field in self._probed])
 
-    def _fit_ridge(self, frame_ids: np.ndarray) -> Probe:
-        def examples(frame_ids: np.ndarray) -> np.ndarray:
-            return np.hstack([self._latents(frame_ids), self._probed_at(self._at(frame_ids))])
-
-        items, chunk = frame_ids[evenly(len(frame_ids), _MOST_EXAMPLES)], self._runner.chunk
-        # Every fifth stretch comes last, and chooses the penalty.
-        items = items[np.argsort(np.arange(len(items)) // self._stretch % 5 == 4, kind="stable")]
-        width = map_chunks(self._latents, items[:1], chunk).shape[1]
-        training = len(items) * 4 // 5
-        return jax.device_get(fit_ridge(Examples(examples, items, training, width, chunk)))
+    def _examples(self, frame_ids: np.ndarray, most: int) -> Examples:
+        frame_ids = frame_ids[evenly(len(frame_ids), most)]
+        latents = map_chunks(self._latents, frame_ids, self._runner.chunk)
+        return Examples(latents, self._probed_at(self._at(frame_ids)))
 
     @cached_property
     def _ridges(self) -> list[Probe]:
-        return list(map(self._fit_ridge, self._examples))
+        _, width = self._examples(self._reached, most=1).latents.shape
+        most = _MOST_EXAMPLES if width <= _WIDE else _WIDE
+        first, second = (self._examples(frame_ids, most) for frame_ids in self._turns)
+        return [fit_ridge(second, held_out=first), fit_ridge(first, held_out=second)]
 
     def _by_ridge(self, latents: np.ndarray, frames: FrameIndex) -> np.ndarray:
         first, second = (ridge.predict(latents) for ridge in self._ridges)
-        return np.where(self._turn(frames)[:, None], second, first)
+        return np.where(self._turn[frames][:, None], second, first)
 
     @cached_property
     def _candidates(self) -> list[_Candidates]:
         """Return the recorded frames that stand in for those of each half."""
-        candidates, half = [], self._half[self._at(self._reached)]
-        for others in (self._reached[half != which] for which in (0, 1)):
+        candidates, half = [], self._half[self._runner.frames.places]
+        for others in (np.flatnonzero(half != which) for which in (0, 1)):
             frame_ids = others[evenly(len(others), _MOST_CANDIDATES)]
             latents = map_chunks(self._latents, frame_ids, self._runner.chunk)
             centred = latents - latents.mean(0)

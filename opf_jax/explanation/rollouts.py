@@ -11,7 +11,7 @@ from opf_jax.explanation.fields import Field
 from opf_jax.explanation.reader import Arrival, Reader
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.numerics.arrays import PyTree, stack, take
-from opf_jax.kernel.numerics.chunks import map_chunks
+from opf_jax.kernel.numerics.chunks import Batched, map_chunks
 from opf_jax.models.runner import ModelRunner, by_step
 
 
@@ -29,6 +29,13 @@ class Curves(NamedTuple):
 
     imagined: np.ndarray
     no_change: np.ndarray  # of the first state, read in the same way
+
+
+def _in_full_chunks(batched: Batched, frames: FrameIndex, chunk: int) -> PyTree:
+    """Pad even a few frames to a whole chunk, for which the model is compiled already."""
+    count = len(frames.time)
+    padded = take(frames, np.arange(max(count, chunk)) % count)
+    return take(map_chunks(batched, padded, chunk), slice(count))
 
 
 @dataclass(frozen=True)
@@ -123,14 +130,14 @@ class Rollouts:
             return stack([take(self.reader.read(fields, x), slice(count)) for x in arrivals], 1)
 
         paths = []
-        for values in map_chunks(of_chunk, starts, chunk):
+        for values in _in_full_chunks(of_chunk, starts, chunk):
             paths.append(np.full((count, steps, *values.shape[2:]), np.nan, np.float32))
             paths[-1][:, rows - 1 :: rows] = values
         return paths
 
     def seen(self, fields: list[Field], frames: FrameIndex, chunk: int) -> list[np.ndarray]:
         """Read each field [N, O, P] from the true states, with NaN where those are not known."""
-        readings = map_chunks(lambda x: self.reader.read(fields, self._true(x)), frames, chunk)
+        readings = _in_full_chunks(lambda x: self.reader.read(fields, self._true(x)), frames, chunk)
         rows, is_known = self.runner.action_rows, self.frame_ids[frames] >= 0
         has_step = (frames.time >= rows) & (self.frame_ids[frames.later(-rows)] >= 0)
         for field, values in zip(fields, readings, strict=True):

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from opf_jax.architectures.checkpoint import Checkpoint
+from opf_jax.architectures.own.loader import ARCHITECTURE as OWN
 from opf_jax.architectures.refs import CheckpointRef, MemoryRef
 from opf_jax.data.recording import Recording
 from opf_jax.errors import Flag, InputError
@@ -16,6 +18,7 @@ from opf_jax.explanation.words import findings, moment_sentence
 from opf_jax.files.paths import is_path
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn
 from opf_jax.jobs.devices import SharedDevice
+from opf_jax.jobs.models import Models
 from opf_jax.jobs.running import device_name
 from opf_jax.jobs.score import Scoring
 from opf_jax.jobs.unused import unused_by_models
@@ -29,6 +32,17 @@ from opf_jax.version import __version__
 FORMAT = 1
 _MOMENT = "moment"  # its kind in a sweep's cache
 _PATHS = ("checkpoint", "episodes")  # These settings may change while a score stays the same.
+
+
+def checkpoints_of(checkpoint: Any, options: Options) -> tuple[CheckpointRef, CheckpointRef | None]:
+    """Find a checkpoint and any to hold it against. Of two, either may be a built-in model."""
+    models = Models(options)
+    if options.against is None:
+        return models.one(checkpoint), None
+    ref, against = (models.one(given, mixed=True) for given in (checkpoint, options.against))
+    if against.name == ref.name:  # Such as the same step of two runs.
+        against = replace(against, name=f"{against.name} (against)")
+    return ref, against
 
 
 def _measure(
@@ -100,15 +114,6 @@ def explanation_of(
     return result | {"findings": findings(result)}
 
 
-def with_distinct_names(
-    ref: CheckpointRef, against: CheckpointRef | None
-) -> tuple[CheckpointRef, CheckpointRef | None]:
-    """Tell two checkpoints of one name apart, such as the same step of two runs."""
-    if against is None or against.name != ref.name:
-        return ref, against
-    return ref, replace(against, name=f"the other {against.name}")
-
-
 def _command(ref: CheckpointRef, options: Options, folder: Path) -> str:
     """Spell the command that explains a sweep's checkpoint, or Python's if it needs objects."""
     if options.episodes is None:
@@ -173,6 +178,9 @@ def keep_worst_moment(
             kept["moment"] = _find_worst_moment(ref, best, scoring, cache)
         except Exception as error:  # The sweep's page is worth more than this part of it.
             kept["failure"] = str(error) or repr(error)
-    kept["command"] = _command(ref, scoring.options, folder)
+    options = scoring.options
+    if best["settings"]["architecture"] != OWN:  # A comparison may mix both kinds.
+        options = replace(options, model=None, load=None)
+    kept["command"] = _command(ref, options, folder)
     if kept != before:
         cache.write(_MOMENT, _key(best), CachedResult(kept))

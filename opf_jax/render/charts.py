@@ -30,7 +30,7 @@ class Axis(NamedTuple):
 
     def ticks(self, least_step: float = 0) -> list[tuple[float, str]]:
         """Return the places and the labels of some round values."""
-        wanted = max((self.high - self.low) / min(8, abs(self.stop - self.start) / 32), least_step)
+        wanted = max((self.high - self.low) / min(8, abs(self.stop - self.start) / 22), least_step)
         power = 10.0 ** math.floor(math.log10(wanted))
         step = next(x * power for x in (1, 2, 5, 10) if x * power >= wanted)
         numbers = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)

@@ -27,6 +27,8 @@ def _path_chart(moment: Json, path: Json) -> Chart:
     margin = max(0.05 * (high - low), sd - (high - low) / 2)
     steps = moment["steps"]
     by_style = {kind: (steps, line) for kind, line in lines.items()}
+    if None in path["seen"][1:] and None not in path["real"]:  # A line would invent the rest.
+        by_style["seen dots"] = by_style.pop("seen")
     return line_chart(_PANEL, steps, (low - margin, high + margin), by_style)
 
 

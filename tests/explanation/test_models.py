@@ -10,11 +10,16 @@ import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 from PIL import Image
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import opf_jax as opf
 from opf_jax.data.recording import entry_names
 from opf_jax.explanation import names
 from opf_jax.explanation.fields import pictures_of
+from opf_jax.explanation.ridge import Examples, fit_ridge
+from opf_jax.kernel.numerics.arrays import take
 from tests.explanation import planted
 from tests.explanation.planted import DECAY, MODELS, PUSH, faults
 from tests.helpers import codes
@@ -160,6 +165,17 @@ def test_little_data_is_flagged_or_refused(tmp_path):
         opf.explain(faults(sees=[np.nan] * 4), EPISODES, **options)
 
 
+def test_sparse_anchors_and_an_empty_episode(tmp_path):
+    options = {"model": MODELS["probe"], "out": tmp_path}
+    sparse = opf.explain(
+        faults(gain=[1, 1, -1, 1]), planted.episodes(1, 1000), stride=50, **options
+    )
+    assert (sparse["anchors"], sparse["observables"][0]["name"]) == (20, "obs[2]")
+    episodes = planted.episodes()._replace(length=np.array([0, *[100] * 11]))
+    episodes.obs[0] = np.nan
+    assert opf.explain(faults(), episodes, **options)["error"] < 0.005
+
+
 def test_dreamers_errors_are_those_that_were_measured_apart(data, tmp_path):
     """When the fixture was made, its decoded observation gave 0.21 here, and its reward 0.081."""
     folder = data / "dreamerv3"
@@ -205,3 +221,20 @@ def test_the_names_are_the_suites(simulator):
             short |= {"front ": "f", "left ": "left_", "right ": "right_"}
             assert re.sub("|".join(short), lambda word: short[word[0]], said) == joints  # noqa: B023
     assert names.suite_layout("cheetah-run", 18) is names.suite_layout("cheetah-x", 17) is None
+
+
+@pytest.mark.parametrize("width", [6, 90])
+def test_the_ridge_fit_is_scikit_learns(width):
+    rng = np.random.default_rng(0)
+    latents = rng.normal(5, 2, (120, width)).astype(np.float32)
+    observables = np.column_stack([3 * latents[:, 0] - latents[:, 1], rng.normal(size=120)])
+    examples = Examples(latents, observables.astype(np.float32))
+    training, held_out = take(examples, slice(60)), take(examples, slice(60, None))
+    probe = fit_ridge(training, held_out)
+    for predicted, known, actual in zip(
+        probe.predict(held_out.latents).T, training[1].T, held_out[1].T, strict=True
+    ):
+        fits = (make_pipeline(StandardScaler(), Ridge(60 * x)) for x in np.logspace(3, -3, 7))
+        guesses = [fit.fit(np.float64(training[0]), known).predict(held_out[0]) for fit in fits]
+        best = min(guesses, key=lambda guess: ((guess - actual) ** 2).mean())
+        np.testing.assert_allclose(predicted, best, atol=2e-3)
