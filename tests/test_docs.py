@@ -82,7 +82,10 @@ def test_the_list_of_options_agrees_with_the_table():
     documented = {
         (command, option)
         for option, commands, _ in listed
-        for command in commands.replace("sweep", "sweep compare").replace(",", " ").split()
+        for command in commands.replace("sweep", "sweep compare")
+        .replace("export", "export explain")
+        .replace(",", " ")
+        .split()
     }
     offered = set()
     for name, command in cli.main.commands.items():
