@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -34,6 +35,9 @@ def test_the_later_additions_to_version_1(data, tmp_path, no_figures):
     folder = data / "stored/v1_since_0.4"
     for source in ("dreamerv3/options", "tdmpc2_jax/hopper"):
         stored, fresh = read_weights(folder / source.split("/")[0]), read_weights(data / source)
+        if "dec" in fresh.params:  # That release stored no decoder.
+            del fresh.params["dec"]
+            fresh = fresh._replace(config=replace(fresh.config, decoder=None))
         assert stored.config == fresh.config
         jax.tree.map(np.testing.assert_array_equal, stored.params, fresh.params)
     bank = read_bank(folder / "bank.npz")

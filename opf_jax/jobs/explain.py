@@ -11,7 +11,7 @@ from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.own.loader import ARCHITECTURE as OWN
 from opf_jax.architectures.refs import CheckpointRef, MemoryRef
 from opf_jax.data.recording import Recording
-from opf_jax.errors import Flag, InputError
+from opf_jax.errors import InputError
 from opf_jax.explanation.measure import Measured, Request, measure
 from opf_jax.explanation.summary import moment_json, overall_json
 from opf_jax.explanation.words import findings, moment_sentence
@@ -92,7 +92,9 @@ def explanation_of(
         settings["against"] = against.location
         architectures.append(checkpoint.settings["architecture"])
         its_flags = [flag for flag in (*checkpoint.flags, *other.flags) if flag not in flags]
-        flags += [Flag(code, f"For {against.name}: {message}") for code, message in its_flags]
+        flags += [
+            flag._replace(message=f"For {against.name}: {flag.message}") for flag in its_flags
+        ]
     flags += unused_by_models(options, architectures)
     flags += unused(options.changed("discount"), "an explanation sums no rewards over time")
 

@@ -86,6 +86,12 @@ def test_a_sweep_shows_the_worst_moment_and_a_command_that_finds_it_again(
     assert "After 2 steps" in report_in(out).text
 
 
+def test_the_demo_explains_its_best_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr("opf_jax.commands.demo.sweep", lambda *_, **__: {"best": "step_40000.pt"})
+    opf_jax.demo(tmp_path)
+    assert "The worst is velocity[8] (front foot)" in (tmp_path / "explain.html").read_text()
+
+
 def test_a_failing_decode_costs_a_sweep_only_its_moment(tmp_path):
     def sweep(decode):
         weights = {"good": faults(gain=[1, 1, 0.5, 1]), "bad": faults(gain=[0, 0, 0, 0])}
