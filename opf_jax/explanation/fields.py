@@ -49,7 +49,7 @@ def pictures_of(images: np.ndarray) -> np.ndarray:
     if factor == 1:
         return images.astype(np.float32)
     planes = np.moveaxis(images, -1, 1).reshape(-1, *images.shape[1:3])
-    small = np.stack([Image.fromarray(x.astype(np.float32)).reduce(factor) for x in planes])
+    small = np.array([Image.fromarray(x.astype(np.float32)).reduce(factor) for x in planes])
     return np.moveaxis(small.reshape(len(images), -1, *small.shape[1:]), 1, -1)
 
 

@@ -133,7 +133,8 @@ def _quick_stride(episodes: Episodes, request: Request) -> int:
 def _choose_moments(starts: FrameIndex, errors: np.ndarray, apart: int, count: int) -> FrameIndex:
     """Return the worst anchors, and then the one nearest to the median. No two are close."""
     ranks = np.argsort(np.argsort(-errors, kind="stable"))
-    is_free, chosen = np.ones(len(errors), bool), []
+    is_free = np.ones(len(errors), bool)
+    chosen: list[np.intp] = []
     while len(chosen) < count and (is_free & (ranks < len(ranks) / 2)).any():
         chosen.append(np.where(is_free, ranks, np.inf).argmin())
         episode, time = take(starts, chosen[-1])

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 LEAST_RATIO = 1.5
-LEVEL = 0.02  # of one test; an explanation makes at most two
+LEVEL = 0.01  # of one test; an explanation makes at most two
 _LEAST_ERROR = 0.02  # in SDs; smaller ones may be rounding, which grows with a value
 _LARGEST_ERROR = 100.0  # A diverged rollout counts as this.
 _FEWEST_ANCHORS = 3
 _LARGEST_SHARE = 0.75
 _TWO_SIDED_WORTH = 0.8  # A second threshold has to explain that much more.
-_PERMUTATIONS = 499
+_PERMUTATIONS = 999
 _TAIL = np.geomspace(0.001, 0.02, 7)
 _QUANTILES = np.r_[_TAIL, np.linspace(0.03, 0.97, 48), 1 - _TAIL]
 _BINS = 16

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import jinja2
 
-from opf_jax.render.charts import Chart, bar_chart, known, line_chart
+from opf_jax.render.charts import Chart, Values, bar_chart, known, line_chart
 from opf_jax.render.tables.explanation import HEADINGS, shown_bias, shown_error
 from opf_jax.render.text import caveats, printable
 from opf_jax.results.store.to_json import Json
@@ -26,7 +26,9 @@ def _path_chart(moment: Json, path: Json) -> Chart:
     high = min(max(values), max(real) + _MOST_SDS * sd)
     margin = max(0.05 * (high - low), sd - (high - low) / 2)
     steps = moment["steps"]
-    by_style = {kind: (steps, line) for kind, line in lines.items()}
+    by_style: dict[str, tuple[list[int], Values]] = {
+        kind: (steps, line) for kind, line in lines.items()
+    }
     if None in path["seen"][1:] and None not in path["real"]:  # A line would invent the rest.
         by_style["seen dots"] = by_style.pop("seen")
     return line_chart(_PANEL, steps, (low - margin, high + margin), by_style)
