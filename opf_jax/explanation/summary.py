@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from opf_jax.explanation.fields import Field
-from opf_jax.explanation.measure import Measured, Moment, Observable, rms
+from opf_jax.explanation.measure import NOT_HELD, Measured, Moment, Observable, rms
 from opf_jax.results.store.to_json import Json, plain
 
 _PANELS = 4
@@ -162,6 +162,7 @@ def moment_json(
         max(errors, key=errors.__getitem__),
         _errors_at(measured, moment, horizon, "seen"),
     )
+    is_held = dict(zip(errors, rms(measured.misses.latent, axis=0) < NOT_HELD, strict=True))
     numeric = [index for index, x in enumerate(measured.observables) if x.field.kind != "image"]
     here = sorted(numeric, key=lambda index: -errors[measured.observables[index].name])
     overall = rms(measured.misses.squared, axis=0)
@@ -185,7 +186,12 @@ def moment_json(
         "episode": episodes[moment.start.episode],
         "step": moment.start.time,
         "error": rms(np.square(list(errors.values()))),
-        "worst": {"name": worst, "error": errors[worst], "latent": latent[worst]},
+        "worst": {
+            "name": worst,
+            "error": errors[worst],
+            "latent": latent[worst],
+            "is_held": is_held[worst],
+        },
         "steps": moment.steps,
         "paths": paths,
         "strips": strips,

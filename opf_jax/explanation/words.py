@@ -118,6 +118,8 @@ def moment_sentence(moment: Json, horizon: int) -> str:
     sentence = f"{after}, {path['label']} is imagined as {value(imagined)}, and was {value(real)}."
     if seen is not None and abs(seen - real) > max(abs(imagined - seen), _NEGLIGIBLE * path["sd"]):
         sentence += f" Even the true latent reads as {value(seen)}."
+    if not worst["is_held"]:
+        sentence += " It is read poorly throughout, also without a rollout."
     return sentence
 
 
@@ -168,7 +170,7 @@ def _exception(trust: Json, observables: list[Json]) -> str:
     """Name the observables that last while the whole does not, or else the first that fails."""
     if trust["stops_at"] is not None:
         lasting = [row["label"] for row in observables if row["stops_at"] is None]
-        return f" It beats it to the end on {listed(lasting, _MOST_NAMES)}." if lasting else ""
+        return f" On {listed(lasting, _MOST_NAMES)} alone, it wins to the end." if lasting else ""
     failing = [row for row in observables if row["beats_from"] and row["stops_at"]]
     first = min(failing, key=lambda row: row["stops_at"], default=None)
     return f" On {first['label']} alone, it stops at step {first['stops_at']}." if first else ""

@@ -89,6 +89,7 @@ def test_a_blind_encoder(explain):
     assert worst["latent"] == pytest.approx(1, abs=0.1)
     assert worst["dynamics"] < 0.05
     assert "the latent does not hold it" in said(result, "what")
+    assert "read poorly throughout" in said(result, "when")
     assert result["where"] is None
 
 
