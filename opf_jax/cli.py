@@ -74,6 +74,8 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
         source = Path(keywords.get("source") or ".")
         folder = keywords["out"] or (source.parent if source.is_file() else source)
         click.echo(printable(f"Report: {folder}/report.html"))
+        if command == "demo":
+            click.echo(printable(f"What the best checkpoint gets wrong: {folder}/explain.html"))
     failures = terminal.failures(result)
     if failures:
         click.echo(failures, err=True)
@@ -166,6 +168,13 @@ def score(**keywords: Any) -> None:
 def sweep(**keywords: Any) -> None:
     """Score files, folders and globs on the same episodes, and write a verdict and a report."""
     _run("sweep", **keywords)
+
+
+@_command("episodes", "out", "against", "model", "task")
+@click.argument("checkpoint", metavar="CKPT")
+def explain(**keywords: Any) -> None:
+    """Show what a checkpoint gets wrong, when and where: imagined against real."""
+    _run("explain", **keywords)
 
 
 @_command("episodes", "out", "groups", "model", "task")
