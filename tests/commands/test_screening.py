@@ -50,7 +50,7 @@ def test_an_array_task_gets_the_same_round(scoring):
     assert in_task.key == this_round.key != thinned(scoring, 4).key
 
 
-def run_rounds(scoring, errors, *, in_full={}, failing=(), precision="float32", **options):
+def run_rounds(scoring, errors, *, in_full=(), failing=(), precision="float32", **options):
     """Screen invented scores, whose gaps have an SD of 0.01. Also return each round's field."""
     scoring = replace(scoring, options=replace(scoring.options, **options))
     fields = {}
@@ -59,7 +59,7 @@ def run_rounds(scoring, errors, *, in_full={}, failing=(), precision="float32", 
         if (this_round.thinning, index) in failing:
             return Failed("out of memory")
         noise = np.random.default_rng(index).normal(0, 0.01 / np.sqrt(2), 1000)
-        error = in_full.get(index, errors[index]) if this_round.thinning == 1 else errors[index]
+        error = dict(in_full if this_round.thinning == 1 else ()).get(index, errors[index])
         samples = {"full_f": np.float32(error * np.exp(np.r_[0, noise]))}
         return Scored(
             metrics={"full_f": as_estimate(error, np.nan, np.nan)},
