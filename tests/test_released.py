@@ -118,9 +118,10 @@ def assert_agrees(now, expected, tolerance):
     for path, value in expected.items():
         if "elite_regret" in path:  # Of this bank's four candidates, both releases gave a wrong 0.
             continue
-        # These rest on single small eigenvalues, which rounding moves more than their sum.
-        is_sensitive = "effective_rank" in path or "/pc_" in path
-        allowed = 2e-3 if is_sensitive else tolerance
+        # A direction rests on a single small eigenvalue, which rounding moves more than their sum.
+        allowed = 2e-3 if "/pc_" in path else tolerance
+        if "effective_rank" in path:  # Each zero that rounds to above its floor adds 0.1%.
+            allowed = 5e-3
         assert now[path] == pytest.approx(value, rel=allowed, abs=1e-7), path
 
 
