@@ -27,9 +27,10 @@ _MANY_EPISODES = 30  # Of fewer, a subset of 20 would save little.
 
 
 def advice_on(options: Options, **helps: bool) -> str:
-    """Advise the options that help, among those that the command has and the user has not set."""
-    unset = rows_of(options.command).keys() - options.changed(*helps)
-    phrases = [_SHORTER[name] for name in helps if helps[name] and name in unset]
+    """Advise the command's options that help. One that the user has set can only be lowered."""
+    followed = {name for name in options.changed(*helps) if _SHORTER[name].startswith("--")}
+    usable = rows_of(options.command).keys() - followed
+    phrases = [_SHORTER[name] for name in helps if helps[name] and name in usable]
     choices = joined(phrases, "or")
     return f"To shorten it, use {choices}." if choices else ""
 

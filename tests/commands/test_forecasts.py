@@ -116,7 +116,8 @@ def test_playing_counts_every_step(clock, capsys, monkeypatch, can_end_early, bo
     play_env = PlayEnv(toy.PuckTask(), Options.of("collect", steps=13))
     play_env.record(Agent("slow", None, lambda count: None, act), 4)
     assert capsys.readouterr().err == (
-        f"Time left for playing: {bound} 2 minutes. To shorten it, use a lower --num-episodes.\n"
+        f"Time left for playing: {bound} 2 minutes. To shorten it, use a lower --num-episodes or a"
+        " lower --steps.\n"
     )
 
 
