@@ -16,7 +16,7 @@ from opf_jax.kernel.numerics.arrays import take
 from opf_jax.progress import Progress
 from opf_jax.simulation.defaults import Proposal
 from opf_jax.simulation.simulator import Task, episode_seeds, padded
-from opf_jax.simulation.workers import Start, execute_candidates, workers
+from opf_jax.simulation.workers import Start, execute_candidates, map_in, workers
 
 # The noise on the recorded actions has this share of their range as its SD. Discrete actions are
 # drawn anew with this probability.
@@ -125,7 +125,7 @@ def build_bank(
         workers(shape.starts) as pool,
         Progress("simulating", shape.starts, advice=advice, leave=False) as progress,
     ):
-        jobs = pool.map(partial(execute_candidates, task, shape.discount), moments, sequences)
+        jobs = map_in(pool, partial(execute_candidates, task, shape.discount), moments, sequences)
         outcomes = list(progress.each(jobs))
     is_kept = np.array([outcome is not None for outcome in outcomes])
     kept = [outcome for outcome in outcomes if outcome is not None]

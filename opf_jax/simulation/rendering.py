@@ -13,7 +13,7 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.progress import Progress
 from opf_jax.simulation.defaults import renderers_for
 from opf_jax.simulation.simulator import Camera, Task
-from opf_jax.simulation.workers import replay_frames, workers
+from opf_jax.simulation.workers import map_in, replay_frames, workers
 
 
 def working_renderer(task: Task, camera: Camera) -> str:
@@ -45,7 +45,7 @@ def render(
         tempfile.TemporaryFile() as scratch,
         Progress("rendering", count, advice=advice) as progress,
     ):
-        replays = pool.map(partial(replay_frames, task, camera), seeds, actions)
+        replays = map_in(pool, partial(replay_frames, task, camera), seeds, actions)
         for frames in progress.each(replays):
             # Through a memory map, a full disk would be a crash.
             scratch.write(frames.tobytes().ljust(math.prod(shape[1:]), b"\0"))

@@ -4,7 +4,8 @@ A simulator may fix its renderer when it is imported. Rendering elsewhere leaves
 choice alone, and uses every core.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pickle import PicklingError
 from typing import Any, NamedTuple
@@ -49,6 +50,13 @@ def workers(count: int, renderer: str = NO_RENDERER) -> Iterator[Any]:
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def map_in(pool: Any, job: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
+    """Like `pool.map`, which on Ctrl-C cancels jobs that loky then fails on with a traceback."""
+    futures = deque(pool.submit(job, *each) for each in zip(*arguments, strict=True))
+    while futures:
+        yield futures.popleft().result()
 
 
 def replay_frames(task: Task, camera: Camera, seed: int, actions: np.ndarray) -> np.ndarray:
