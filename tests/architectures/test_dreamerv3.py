@@ -24,7 +24,7 @@ from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.architectures.refs import ref_at
 from opf_jax.data.episodes import read_recording
 from opf_jax.files.pickle_file import PickleFile
-from tests.helpers import mutate, read_weights, save_torch
+from tests.helpers import mutate, read_weights
 
 close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
 
@@ -187,12 +187,10 @@ def test_a_parallel_run_has_only_the_agents_saves(run):
     assert list(discover([run]).values()) == [run / "ckpt/agent" / time / "agent.pkl"]
 
 
-def test_older_layouts_are_refused_by_name(folder, tmp_path):
-    weights = {"_wm._orig_mod.dynamics.W": np.ones(2, "f")}
+def test_older_layouts_are_refused_by_name(folder):
     layouts = {
         folder / "variants/refused_2023.ckpt": "DreamerV3 of 2023",
         folder / "variants/refused_2024.ckpt": "April to December 2024",
-        save_torch(tmp_path / "latest.pt", {"agent_state_dict": weights}): "dreamerv3-torch",
     }
     for path, layout in layouts.items():
         with pytest.raises(opf.InputError, match=f"{layout}.*--model"):

@@ -12,7 +12,7 @@ from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Weights, c
 from opf_jax.architectures.dreamerv3.config import DreamerConfig, ObsField, stored
 from opf_jax.architectures.dreamerv3.decoder import slots_of
 from opf_jax.architectures.dreamerv3.inputs import flat_order, images_in, pick
-from opf_jax.architectures.dreamerv3.model import acting_model, world_model
+from opf_jax.architectures.dreamerv3.model import Dreamer, Kind, acting_model, world_model
 from opf_jax.architectures.fit import (
     action_range_flags,
     check_can_act,
@@ -47,7 +47,9 @@ def _check_classes(fields: Sequence[ObsField], tree: PyTree, name: str) -> None:
     for field in (field for field in fields if field.is_integer):
         values = arrays.get(field.name, next(iter(arrays.values())))
         classes = field.width // values[0, 0].size
-        if not np.isin(values, np.arange(-1, max(classes, 2))).all():
+        # One-hot rows from a straight-through sample are a rounding error away from 0 and 1.
+        whole = values.round(4) if values.dtype.kind == "f" else values
+        if not np.isin(whole, np.arange(-1, max(classes, 2))).all():
             raise InputError(
                 f"The model's {field.name} has {classes} classes, but the episodes' {name} has "
                 "other values. Check that they are of the model's task."
@@ -98,12 +100,12 @@ def _assumptions(config: DreamerConfig, recording: Recording) -> list[Flag]:
     return flags
 
 
-def bind(weights: Weights, request: BindRequest) -> Checkpoint:
+def bind(weights: Weights, request: BindRequest, kind: Kind = Dreamer) -> Checkpoint:
     config: DreamerConfig = weights.config
     recording = request.recording
     has_images_in_obs = recording is not None and images_in(_item(recording.episodes.obs))
     reads_pixels = bool(config.channels) and not has_images_in_obs
-    model = world_model(config, reads_pixels)
+    model = world_model(config, reads_pixels, kind=kind)
     flags = [_RULE]
     if recording is not None:
         if model.reads_pixels:
@@ -114,7 +116,7 @@ def bind(weights: Weights, request: BindRequest) -> Checkpoint:
             raise InputError(f"{request.path} does not fit {recording.name}. {error}") from None
         slots = slots_of(_item(recording.episodes.obs))
         slots += slots_of(_item(recording.episodes.pixels)) if reads_pixels else ()
-        model = world_model(config, reads_pixels, slots)
+        model = world_model(config, reads_pixels, slots, kind)
         flags += training_env_flags(config.training_env, recording)
         flags += _assumptions(config, recording)
         flags += _action_flags(config, recording)
@@ -144,10 +146,12 @@ def _check_actions(config: DreamerConfig, spec: Spec) -> None:
         raise InputError(f"Its actions are continuous and {action.width} wide.")
 
 
-def make_agent(weights: Weights, request: BindRequest, acting: Acting) -> Agent:
-    """Return an agent that samples DreamerV3's policy, and never plans."""
+def make_agent(
+    weights: Weights, request: BindRequest, acting: Acting, kind: Kind = Dreamer
+) -> Agent:
+    """Return an agent that follows its policy, and never plans."""
     config: DreamerConfig = weights.config
-    model, side = acting_model(config), config.training_env.frame_size
+    model, side = acting_model(config, kind), config.training_env.frame_size
     pixels = np.zeros((side, side, 3), np.uint8) if side else None
     try:
         _check_actions(config, acting.spec)

@@ -46,7 +46,7 @@ class DreamerConfig:
         strided: Whether the image encoder strides instead of taking maxima.
         outer: Whether its first layer keeps the frame's size.
         styles: The style of each network, in the order of `NETWORKS`.
-        vectors: The observation's fields other than images, sorted by name.
+        vectors: The observation's fields other than images, in the order in which they are joined.
         actions: The action's fields, sorted by name.
         channels: The channels of all the images together, or 0.
         discount: The γ of the value.

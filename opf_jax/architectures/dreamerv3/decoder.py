@@ -1,6 +1,7 @@
 """DreamerV3's decoder, which turns a latent back into an observation."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -39,7 +40,7 @@ def slots_of(obs: PyTree) -> tuple[Slot, ...]:
     return tuple(sorted(Slot(name, leaf.shape, is_image(leaf)) for name, leaf in arrays.items()))
 
 
-def _stoch_first(config: DreamerConfig, latent: jax.Array) -> jax.Array:
+def stoch_first(config: DreamerConfig, latent: jax.Array) -> jax.Array:
     """Order the latent as the decoder reads it, which is not as the heads do."""
     return jnp.roll(latent, -config.deter)
 
@@ -63,7 +64,7 @@ def vectors(
     if not config.vectors:
         return {}
     assert config.decoder is not None
-    hidden = stack(config.decoder.style, params["mlp"], _stoch_first(config, latent))
+    hidden = stack(config.decoder.style, params["mlp"], stoch_first(config, latent))
     shapes = {slot.name: slot.shape for slot in slots if not slot.is_image}
     is_renamed = len(shapes) == len(config.vectors) == 1
     decoded = {}
@@ -85,7 +86,7 @@ def _grid(config: DreamerConfig, params: Params, latent: jax.Array, aspect: floa
     cells = len(params["to_grid"]["bias"]) // depth
     height = round(math.sqrt(cells * aspect))
     if "from_deter" not in params:
-        grid = linear(params["to_grid"], _stoch_first(config, latent))
+        grid = linear(params["to_grid"], stoch_first(config, latent))
         return finish(style, params["to_grid"], grid.reshape(height, -1, depth))
     deter, stoch = jnp.split(latent, [config.deter])
     blocks = len(params["from_deter"]["blocks"])
@@ -118,15 +119,18 @@ def joined_image(
 
 
 def images(
-    config: DreamerConfig, params: Params, latent: jax.Array, slots: tuple[Slot, ...]
+    config: DreamerConfig, decode: Callable[[float], jax.Array], slots: tuple[Slot, ...]
 ) -> dict[str, jax.Array]:
-    """Decode the images as uint8, with the names and the size of any `slots` that hold them."""
+    """Return the images as uint8, with the names and the size of any `slots` that hold them.
+
+    `decode` gives them joined, for a ratio of their height to their width.
+    """
     if not config.channels:
         return {}
     slots = tuple(slot for slot in slots if slot.is_image)
     is_resized = config.training_env.frame_size is not None
     aspect = slots[0].shape[0] / slots[0].shape[1] if slots and not is_resized else 1
-    joined = joined_image(config, params, latent, aspect)
+    joined = decode(aspect)
     decoded, start = {}, 0
     for name, shape, _ in slots or [Slot(_USUAL_IMAGE, joined.shape, True)]:
         image = jax.image.resize(joined[..., start : start + shape[-1]], shape, "linear")

@@ -27,15 +27,10 @@ _MARKER = "dyn/dyngru/kernel"
 _OLDER_LAYOUTS = {
     r"agent/dyn/": "the DreamerV3 of April to December 2024",
     r"agent/wm/rssm/": "the DreamerV3 of 2023",
-    r"(.*\.)?_wm\.dynamics\.": "dreamerv3-torch, a port of the DreamerV3 of 2023",
 }
 _NETWORKS = r"(enc|dyn|rew|con|val|pol)/"
 _OBSERVED = re.compile(r"dec/vec/(?P<name>.+)/(?P<kind>pred|logits)/bias")
 _CHOSEN = re.compile(r"pol/head/(?P<name>.+)/(?P<kind>mean|logits)/bias")
-
-
-def _names(file: CheckpointFile) -> Collection[str]:
-    return file.tensors if file.pickled is None else named_weights(file.pickled)
 
 
 def _older_layout(names: Collection[str]) -> str | None:
@@ -46,8 +41,8 @@ def _older_layout(names: Collection[str]) -> str | None:
 
 
 def is_dreamer(file: CheckpointFile) -> bool:
-    names = _names(file)
-    return (file.pickled is not None and _MARKER in names) or bool(_older_layout(names))
+    names = () if file.pickled is None else named_weights(file.pickled)
+    return _MARKER in names or bool(_older_layout(names))
 
 
 def _fields(state: StateDict, pattern: re.Pattern[str]) -> tuple[ObsField, ...]:
@@ -226,12 +221,12 @@ def _with_decoder(weights: Weights, state: StateDict, settings: SettingsFile) ->
 
 def to_flax(file: CheckpointFile) -> Weights:
     """Read the world model, the critic and the policy. The optimiser stays unread."""
-    if layout := _older_layout(_names(file)):
+    assert file.pickled is not None
+    if layout := _older_layout(named_weights(file.pickled)):
         raise InputError(
             f"{file.path}: this is a checkpoint of {layout}, whose networks differ from today's. "
             "Score it through --model adapter.py."
         )
-    assert file.pickled is not None
     settings = settings_for(file.path)
     used = {
         name: file.pickled.array(name, node)

@@ -1,7 +1,8 @@
 """DreamerV3 as a world model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -22,15 +23,29 @@ from opf_jax.models.model import WorldModel
 
 
 @dataclass(frozen=True)
-class _Dreamer:
+class Dreamer:
     """The model's functions. Given a key, they sample the stochastic state, as upstream does.
 
     Without one, they carry its probabilities, because a sample would score mostly its own noise.
+    A port whose networks differ overrides `start`, `advance`, `two_hot`, `image` and `policy`.
     """
 
     config: DreamerConfig
     reads_pixels: bool
     slots: tuple[Slot, ...] = ()
+
+    def start(self, params: Params) -> jax.Array:
+        """Return the latent before an episode's first observation."""
+        return jnp.zeros(self.config.deter + self.config.stoch * self.config.classes, jnp.float32)
+
+    def advance(self, params: Params, latent: jax.Array, encoded_action: jax.Array) -> jax.Array:
+        return networks.advance(self.config, params, latent, encoded_action)
+
+    def two_hot(self, params: Params, head: str, latent: jax.Array) -> jax.Array:
+        return networks.two_hot(self.config, params, head, latent)
+
+    def image(self, params: Params, latent: jax.Array, aspect: float) -> jax.Array:
+        return decoder.joined_image(self.config, params["dec"], latent, aspect)
 
     def encode(self, params: Params, inputs: PyTree) -> jax.Array:
         config = self.config
@@ -48,7 +63,7 @@ class _Dreamer:
     def decode(self, params: Params, latent: jax.Array) -> PyTree:
         config = self.config
         obs = decoder.vectors(config, params["dec"], latent, self.slots)
-        images = decoder.images(config, params["dec"], latent, self.slots)
+        images = decoder.images(config, partial(self.image, params, latent), self.slots)
         if not self.reads_pixels:
             obs |= images
             return obs.get("", obs)
@@ -68,15 +83,10 @@ class _Dreamer:
         logits = networks.posterior_logits(self.config, params, deter, token)
         return self._latent(deter, logits, key)
 
-    def _advance(self, params: Params, latent: jax.Array, action: PyTree) -> jax.Array:
-        return networks.advance(self.config, params, latent, joined_action(self.config, action))
-
     def initial(self, params: Params, token: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        """Run the core once on zeros. No action's encoding is all zeros if it is discrete."""
-        config = self.config
-        latent = jnp.zeros(config.deter + config.stoch * config.classes, jnp.float32)
-        action = jnp.zeros(sum(field.width for field in config.actions), jnp.float32)
-        return self._observe(params, networks.advance(config, params, latent, action), token, key)
+        """Run the core once under an action of zeros, which is no discrete action's encoding."""
+        action = jnp.zeros(sum(field.width for field in self.config.actions), jnp.float32)
+        return self._observe(params, self.advance(params, self.start(params), action), token, key)
 
     def update(
         self,
@@ -86,23 +96,24 @@ class _Dreamer:
         token: jax.Array,
         key: jax.Array | None = None,
     ) -> jax.Array:
-        return self._observe(params, self._advance(params, latent, action), token, key)
+        deter = self.advance(params, latent, joined_action(self.config, action))
+        return self._observe(params, deter, token, key)
 
     def step(
         self, params: Params, latent: jax.Array, action: PyTree, key: jax.Array | None = None
     ) -> jax.Array:
-        deter = self._advance(params, latent, action)
+        deter = self.advance(params, latent, joined_action(self.config, action))
         return self._latent(deter, networks.prior_logits(self.config, params, deter), key)
 
     def heads(self, params: Params, latent: jax.Array) -> dict[str, jax.Array]:
         return {
-            "reward": networks.two_hot(self.config, params, "rew", latent),
-            "value": networks.two_hot(self.config, params, "val", latent),
+            "reward": self.two_hot(params, "rew", latent),
+            "value": self.two_hot(params, "val", latent),
         }
 
     def reward(self, params: Params, _latent: PyTree, _action: PyTree, to: jax.Array) -> jax.Array:
         """Read the head at the state arrived at, since it gives the reward for arriving."""
-        return networks.two_hot(self.config, params, "rew", to)
+        return self.two_hot(params, "rew", to)
 
     def terminal(self, params: Params, latent: jax.Array) -> jax.Array:
         going_on = networks.continues(self.config, params, latent) / self.config.continue_target
@@ -117,15 +128,21 @@ class _Dreamer:
         return jax.random.categorical(key, distribution)
 
 
+Kind = Callable[..., Dreamer]  # that class, or a port's
+
+
 @cache
 def world_model(
-    config: DreamerConfig, reads_pixels: bool, slots: tuple[Slot, ...] = ()
+    config: DreamerConfig,
+    reads_pixels: bool,
+    slots: tuple[Slot, ...] = (),
+    kind: Kind = Dreamer,
 ) -> WorldModel:
     """Make the model that is scored. Unless it `reads_pixels`, any images are in the obs.
 
     It decodes into the `slots` of some episodes, or without them into its own fields.
     """
-    dreamer = _Dreamer(config, reads_pixels, slots)
+    dreamer = kind(config, reads_pixels, slots)
     return WorldModel(
         encode=dreamer.encode,
         initial=dreamer.initial,
@@ -141,11 +158,11 @@ def world_model(
 
 
 @cache
-def acting_model(config: DreamerConfig) -> WorldModel:
-    """Make the model that acts, which samples its states and actions as upstream's agent does."""
-    dreamer = _Dreamer(config, reads_pixels=config.training_env.frame_size is not None)
+def acting_model(config: DreamerConfig, kind: Kind) -> WorldModel:
+    """Make the model that acts, which samples its states as upstream's agent does."""
+    dreamer = kind(config, reads_pixels=config.training_env.frame_size is not None)
     return replace(
-        world_model(config, dreamer.reads_pixels),
+        world_model(config, dreamer.reads_pixels, kind=kind),
         initial=lambda params, token, key: dreamer.initial(params, token, key),
         update=lambda params, z, action, token, key: dreamer.update(params, z, action, token, key),
         policy=dreamer.policy,

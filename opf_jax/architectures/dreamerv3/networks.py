@@ -27,8 +27,12 @@ def _along_last(vector: jax.Array, like: jax.Array) -> jax.Array:
     return jnp.broadcast_to(vector, like.shape)
 
 
-def finish(style: Style, layer: Params, x: jax.Array) -> jax.Array:
-    """Apply a layer's norm over the last axis, and then its activation."""
+def with_bias(layer: Params, x: jax.Array) -> jax.Array:
+    return x + _along_last(layer["bias"], x) if "bias" in layer else x
+
+
+def normalise(style: Style, layer: Params, x: jax.Array) -> jax.Array:
+    """Apply a layer's norm over the last axis."""
     if style.norm == "layer":
         x = x - x.mean(-1, keepdims=True)
     if style.norm != "none":
@@ -36,11 +40,15 @@ def finish(style: Style, layer: Params, x: jax.Array) -> jax.Array:
         x = x * _along_last(layer["scale"], x)
     if style.norm == "layer":
         x = x + _along_last(layer["shift"], x)
-    return ACTIVATIONS[style.activation](x)
+    return x
+
+
+def finish(style: Style, layer: Params, x: jax.Array) -> jax.Array:
+    return ACTIVATIONS[style.activation](normalise(style, layer, x))
 
 
 def linear(layer: Params, x: jax.Array) -> jax.Array:
-    return jnp.matmul(x, layer["kernel"]) + layer["bias"]
+    return with_bias(layer, jnp.matmul(x, layer["kernel"]))
 
 
 def dense(style: Style, layer: Params, x: jax.Array) -> jax.Array:
@@ -72,10 +80,6 @@ def convolve(layer: Params, image: jax.Array, stride: int = 1) -> jax.Array:
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
     )
     return x
-
-
-def with_bias(layer: Params, image: jax.Array) -> jax.Array:
-    return image + _along_last(layer["bias"], image)
 
 
 def _encode_image(config: DreamerConfig, layers: Params, image: jax.Array) -> jax.Array:
@@ -117,7 +121,11 @@ def advance(
         groups = finish(style, layer, by_blocks(layer, groups)).reshape(blocks, -1)
     # Each block has its own three gates, so plain thirds of the result would be wrong.
     gates = by_blocks(core["gates"], groups).reshape(blocks, 3, -1)
-    reset, candidate, update = (gates[:, index].ravel() for index in range(3))
+    return gated(deter, *(gates[:, index].ravel() for index in range(3)))
+
+
+def gated(deter: jax.Array, reset: jax.Array, candidate: jax.Array, update: jax.Array) -> jax.Array:
+    """Apply the three gates of a GRU to its state."""
     share = jax.nn.sigmoid(update - 1)
     return share * jnp.tanh(jax.nn.sigmoid(reset) * candidate) + (1 - share) * deter
 
@@ -142,7 +150,7 @@ def probabilities(config: DreamerConfig, logits: jax.Array) -> jax.Array:
     return (1 - config.unimix) * jax.nn.softmax(logits) + config.unimix / config.classes
 
 
-def _hidden(config: DreamerConfig, params: Params, head: str, latent: jax.Array) -> jax.Array:
+def hidden_of(config: DreamerConfig, params: Params, head: str, latent: jax.Array) -> jax.Array:
     return stack(config.style(head), params[head]["mlp"], latent)
 
 
@@ -163,7 +171,7 @@ def two_hot(config: DreamerConfig, params: Params, head: str, latent: jax.Array)
     def mirrored(x: jax.Array) -> jax.Array:
         return x[..., pairs - 1 :: -1]
 
-    hidden = _hidden(config, params, head, latent)
+    hidden = hidden_of(config, params, head, latent)
     shares = jax.nn.softmax(linear(last, hidden))
     gaps = linear({name: upper(x) - mirrored(x) for name, x in last.items()}, hidden)
     larger = jnp.maximum(upper(shares), mirrored(shares))
@@ -172,7 +180,7 @@ def two_hot(config: DreamerConfig, params: Params, head: str, latent: jax.Array)
 
 
 def continues(config: DreamerConfig, params: Params, latent: jax.Array) -> jax.Array:
-    (logit,) = linear(params["con"]["logit"], _hidden(config, params, "con", latent))
+    (logit,) = linear(params["con"]["logit"], hidden_of(config, params, "con", latent))
     return jax.nn.sigmoid(logit)
 
 
@@ -185,7 +193,7 @@ def policy(
     config: DreamerConfig, params: Params, latent: jax.Array
 ) -> Sequence[Normal | jax.Array]:
     """Return the distribution of each field of the action. That of a discrete one is its logits."""
-    head, hidden = params["pol"], _hidden(config, params, "pol", latent)
+    head, hidden = params["pol"], hidden_of(config, params, "pol", latent)
 
     def normal(index: int) -> Normal:
         spread = jax.nn.sigmoid(linear(head[f"stddev_{index}"], hidden) + 2)
