@@ -9,6 +9,7 @@ import numpy as np
 from opf_jax.data.layouts import offsets
 from opf_jax.data.layouts.columns import Arrays, Columns, find_columns
 from opf_jax.data.layouts.dreamer_replay import replay_source
+from opf_jax.data.layouts.dreamer_torch_episodes import episodes_source
 from opf_jax.data.layouts.episode_files import files_of, joined_source, single_episode
 from opf_jax.data.layouts.groups import groups_of
 from opf_jax.data.layouts.lanes import lanes_end_to_end, time_axis_of
@@ -26,6 +27,7 @@ from opf_jax.data.layouts.tdmpc2_chunks import chunk_source, is_chunk, tensors_o
 from opf_jax.data.layouts.tdmpc2_jax_buffer import buffer_source
 from opf_jax.data.layouts.transitions import transitions_source, with_alignment
 from opf_jax.data.logs.dreamerv3 import CHUNK, replay_of
+from opf_jax.data.logs.dreamerv3_torch import episodes_of
 from opf_jax.data.logs.tdmpc2_jax import buffer_of
 from opf_jax.data.selection import Selection, stated_roles
 from opf_jax.errors import Flag, InputError, listed
@@ -200,7 +202,7 @@ def _file_source(path: Path, selection: Selection) -> Source:
 
 def has_replay(folder: Path) -> bool:
     """Return whether a folder is a training run's, and holds the episodes that it has played."""
-    return bool(replay_of(folder) or buffer_of(folder))
+    return bool(replay_of(folder) or episodes_of(folder) or buffer_of(folder))
 
 
 def _folder_source(folder: Path) -> Source | None:
@@ -221,6 +223,8 @@ def open_source(path: Path, selection: Selection) -> Source:
 
     if path.is_dir() and (source := _folder_source(path)):
         return _with_known_roles(path, source, selection)
+    if path.is_dir() and not selection.arrays and (logged := episodes_of(path)):
+        return episodes_source(logged)
     files = files_of(path)
     if all(CHUNK.fullmatch(file.name) for file in files or [path]):
         return _with_known_roles(path, replay_source(files or [path]), selection)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from opf_jax.data.logs.dreamerv3 import SCORES
+from opf_jax.data.logs.dreamerv3_torch import returns_log
 from opf_jax.data.returns import columns
 from opf_jax.data.returns.events import event_files_under, is_event_file, read_events
 from opf_jax.data.returns.rows import Choices, ReturnsQuery
@@ -70,6 +71,8 @@ def read_log(path: Path, choices: Choices) -> tuple[Table, list[Flag]]:
     if path.is_dir():
         if files := event_files_under(path):
             return read_events(path, files)
+        if log := returns_log(path):
+            return _read_text(log, choices), []
         raise InputError(
             f"{path}: it holds no TensorBoard events, no {_EVALUATIONS}, and no {SCORES} with "
             "returns of these checkpoints' runs; give --returns a table."
