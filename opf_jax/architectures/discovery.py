@@ -108,7 +108,11 @@ def _newest_save(folder: Path, kind: Kind) -> Path | None:
         )
     if not saves:
         return None
-    return _finished(max(saves, key=lambda save: (save.is_finished, save.step or 0, save.place)))
+
+    def lateness(save: Save) -> tuple[bool, int, bool, Path]:
+        return save.is_finished, save.step or 0, save.place.stem == "latest", save.place
+
+    return _finished(max(saves, key=lateness))
 
 
 def locate(checkpoint: StrPath, kind: Kind = BUILT_IN) -> Path:
