@@ -56,13 +56,18 @@ def users_imports(options: Options) -> AbstractContextManager[None]:
     return fresh_imports(files) if files else nullcontext()
 
 
+def common_run(refs: Sequence[CheckpointRef]) -> Path | None:
+    """Return the log folder that all the checkpoints are from, if there is one."""
+    runs = {ref.save.run if isinstance(ref, SaveRef) else None for ref in refs}
+    return runs.pop() if len(runs) == 1 else None
+
+
 def with_runs_replay(options: Options, refs: Sequence[CheckpointRef]) -> Options:
     """Without episodes, take any replay of the run that all the checkpoints are from.
 
     Only a sample is taken, since a replay may hold millions of steps.
     """
-    runs = {ref.save.run if isinstance(ref, SaveRef) else None for ref in refs}
-    run = runs.pop() if len(runs) == 1 else None
+    run = common_run(refs)
     if options.episodes is not None or run is None or not has_replay(run):
         return options
     return replace(options, episodes=run, max_episodes=options.max_episodes or SAMPLED_EPISODES)

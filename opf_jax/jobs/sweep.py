@@ -10,6 +10,7 @@ from pathlib import Path
 from opf_jax.architectures.refs import CheckpointRef, LatentsRef
 from opf_jax.architectures.steps import steps_of
 from opf_jax.data.episodes import stored_arrays
+from opf_jax.data.logs.dreamerv3_torch import returns_log
 from opf_jax.data.recording import Recording
 from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
@@ -27,6 +28,7 @@ from opf_jax.jobs.models import (
     Checkpoints,
     Models,
     built_in_loader,
+    common_run,
     option_files,
     with_runs_replay,
 )
@@ -49,7 +51,7 @@ from opf_jax.jobs.play import (
 )
 from opf_jax.jobs.race import Entrant, race_leaders
 from opf_jax.jobs.regret import OnBank, regret_job
-from opf_jax.jobs.returns import known_returns, length_flags, missing_flags
+from opf_jax.jobs.returns import KnownReturns, known_returns, length_flags, missing_flags
 from opf_jax.jobs.score import SCORING, SCREENING, Scoring, score_job, scoring_on
 from opf_jax.jobs.screen import Screening, screen, why_not_screened
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_discount
@@ -91,7 +93,7 @@ def run_sweep(
     steps = steps_of(refs)
     queries = [ReturnsQuery(ref.name, ref.location, steps[ref.name]) for ref in refs]
     group_of = _group_of(queries, options)
-    known = known_returns(options, queries)
+    options, known = _with_returns(options, refs, queries)
     scoring = _scoring(refs, options)
     on_bank = OnBank.of(options.bank, options) if options.bank else None
     play_env, flags = _play_env(refs, options, scoring) if _plays(options) else (None, [])
@@ -189,6 +191,22 @@ def _with_episodes(options: Options, refs: Sequence[CheckpointRef]) -> Options:
             "over latents files, or over one run that has its replay, needs neither."
         )
     return options
+
+
+def _with_returns(
+    options: Options, refs: Sequence[CheckpointRef], queries: Sequence[ReturnsQuery]
+) -> tuple[Options, KnownReturns]:
+    """Fall back on the evaluations in the run's own log. One that does not serve stops nothing."""
+    run = common_run(refs)
+    log = returns_log(run) if run else None
+    if log is None or options.returns is not None or options.plan_episodes:
+        return options, known_returns(options, queries)
+    with_log = replace(options, returns=log)
+    try:
+        return with_log, known_returns(with_log, queries)
+    except InputError as error:
+        flag = Flag("missing_returns", f"The run's log gives no returns. {error}")
+        return options, known_returns(options, queries)._replace(flags=[flag])
 
 
 def _members(
