@@ -11,6 +11,7 @@ _FOLDERS = (
     "tdmpc2",
     "lewm",
     "dreamerv3",
+    "dreamerv3_torch",
     "tdmpc2_jax",
 )
 ARCHITECTURES: list[Architecture] = [
