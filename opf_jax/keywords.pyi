@@ -50,6 +50,7 @@ def collect(
     renderer: str | None = None,
     precision: Precision = "float32",
     weights: str | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Record episodes to `out`, and return their mean return with its standard error.
 
@@ -80,6 +81,7 @@ def collect(
         renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
         precision: The precision of the networks' matrix products, where the device has it.
         weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def compare(
@@ -139,6 +141,7 @@ def compare(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Run a `sweep` that ranks by `shared_f`, and add the ratios between the models.
 
@@ -217,6 +220,7 @@ def compare(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def convert(
@@ -229,6 +233,7 @@ def convert(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Write the new folder `out`. Every task is kept, and so are the options that are given.
 
@@ -240,6 +245,7 @@ def convert(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def demo(
@@ -282,6 +288,7 @@ def explain(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Hold what a checkpoint imagines against what happened, and write `explain.html` to `out`.
 
@@ -326,6 +333,7 @@ def explain(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def export(
@@ -355,6 +363,7 @@ def export(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Write the start, predicted and target latents of every anchor, with heads and observables.
 
@@ -396,6 +405,7 @@ def export(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def load_model(
@@ -409,6 +419,7 @@ def load_model(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> tuple[WorldModel, PyTree]:
     """Load the checkpoint of a built-in architecture as `(model, params)` for `evaluate`.
 
@@ -424,6 +435,7 @@ def load_model(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def regret(
@@ -467,6 +479,7 @@ def regret(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Measure each model's regret on one candidate bank, beside its error and a random choice.
 
@@ -525,6 +538,7 @@ def regret(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def report(
@@ -597,6 +611,7 @@ def score(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Score a checkpoint on episodes, or score a file of latents.
 
@@ -657,6 +672,7 @@ def score(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
 def stats(
@@ -762,6 +778,7 @@ def sweep(
     encoder_heads: int | None = None,
     predictor_heads: int | None = None,
     image_size: int | None = None,
+    latent_classes: int | None = None,
 ) -> Json:
     """Score checkpoints on shared episodes, write the report to `out`, and return `results.json`.
 
@@ -844,4 +861,5 @@ def sweep(
         encoder_heads: Attention heads in LeWM's image encoder.
         predictor_heads: Attention heads in LeWM's predictor.
         image_size: The side of the frames that LeWM encodes, in pixels.
+        latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
