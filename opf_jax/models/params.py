@@ -73,7 +73,8 @@ def send_packed(params: Params) -> Params:
 
     For an accelerator, a transfer for each array would take longer than the networks run.
     """
-    packed, layouts = {}, []
+    packed: dict[int, np.ndarray] = {}
+    layouts = []
     for number, leaf in enumerate(params.arrays):
         if type(leaf) is np.ndarray and leaf.dtype == np.float32 and leaf.nbytes <= _LARGEST_PACKED:
             in_memory = sorted(range(leaf.ndim), key=lambda axis: -leaf.strides[axis])
@@ -83,7 +84,7 @@ def send_packed(params: Params) -> Params:
     if not packed:
         return params
     buffer = np.concatenate(list(packed.values()), axis=None)
-    sent = dict(zip(packed, _unpacked(buffer, tuple(layouts)), strict=True))
+    sent: dict[int, Any] = dict(zip(packed, _unpacked(buffer, tuple(layouts)), strict=True))
     return replace(params, arrays=[sent.get(n, leaf) for n, leaf in enumerate(params.arrays)])
 
 

@@ -9,7 +9,7 @@ import pytest
 import opf_jax as opf
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.returns.reading import read_returns
-from opf_jax.data.returns.rows import ReturnsQuery
+from opf_jax.data.returns.rows import Choices, ReturnsQuery
 
 
 @pytest.mark.parametrize("name", ["cartpole", "pinpad", "options"])
@@ -95,26 +95,26 @@ class TestTrainingReturns:
         return saves
 
     def means(self, path, saves):
-        returns, flags = read_returns(path, saves)
-        assert [flag.code for flag in flags] == ["training_returns"]
-        return {name: np.mean(logged.values) for name, logged in returns.items()}
+        reading = read_returns(path, saves, Choices())
+        assert [flag.code for flag in reading.matches.flags] == ["training_returns"]
+        return {name: np.mean(logged.values) for name, logged in reading.returns.items()}
 
     def test_the_log_counts_simulator_steps_and_serves_its_own_run(self, saves, tmp_path):
         of_a = {"a/step_2005": 2005, "a/step_8005": 8005}
         assert self.means(tmp_path / "a/scores.jsonl", saves) == of_a
         assert self.means(tmp_path, saves) == of_a | {"b/step_2005": 2005.5, "b/step_8005": 8005.5}
         with pytest.raises(opf.InputError, match="another run"):
-            read_returns(tmp_path / "a/scores.jsonl", saves[3:])
+            read_returns(tmp_path / "a/scores.jsonl", saves[3:], Choices())
 
     def test_a_moved_log_takes_the_repeat_from_the_saves(self, saves, tmp_path):
         moved = shutil.copy(tmp_path / "a/scores.jsonl", tmp_path)
         assert self.means(moved, saves[:3])["a/step_8005"] == 8005
         with pytest.raises(opf.InputError, match="are of several"):
-            read_returns(moved, saves)
+            read_returns(moved, saves, Choices())
 
     def test_a_log_without_episodes_near_any_save_is_refused_for_that(self, saves, tmp_path):
         with pytest.raises(opf.InputError, match="no training episode in it ended near"):
-            read_returns(tmp_path / "a/scores.jsonl", saves[2:3])
+            read_returns(tmp_path / "a/scores.jsonl", saves[2:3], Choices())
 
     @pytest.mark.parametrize("others", [[], [10**9]], ids=["alone", "beside a far step"])
     def test_the_parallel_script_is_named_and_the_advice_works(self, saves, tmp_path, others):
@@ -122,6 +122,6 @@ class TestTrainingReturns:
         saves = [ReturnsQuery(name, str(run / "ckpt/agent" / name / "agent.pkl"))]
         saves += [ReturnsQuery("other", str(run / "other.pkl"), step) for step in others]
         with pytest.raises(opf.InputError, match=f"--script parallel` hold no step.*{name}"):
-            read_returns(run / "scores.jsonl", saves)
+            read_returns(run / "scores.jsonl", saves, Choices())
         (tmp_path / "table.csv").write_text(f"name,return\n{name},7")
-        assert read_returns(tmp_path / "table.csv", saves)[0][name].values == [7]
+        assert read_returns(tmp_path / "table.csv", saves, Choices()).returns[name].values == [7]
