@@ -24,7 +24,7 @@ from opf_jax.kernel.episodes import Episodes
 
 _WARNED = (
     *("unused_rows", "unmarked_padding", "repeated_episodes"),
-    *("unmarked_resets", "shifted_resets", "moved_ends"),
+    *("unmarked_resets", "shifted_resets", "moved_ends", "inferred_layout"),
 )
 
 
@@ -47,7 +47,8 @@ def _read(
         flags=source.flags,
         order_is_stated=bool(selection.obs_keys) or len(stated_obs) > 1,
         alignment={"action": source.action_alignment, "reward": source.reward_alignment},
-        resets_are_known=source.marks_all_resets or selection.resets is not None,
+        resets_are_known=source.marks_all_resets
+        or bool(selection.resets and not selection.autoreset),
     )
 
 
@@ -69,12 +70,16 @@ def _without_padding(
 def _cut_at_resets(file: Path, source: Source, selection: Selection) -> Source:
     if isinstance(selection.resets, int):
         return unmarked.cut(source, unmarked.every(selection.resets, source))
-    if selection.resets is None:
+    if selection.autoreset and not source.is_table:
+        raise InputError(f"{file}: --resets {selection.resets} is only for tables and buffers.")
+    if selection.resets != "jumps":
         return source
     numbers = range(source.count)
     whole = _read(file, aligned(file, source, numbers, selection), numbers, selection)
     check_finite(whole)
-    return unmarked.cut(source, unmarked.inner_jumps(whole))
+    first_rows = unmarked.inner_jumps(whole)
+    source = replace(source, flags=source.flags + unmarked.cut_flags(first_rows))
+    return unmarked.cut(source, first_rows)
 
 
 def _with_padding_marked(recording: Recording) -> Recording:
@@ -104,6 +109,8 @@ def _from_memory(episodes: Episodes, selection: Selection) -> Recording:
         raise InputError("Episodes in memory are aligned already; drop the alignment.")
     if selection.arrays:
         raise InputError("Episodes in memory have their roles already; drop `arrays`.")
+    if selection.autoreset:
+        raise InputError("Episodes in memory have no done flags; drop `resets`.")
     recording = Recording(
         episodes=chosen,
         name="the episodes",
@@ -166,7 +173,7 @@ def load_episodes(
 ) -> Episodes:
     """Read episodes from `.npz`, HDF5 or Torch files, a Minari dataset or a run's replay.
 
-    Rows that were left out, and episodes that look wrong, are reported as warnings.
+    What was inferred or left out, and episodes that look wrong, are reported as warnings.
 
     Frames stay on the disk, and `evaluate` reads them as needed. `pixels[episodes, times]` reads
     some frames, and `numpy.asarray(pixels)` reads all.
@@ -181,6 +188,7 @@ def load_episodes(
             "arriving" at it. Each known layout has its default.
         reward_alignment: The same choice for the reward.
         resets: Where episodes begin if nothing marks it: after this many rows, or at "jumps".
+            Or whether a reset follows a done flag in the "same_step" or in the "next_step".
         arrays: The array that plays each role, where its name is not a usual one, as in
             `{"obs": ["position", "velocity"], "action": "ctrl"}`.
         flatten: Whether each observation and action becomes one float32 vector. If false, they

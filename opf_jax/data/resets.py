@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opf_jax.data.layouts.source import RawEpisode, Rows, Source
+from opf_jax.data.layouts.source import RawEpisode, Rows, Source, inferred
 from opf_jax.data.recording import Recording
 from opf_jax.data.selection import Resets
 from opf_jax.errors import Flag, listed
@@ -157,6 +157,19 @@ def inner_jumps(recording: Recording) -> list[np.ndarray]:
     return [own[own != edge] for own, edge in zip(rows, edges, strict=True)]
 
 
+def cut_flags(first_rows: Sequence[np.ndarray]) -> tuple[Flag, ...]:
+    """Say how many resets `--resets jumps` has found, unless they recur as a time limit does."""
+    gaps = np.concatenate([np.diff(rows, prepend=0) for rows in first_rows])
+    if len(np.unique(gaps)) < 2:
+        return ()
+    message = (
+        f"--resets jumps has found {len(gaps)} resets, {gaps.min()} to {gaps.max()} rows apart. "
+        "It misses those that move little further than a step, and they count as steps. If there "
+        "were more, mark the ends."
+    )
+    return (inferred(message),)
+
+
 def cut_in_memory(recording: Recording, resets: Resets) -> Recording:
     """Begin a new episode after each so many rows, or at each jump."""
     lengths = recording.episodes.lengths()
@@ -172,7 +185,8 @@ def cut_in_memory(recording: Recording, resets: Resets) -> Recording:
     ]
     if not pieces:
         return recording
-    return replace(recording.pieces(*np.array(pieces).T), numbers=range(len(pieces)))
+    flags = recording.flags + cut_flags(first_rows)
+    return replace(recording.pieces(*np.array(pieces).T), numbers=range(len(pieces)), flags=flags)
 
 
 def jump_flags(recording: Recording) -> list[Flag]:

@@ -9,7 +9,9 @@ from opf_jax.errors import InputError, check_at_least, check_choice
 # A row's action or reward is either leaving that row's observation, or arriving at it.
 Alignment = Literal["leaving", "arriving"]
 # Resets that nothing marks come after a number of rows, or wherever the observation jumps.
-Resets = int | Literal["jumps"]
+# After a done flag they come in the same step, or in the next one as in Gymnasium 1.0.
+Resets = int | Literal["jumps", "same_step", "next_step"]
+_AUTORESETS = ("same_step", "next_step")
 # The arrays that play each role, as "obs=position+velocity,action=ctrl" or as a dict.
 ArrayRoles = str | Mapping[str, str | Sequence[str]]
 ROLES = (
@@ -41,6 +43,15 @@ def stated_roles(arrays: ArrayRoles | None) -> dict[str, list[str]]:
     return stated
 
 
+def check_resets(resets: object) -> None:
+    if isinstance(resets, int):
+        check_at_least(2, resets=resets)
+    elif resets not in (None, "jumps", *_AUTORESETS):
+        raise InputError(
+            f"--resets takes a number of rows, `jumps`, `same_step` or `next_step`, not {resets!r}."
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     """The keywords of `load_episodes`, which describes them."""
@@ -54,6 +65,11 @@ class Selection:
     resets: Resets | None = None
     arrays: ArrayRoles | None = None
 
+    @property
+    def autoreset(self) -> str | None:
+        """Return the step in which a reset follows a done flag, if `resets` says that."""
+        return str(self.resets) if self.resets in _AUTORESETS else None
+
     def episode_numbers(self, count: int) -> list[int]:
         """Choose among `count` episodes."""
         import numpy as np
@@ -65,9 +81,6 @@ class Selection:
         check_at_least(1, max_episodes=self.max_episodes)
         check_at_least(0, seed=self.seed)
         stated_roles(self.arrays)
-        if isinstance(self.resets, int):
-            check_at_least(2, resets=self.resets)
-        elif self.resets not in (None, "jumps"):
-            raise InputError(f"--resets takes a number of rows or `jumps`, not {self.resets!r}.")
+        check_resets(self.resets)
         check_choice("action_alignment", self.action_alignment, (None, *get_args(Alignment)))
         check_choice("reward_alignment", self.reward_alignment, (None, *get_args(Alignment)))

@@ -13,7 +13,6 @@ from opf_jax.kernel.scores import Jumps
 SAMPLE = 64  # the most marked resets, and ordinary steps, that are looked at
 FEWEST_RESETS = 5
 _JUMP = 3  # A reset moves the observation by so many times the squared change of a step.
-_LEAD = 0.1  # the difference of two steps' sizes, as a share of their sum
 
 
 def spread(candidates: np.ndarray, most: int = SAMPLE) -> np.ndarray:
@@ -61,18 +60,3 @@ def jump_offset(jumps: Jumps) -> int:
     agreeing = (beside > np.maximum(marked, opposite)).sum()
     is_steady = agreeing >= (count + math.sqrt(2 * count)) / 2
     return offset if is_large and is_steady else 0
-
-
-def leans_after(around: np.ndarray, *, is_likely: bool) -> bool:
-    """Return whether most entries move further after the marked resets [M, 4, D] than at them.
-
-    This weaker test serves where the rewards allow for that too. Unless they make it likely, or
-    the resets are too few to tell, the lead must pass two standard errors.
-    """
-    with np.errstate(over="ignore", invalid="ignore"):
-        _, marked, after = np.abs(np.diff(around, axis=1)).swapaxes(0, 1)
-        lead = np.ma.masked_invalid((after - marked) / (after + marked)).mean(1).compressed()
-    if len(lead) == 0 or lead.mean() <= _LEAD:
-        return False
-    is_clear = lead.mean() > 2 * lead.std() / math.sqrt(len(lead))
-    return bool(is_clear or is_likely or len(lead) < FEWEST_RESETS)

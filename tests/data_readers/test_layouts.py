@@ -206,7 +206,9 @@ def test_resets_at_no_fixed_period(read):
     obs = np.concatenate(walks)
     rows = {"obs": obs, "action": rng.normal(size=(len(obs), 2)), "dones": np.zeros(len(obs))}
     assert "jumps 4 times" in read(rows).flags[0].message
-    assert (read(rows, resets="jumps").flat.lengths() + 1).tolist() == lengths
+    recording = read(rows, resets="jumps")
+    assert (recording.flat.lengths() + 1).tolist() == lengths
+    assert "found 4 resets, 23 to 150 rows apart. It misses" in recording.flags[0].message
 
 
 def test_copies_of_episodes_count_once(read, clean, tmp_path):

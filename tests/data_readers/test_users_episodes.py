@@ -29,6 +29,7 @@ from tests.data_readers.test_layouts import (  # noqa: F401 (the fixtures)
     side_by_side,
     time_major,
     transitions,
+    with_reset_rows,
 )
 from tests.helpers import save_torch, values
 
@@ -169,6 +170,65 @@ class TestEndsARowOff:
         (flag,) = opened(episodes).flags
         assert flag.message.endswith(f"--resets {STEPS}.")
         assert_clean(opened(episodes, resets=STEPS), clean, steps=STEPS - 1)
+
+
+class TestResetRows:
+    """Gymnasium 1.0 spends a row on each reset. These tables have no rewards to show that."""
+
+    def ring(self, rng, count, start):
+        """One-hot walks among nine cells."""
+        moves = rng.integers(-1, 2, (count, 31))
+        moves[:, 0] = rng.integers(9, size=count) if start == "anywhere" else 0
+        return np.eye(9)[moves.cumsum(1) % 9]
+
+    def rows(self, obs, done_row):
+        action = np.random.default_rng(1).normal(size=obs.shape[:2])
+        return flat(
+            {"obs": obs, "action": action, "done": np.arange(31) == [[done_row]] * len(obs)}
+        )
+
+    @pytest.mark.parametrize("count", [8, 24])
+    @pytest.mark.parametrize("start", ["fixed", "anywhere"])
+    @pytest.mark.parametrize(("done_row", "flags"), [(29, INFERRED), (30, [])])
+    def test_one_hot_observations(self, read, start, count, done_row, flags):
+        for seed in range(5):
+            obs = self.ring(np.random.default_rng(seed), count, start)
+            recording = read(self.rows(obs, done_row))
+            assert codes(recording) == flags
+            np.testing.assert_array_equal(recording.flat.obs, obs)
+
+    @pytest.mark.parametrize("width", [1, 3, 8])
+    def test_noise_is_read_as_marked_unless_the_option_says_otherwise(self, read, width):
+        for seed in range(20):
+            obs = np.float32(np.random.default_rng(seed).normal(size=(4 + seed, 31, width)))
+            np.testing.assert_array_equal(read(self.rows(obs, 30)).flat.obs, obs)
+        np.testing.assert_array_equal(read(self.rows(obs, 29), resets="next_step").flat.obs, obs)
+
+    def test_the_option_overrides_the_rule_and_is_checked(self, read, clean):
+        rows = flat(with_reset_rows(clean))
+        assert_clean(read(rows, resets="next_step"), clean)
+        as_marked = read(rows, **advice(read(rows).flags[0].message))
+        assert codes(as_marked) == ["shifted_resets"]
+        assert "only for tables" in refusal(read, clean, resets="next_step")
+        assert "no done flags" in refusal(opened, opf.Episodes(**clean), resets="same_step")
+
+
+def test_the_rewards_of_rlds_are_not_those_of_dreamer(read, clean):
+    rows = clean | {name: longer(clean[name], after=1) for name in ("action", "reward")}
+    rows |= {"is_first": longer(FIRST, after=1), "is_last": longer(LAST, 1)}
+    assert_clean(read(flat(rows)), clean, INFERRED)
+    assert_clean(read(flat(rows | {"reward": longer(clean["reward"], 1)})), clean)
+    rows = table(clean, is_first=FIRST)
+    assert_clean(read(rows, **advice(read(rows).flags[0].message)), clean, steps=STEPS - 1)
+
+
+def test_environments_that_take_turns(read, clean):
+    rows = side_by_side(clean | {"obs": clean["obs"][:, :-1], "dones": LAST})
+    rows = flat(time_major(rows | {"env_id": np.indices(rows["dones"].shape)[0]}))
+    assert 'np.argsort(env_id, kind="stable")' in refusal(read, rows)
+    order = np.argsort(rows["env_id"], kind="stable")
+    recording = read({name: array[order] for name, array in rows.items()})
+    assert_clean(recording, clean, ["ignored_arrays"], STEPS - 1)
 
 
 class TestLengthsAndOffsets:
@@ -320,10 +380,32 @@ class TestIntegerActions:
     def test_a_real_first_action(self, read, discrete):
         discrete["action"][:, 0] = 0
         self.assert_same(read(table(discrete, dones=LAST)), discrete, [], STEPS - 1)
-        discrete["reward"] = discrete["reward"] * ~FIRST  # Now nothing tells it from filler.
-        (flag,) = read(table(discrete, dones=LAST)).flags
-        recording = read(table(discrete, dones=LAST), **advice(flag.message))
-        self.assert_same(recording, discrete, [], STEPS - 1)
+        discrete["reward"] = discrete["reward"] * ~FIRST  # Now only the dynamics tell.
+        self.assert_same(read(table(discrete, dones=LAST)), discrete, [], STEPS - 1)
+
+    @pytest.mark.parametrize("truth", ["leaving", "arriving"])
+    @pytest.mark.parametrize("policy", ["random", "feedback", "powerless"])
+    def test_the_dynamics_tell_filler_from_an_opening_move(self, read, tmp_path, policy, truth):
+        rng = np.random.default_rng(0)
+        obs, action = rng.normal(size=(COUNT, STEPS + 1, 2)), rng.integers(3, size=(COUNT, STEPS))
+        for time in range(STEPS):
+            if policy == "feedback":
+                action[:, time] = np.digitize(-obs[:, time, 0], [-0.3, 0.3])
+            action[:, time] *= time > 0 or truth == "arriving"
+            push = (action[:, time, None] - 1) * (policy != "powerless")
+            obs[:, time + 1] = obs[:, time] + push + 0.2 * obs[:, time + 1]
+        stored = longer(action, 1) if truth == "arriving" else longer(action, after=1)
+        rows = flat({"obs": obs, "action": stored, "done": longer(LAST, 1)})
+        recording = read(rows)
+        assert codes(recording) == INFERRED * (truth == "arriving" or policy == "powerless")
+        if recording.flags:
+            with pytest.warns(UserWarning, match="first action is 0"):
+                opf.load_episodes(tmp_path / "x.npz")
+            other = read(rows, **advice(recording.flags[0].message))
+            assert not other.flags
+            if (policy, truth) == ("powerless", "arriving"):
+                recording = other
+        np.testing.assert_array_equal(recording.episodes.action, action)
 
     def test_too_few_episodes_to_tell(self, discrete, tmp_path):
         in_files(tmp_path, {name: x[:3] for name, x in arriving(discrete).items()})
@@ -396,6 +478,22 @@ class TestRoles:
         assert_clean(read(arrays, arrays="length=n"), clean)
         (tmp_path / "x.npz").unlink()
         assert_clean(opened(in_files(tmp_path, arrays), arrays="length=n"), clean)
+
+    @pytest.mark.parametrize("arrange", [flat, lambda x: time_major(side_by_side(x))])
+    def test_flags_that_are_zero_at_the_ends(self, read, clean, arrange):
+        rows = arrange(clean | {"obs": clean["obs"][:, :-1]})
+        for name, goes_on in {
+            "not_done": ~LAST,
+            "masks": 1 - LAST,
+            "discount": 0.99 * ~LAST,
+        }.items():
+            recording = read(rows | arrange({name: goes_on}), arrays={"done": name})
+            assert_clean(recording, clean, steps=STEPS - 1)
+
+    @pytest.mark.parametrize("role", ["done", "first", "episode"])
+    def test_an_array_that_marks_nearly_every_row_is_refused(self, read, clean, role):
+        rows = table(clean, x=np.arange(LAST.size).reshape(LAST.shape))
+        assert "ends an episode in 1199 of the 1200" in refusal(read, rows, arrays={role: "x"})
 
     def test_a_role_can_be_left_empty(self, read, clean):
         rows = flat(transitions(clean) | {"dones": ~LAST})

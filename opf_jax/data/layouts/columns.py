@@ -32,6 +32,7 @@ class Columns:
         stored: All the file's arrays. Looking at one here does not count as using it.
         obs: The observation's entries, and any frames beside it.
         following: What follows each row's observation, for those keys that the file has it for.
+        autoreset: The step in which a reset follows a done flag, if the user has said so.
     """
 
     path: Path
@@ -43,6 +44,7 @@ class Columns:
     reward: Any
     frame_keys: tuple[str, ...]
     flags: tuple[Flag, ...]
+    autoreset: str | None = None
 
     @property
     def first_obs(self) -> Any:

@@ -129,7 +129,7 @@ def _array_source(
     check_version(arrays, path, FORMAT)
     roles = Roles(stated_roles(selection.arrays))
     columns = find_columns(path, arrays, stored, roles, selection.obs_keys)
-    source = _layout_source(arrays, columns, is_group)
+    source = _layout_source(arrays, replace(columns, autoreset=selection.autoreset), is_group)
     task = scalar(arrays, "task")
     source = replace(
         source,

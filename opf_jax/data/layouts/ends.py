@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opf_jax.data.layouts.columns import Arrays, Columns
 from opf_jax.data.layouts.offsets import Spans
-from opf_jax.data.layouts.roles import ROW_MARKS
-from opf_jax.data.layouts.source import inferred
-from opf_jax.errors import Flag, InputError, listed
-from opf_jax.kernel.resets import jump_offset, leans_after, measure_jumps, spread
+from opf_jax.data.layouts.roles import ROW_MARKS, is_done
+from opf_jax.errors import InputError
 
 _BLOCK = 1 << 22  # numbers that are compared at a time
-_ENTRIES = 8192  # Of a larger frame, about so many numbers show its jumps.
+_MOST_ROWS = 0.9  # An array that marks a larger share of the rows does not mark ends.
 _FIRST_STEP, _LAST_STEP = 0, 2  # dm_env's step types
 
 
@@ -26,26 +24,31 @@ class Marks(NamedTuple):
     is_last: np.ndarray
 
 
-def _is_last(role: str, values: np.ndarray) -> np.ndarray:
-    if role == "done":
-        return (values != 0) & (values == values)  # TD-MPC2 has NaN in first rows.
-    if role == "first":
-        return np.r_[values[1:] != 0, False]
-    if role == "episode":
-        return np.r_[values[1:] != values[:-1], False]
-    return (values == _LAST_STEP) | np.r_[values[1:] == _FIRST_STEP, False]
-
-
 def per_row(arrays: Arrays, columns: Columns, name: str) -> np.ndarray:
-    total = len(columns.first_action)
-    if arrays[name].size != len(arrays[name]) or len(arrays[name]) not in (
-        total,
-        len(columns.first_obs),
-    ):
+    """Read an array that has one value for each row, and perhaps one for a last observation."""
+    array, total = arrays[name], len(columns.first_action)
+    if array.size != len(array) or len(array) not in (total, len(columns.first_obs)):
+        raise InputError(f"{columns.path}: {name} is {array.shape}, but there are {total} rows.")
+    return np.asarray(array).ravel()[:total]
+
+
+def _ends_by(arrays: Arrays, columns: Columns, role: str, name: str) -> np.ndarray:
+    """Return whether an array in this role ends an episode at each row."""
+    values = per_row(arrays, columns, name)
+    if role == "done":
+        is_last = is_done(name, values)
+    elif role == "first":
+        is_last = np.r_[values[1:] != 0, False]
+    elif role == "episode":
+        is_last = np.r_[values[1:] != values[:-1], False]
+    else:
+        is_last = (values == _LAST_STEP) | np.r_[values[1:] == _FIRST_STEP, False]
+    if role in columns.roles.stated and is_last.mean() > _MOST_ROWS:
         raise InputError(
-            f"{columns.path}: {name} is {arrays[name].shape}, but there are {total} rows."
+            f"{columns.path}: as {role}, {name} ends an episode in {is_last.sum()} of the "
+            f"{len(is_last)} rows. Name an array that marks only the ends."
         )
-    return np.asarray(arrays[name]).ravel()[:total]
+    return is_last
 
 
 def marked_ends(arrays: Arrays, columns: Columns, spans: Spans | None) -> list[Marks]:
@@ -55,12 +58,12 @@ def marked_ends(arrays: Arrays, columns: Columns, spans: Spans | None) -> list[M
         marks.append(Marks(spans.role, [listing], np.isin(rows, spans.stops - 1)))
     for role in (*ROW_MARKS, "step_type"):
         names = columns.roles[role] if role in ROW_MARKS else [role]
-        # A single number marks no row.
-        names = [
-            name for name in names if name in arrays and name != listing and arrays[name].shape
-        ]
-        ends = {name: _is_last(role, per_row(arrays, columns, name)) for name in names}
-        if used := [name for name in names if ends[name].any()]:
+        ends = {
+            name: _ends_by(arrays, columns, role, name)
+            for name in names
+            if name in arrays and name != listing and arrays[name].shape  # not a single number
+        }
+        if used := [name for name in ends if ends[name].any()]:
             marks.append(Marks(role, used, np.any([ends[name] for name in used], axis=0)))
     return marks
 
@@ -95,64 +98,3 @@ def end_of_written_rows(columns: Columns, start: int, stop: int) -> int:
         end, block = first, min(4 * block, most)
     # A last row of zeros can be real, as a discrete state and action often are.
     return end if stop - end > 1 else stop
-
-
-def _observed(columns: Columns, first_rows: np.ndarray, count: int) -> np.ndarray:
-    """Read `count` successive observations from each row, as vectors. Frames are a last resort."""
-    numeric = [array for array in columns.obs.values() if array.dtype.kind in "biuf"]
-    arrays = [array for array in numeric if array.dtype != np.uint8] or numeric[:1]
-
-    def vectors(array: Any) -> np.ndarray:
-        stride = math.prod(array.shape[1:]) // _ENTRIES | 1
-        windows = [array[row : row + count].reshape(count, -1) for row in first_rows.tolist()]
-        return np.array([window[:, ::stride] for window in windows])
-
-    nothing = np.zeros((len(first_rows), count, 1))  # in case no entry is a number
-    with np.errstate(over="ignore"):
-        return np.concatenate([nothing, *map(vectors, arrays)], 2, dtype=np.float32)
-
-
-def _earning(columns: Columns, rows: np.ndarray) -> float:
-    """Return the share of these rows that earn a reward."""
-    if columns.reward is None:
-        return 0
-    return float(np.mean([np.any(columns.reward[row : row + 1]) for row in rows.tolist()]))
-
-
-def at_the_jumps(
-    columns: Columns, marks: Marks, goes_on: np.ndarray, ends_lane: np.ndarray
-) -> tuple[np.ndarray, Flag | None]:
-    """Return the last rows of the episodes, moved by one if the observations jump there instead.
-
-    `goes_on` says whether each row may lead to the next, if the marks are set aside. Ends that
-    the next observations confirm are no evidence. Marks that the user has named move only for a
-    reset that takes a row.
-    """
-    is_last = marks.is_last
-    is_inner = goes_on & ~np.r_[True, ends_lane[:-1]] & ~np.r_[ends_lane[1:], True]
-    resets, usual = (spread(np.flatnonzero(is_inner & which)) for which in (is_last, ~is_last))
-    is_stated = any(name in columns.roles.named for name in marks.names)
-    if not len(resets) or not len(usual):
-        return is_last, None
-    pairs, around = _observed(columns, usual, 2), _observed(columns, resets - 1, 4)
-    jumps = measure_jumps(pairs, around, len(usual), len(resets))
-    names, offset = listed(marks.names), jump_offset(jumps)
-    # Gymnasium 1.0 takes a row to reset, which earns nothing. That needs less proof.
-    later = np.r_[False, (is_last & goes_on)[:-1]]
-    leans = leans_after(around, is_likely=_earning(columns, usual) > 0.5)
-    may_be_reset = marks.role == "done" and (offset == 1 or (leans and not offset))
-    if may_be_reset and not _earning(columns, resets + 1):
-        message = (
-            f"The observation jumps a row after {names}, and that row earns nothing, so it is "
-            "taken to be a reset, as in Gymnasium 1.0."
-        )
-        return later, inferred(message)
-    if not offset or is_stated or marks.role == "step_type":
-        return is_last, None
-    message = (
-        f"The observation jumps a row {'after' if offset > 0 else 'before'} the ends that {names} "
-        f"marks, so they were moved there. To leave them, set --arrays "
-        f"{marks.role}={'+'.join(marks.names)}"
-    )
-    moved = later if offset > 0 else np.r_[is_last[1:], False]
-    return moved, Flag("moved_ends", message)

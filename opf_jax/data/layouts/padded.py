@@ -3,6 +3,7 @@
 import numpy as np
 
 from opf_jax.data.layouts.columns import Arrays, Columns
+from opf_jax.data.layouts.roles import is_done
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
 from opf_jax.errors import InputError
 
@@ -25,8 +26,7 @@ def _per_row(array: np.ndarray) -> np.ndarray:
 
 def _named_lengths(name: str, arrays: Arrays, columns: Columns) -> np.ndarray:
     count, steps = columns.first_action.shape[:2]
-    length = np.asarray(arrays[name])
-    length = length.ravel()
+    length = np.asarray(arrays[name]).ravel()
     is_numeric = length.dtype.kind in "iuf"
     if is_numeric and name != "length" and length.max() == steps + 1:
         length = np.maximum(length - 1, 0)  # They count observations, not steps.
@@ -81,7 +81,7 @@ def done_flags(arrays: Arrays, columns: Columns) -> np.ndarray:
     done = np.zeros((count, steps), bool)
     for name in columns.roles["done"]:
         if name in arrays and len(arrays[name].shape) > 1:
-            marks = _per_row(arrays[name])
+            marks = _per_row(is_done(name, np.asarray(arrays[name])))
             if marks.shape in ((count, steps), (count, steps + 1)):
                 done |= marks[:, -steps:]
     return done

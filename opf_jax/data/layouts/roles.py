@@ -1,7 +1,10 @@
 """The roles that arrays play in an episode file, and the names under which each is looked for."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from opf_jax.errors import InputError, listed
 
@@ -37,6 +40,14 @@ USUAL_NAMES = {
     ),
 }
 ROW_MARKS = ("done", "first", "episode")  # the roles that mark ends with one value for each row
+_GOES_ON = re.compile(r"(not|non)_?(done|term)|(^|/)(masks|cont|continues?|discounts?)$", re.I)
+
+
+def is_done(name: str, values: np.ndarray) -> np.ndarray:
+    """Read done flags as booleans. Under a name such as `not_done`, it is a zero that marks."""
+    if _GOES_ON.search(name):
+        return values == 0
+    return (values != 0) & (values == values)  # TD-MPC2 has NaN in first rows.
 
 
 def members(names: Collection[str], name: str) -> list[str]:

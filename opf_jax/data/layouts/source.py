@@ -1,6 +1,7 @@
 """What every layout gives: episodes whose rows have been found, but not yet read."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from opf_jax.data.selection import Alignment
 from opf_jax.errors import Flag
+
+_ENTRIES = 8192  # Of a larger frame, about so many numbers show how it changes.
 
 
 class Rows(NamedTuple):
@@ -43,6 +46,17 @@ class Rows(NamedTuple):
         """Read `count` rows, beginning with the episode's row `first`."""
         rows = slice(self.start + first, self.start + first + count)
         return np.asarray(self.array[(*self.lead, rows)])
+
+
+def as_vectors(entries: Iterable[Rows], first: int, count: int) -> np.ndarray:
+    """Read some rows of an observation as vectors [count, D]. Frames are a last resort."""
+    numeric = [rows for rows in entries if rows.array.dtype.kind in "biuf"]
+    vectors = [np.zeros((count, 1))]  # in case no entry is a number
+    for rows in [rows for rows in numeric if rows.array.dtype != np.uint8] or numeric[:1]:
+        stride = math.prod(rows.item_shape) // _ENTRIES | 1
+        vectors.append(rows.read(first, count).reshape(count, -1)[:, ::stride])
+    with np.errstate(over="ignore"):
+        return np.concatenate(vectors, 1, dtype=np.float32)
 
 
 class RawEpisode(NamedTuple):
@@ -89,6 +103,7 @@ class Source:
         alignment_is: Whether the file has "stated" its alignment, has the "usual" one of its
             layout, or leaves it "unknown".
         may_be_padded: Whether its episodes may end in padding that nothing marks.
+        is_table: Whether its episodes were cut from a stream of rows.
         is_one_episode: Whether the file has no means to hold more than one episode.
         inventory: A function that lists the arrays, and suggests one that marks the ends.
         marks_all_resets: Whether its writer is known to leave no reset unmarked.
@@ -102,6 +117,7 @@ class Source:
     reward_alignment: Alignment = "leaving"
     alignment_is: Literal["stated", "usual", "unknown"] = "stated"
     may_be_padded: bool = False
+    is_table: bool = False
     is_one_episode: bool = False
     inventory: Callable[[], str] = str
     marks_all_resets: bool = False

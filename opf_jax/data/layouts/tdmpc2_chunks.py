@@ -42,7 +42,7 @@ def tensors_of(path: Path) -> dict[str, np.ndarray]:
     if not tensors or any(name.endswith((".weight", ".bias")) for name in tensors):
         raise InputError(
             f"{path}: a Torch file, but it has no tensors of episodes. If it is a checkpoint, it "
-            f"goes before --episodes. Does it hold lists or objects? {RECIPE}"
+            f"goes before --episodes. Does it hold lists, NumPy arrays or objects? {RECIPE}"
         )
     return tensors
 

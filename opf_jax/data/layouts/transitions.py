@@ -1,21 +1,20 @@
 """Tables with one row for each transition, in which something marks where episodes end."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from opf_jax.data.layouts.columns import Arrays, Columns
-from opf_jax.data.layouts.ends import (
-    at_the_jumps,
-    continues,
-    end_of_written_rows,
-    marked_ends,
-    per_row,
-)
+from opf_jax.data.layouts.ends import continues, end_of_written_rows, marked_ends, per_row
+from opf_jax.data.layouts.moved_ends import at_the_jumps
 from opf_jax.data.layouts.offsets import Spans
 from opf_jax.data.layouts.padded import marks_padding
 from opf_jax.data.layouts.source import RawEpisode, Rows, Source
-from opf_jax.errors import Flag
+from opf_jax.errors import Flag, InputError
+from opf_jax.files.arrays import header_of
+
+_ENVIRONMENT = re.compile(r"env(ironment)?_?(ids?|idx|index)?")
 
 
 def with_alignment(source: Source, arrays: Arrays) -> Source:
@@ -51,11 +50,26 @@ def _written_rows(
     return is_written, [] if is_written.all() else [Flag("unused_rows", message)]
 
 
+def _check_not_interleaved(columns: Columns) -> None:
+    """Refuse a table whose rows take turns among environments, as EnvPool's `env_id` shows."""
+    rows = len(columns.first_action)
+    for name in filter(_ENVIRONMENT.fullmatch, columns.stored):
+        if header_of(columns.stored, name).shape in ((rows,), (rows, 1)):
+            environment = np.asarray(columns.stored[name])
+            if 2 * (environment[1:] != environment[:-1]).sum() > rows:
+                raise InputError(
+                    f"{columns.path}: {name} changes from row to row, so successive rows are not "
+                    f'steps. Put all arrays in the order np.argsort({name}, kind="stable").'
+                )
+
+
 def transitions_source(
     arrays: Arrays, columns: Columns, rows_per_lane: int | None = None, spans: Spans | None = None
 ) -> Source:
     """Cut a table into episodes. It may join several environments of `rows_per_lane` rows."""
     columns.check_equal_rows()
+    if not columns.following:
+        _check_not_interleaved(columns)
     total, following = len(columns.first_action), columns.following
     rows_per_lane = rows_per_lane or total
     is_written, flags = _written_rows(arrays, columns, rows_per_lane, spans)
@@ -68,9 +82,8 @@ def transitions_source(
     for marks in marked_ends(arrays, columns, spans):
         ends, flag = at_the_jumps(columns, marks, goes_on, ends_lane)
         is_last |= ends
-        if flag:
-            flags.append(flag)
-            is_reset_row |= ends & np.r_[False, marks.is_last[:-1]]
+        flags += [flag] if flag else []
+        is_reset_row |= ends & ~marks.is_last & np.r_[False, marks.is_last[:-1]]
 
     last_rows = np.flatnonzero(is_last)
     starts = np.r_[0, last_rows[:-1] + 1][is_written[last_rows]]
@@ -90,6 +103,10 @@ def transitions_source(
         return raw._replace(final=final)
 
     found = replace(
-        source, episode=episode, alignment_is="stated" if following else "usual", flags=tuple(flags)
+        source,
+        episode=episode,
+        is_table=True,
+        alignment_is="stated" if following else "usual",
+        flags=tuple(flags),
     )
     return with_alignment(found, arrays)
