@@ -189,7 +189,8 @@ def compare(
         action_alignment: Whether a row's action leaves the row's observation or arrives at it.
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
-        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        resets: Resets that the file does not mark: after so many rows, or at `jumps`. With
+            `same_step` or `next_step`, when a reset follows a done flag.
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
@@ -311,7 +312,8 @@ def explain(
         action_alignment: Whether a row's action leaves the row's observation or arrives at it.
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
-        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        resets: Resets that the file does not mark: after so many rows, or at `jumps`. With
+            `same_step` or `next_step`, when a reset follows a done flag.
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
@@ -381,7 +383,8 @@ def export(
         action_alignment: Whether a row's action leaves the row's observation or arrives at it.
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
-        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        resets: Resets that the file does not mark: after so many rows, or at `jumps`. With
+            `same_step` or `next_step`, when a reset follows a done flag.
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
@@ -633,7 +636,8 @@ def score(
         action_alignment: Whether a row's action leaves the row's observation or arrives at it.
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
-        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        resets: Resets that the file does not mark: after so many rows, or at `jumps`. With
+            `same_step` or `next_step`, when a reset follows a done flag.
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
@@ -816,7 +820,8 @@ def sweep(
         action_alignment: Whether a row's action leaves the row's observation or arrives at it.
         reward_alignment: Whether a row's reward is for leaving the row's observation or arriving at
             it.
-        resets: Resets that the file does not mark: after so many rows, or at each jump.
+        resets: Resets that the file does not mark: after so many rows, or at `jumps`. With
+            `same_step` or `next_step`, when a reset follows a done flag.
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.

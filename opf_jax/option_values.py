@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from opf_jax.data.selection import stated_roles
+from opf_jax.data.selection import check_resets, stated_roles
 from opf_jax.errors import InputError, as_option, check_at_least, check_choice
 from opf_jax.kernel.choices import check_control_anchors, check_samples
 
@@ -48,13 +48,6 @@ def _check_task(keyword: str, task: object) -> None:
             f"{keyword} must be a name, or a function that makes a Gymnasium environment, not a "
             f"{type(task).__name__}."
         )
-
-
-def _check_resets(keyword: str, resets: object) -> None:
-    if isinstance(resets, int):
-        check_at_least(2, **{keyword: resets})
-    elif resets != "jumps":
-        raise InputError(f"--resets takes a number of rows or `jumps`, not {resets!r}.")
 
 
 def _check_roles(keyword: str, arrays: Any) -> None:
@@ -118,7 +111,7 @@ FRACTION = Value("X", float, _check_fraction)
 TASK = Value("NAME", check=_check_task)
 KEYS = Value("A,B", _comma_separated)
 ROLES = Value("ROLE=NAME,…", ",".join, _check_roles, is_repeated=True)
-RESETS = Value("ROWS|jumps", _number_or_word, _check_resets)
+RESETS = Value("ROWS|WORD", _number_or_word, lambda _, resets: check_resets(resets))
 ANCHOR_COUNT = Value("N|all", _number_or_word, lambda keyword, count: check_control_anchors(count))
 SAMPLES = Value("N", int, lambda keyword, count: check_samples(count))
 PATTERNS = Value("NAME=PATTERN", _patterns_by_name, is_repeated=True)

@@ -366,7 +366,9 @@ class Options:
         one_of(get_args(Alignment)), READING, EPISODE_READERS, purpose="reading",
     )
     resets: Resets | None = _option(
-        None, "Resets that the file does not mark: after so many rows, or at each jump.",
+        None,
+        "Resets that the file does not mark: after so many rows, or at `jumps`. With `same_step` "
+        "or `next_step`, when a reset follows a done flag.",
         values.RESETS, READING, EPISODE_READERS, purpose="reading",
     )
     arrays: ArrayRoles | None = _option(
