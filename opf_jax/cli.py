@@ -31,7 +31,7 @@ def _call(command: str, keywords: dict[str, Any]) -> dict[str, Any]:
     """Call the Python function of a command, and exit with one message if it refuses."""
     given = {name: value for name, value in keywords.items() if value is not None}
     try:
-        return getattr(opf_jax, command)(**given)
+        return getattr(opf_jax, command).plain(**given)
     except CodeFault as fault:
         _refuse(str(fault), fault.traceback)
     except InputError as error:

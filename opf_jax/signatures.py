@@ -17,7 +17,6 @@ from opf_jax.options import (
     rows_of,
     unused,
 )
-from opf_jax.render import notebook
 
 Result = TypeVar("Result")
 _DOCSTRING_WIDTH = 96
@@ -76,8 +75,7 @@ def command(body: Callable[..., Result]) -> Callable[..., Result]:
     name = body.__name__
     body_parameters = inspect.signature(body).parameters.keys() - {"options"}
 
-    @wraps(body)
-    def call(*args: Any, **keywords: Any) -> Any:
+    def run(*args: Any, **keywords: Any) -> Any:
         signature = _signature(body)  # An architecture may have been registered since the import.
         tolerated = names_for(*SCORE_SETTINGS) if name in CHECKPOINT_READERS else []
         foreign = {
@@ -98,11 +96,19 @@ def command(body: Callable[..., Result]) -> Callable[..., Result]:
         if isinstance(result, dict):
             if flags:
                 result["flags"] = [*result["flags"], *(flag._asdict() for flag in flags)]
-            return notebook.Result(result)
+            return result
         for flag in flags:
-            warnings.warn(flag.message, stacklevel=2)
+            warnings.warn(flag.message, stacklevel=3)
         return result
 
+    @wraps(body)
+    def call(*args: Any, **keywords: Any) -> Any:
+        from opf_jax.render import notebook  # It imports yaml, which the command line can spare.
+
+        result = run(*args, **keywords)
+        return notebook.Result(result) if isinstance(result, dict) else result
+
+    call.plain = run  # type: ignore[attr-defined]
     call.__signature__ = _signature(body)  # type: ignore[attr-defined]
     call.__doc__ = _docstring(body)
     return call
