@@ -27,6 +27,11 @@ _PLAINLY_GROUPED = re.compile(
     rf"(?:^|(?<=/)|(?<=step[_=-])){_GROUPED}|{_OWN_NUMBER}{_GROUPED}(?<=[_,]000)"
 )
 _NO_STEP_AFTER = r"(seed|run|trial|\bs|_s|v|(\b|_)n[_-]?steps?)[_=-]?$"
+_AFTER_SEED = re.compile(  # as in seed1_100, seed1/gru_100 and seed1/saves/100/model
+    r"(?:seed|(?<![a-z])(?:run|trial|s))[_=-]?\d+(?:[_-]|/.*[_-](?=\d+$)|(?:/.*)?/)"
+    r"(?P<number>\d+)(?:/\D*)?$",
+    re.IGNORECASE,
+)
 _MULTIPLES = {"k": 1_000, "m": 1_000_000}
 
 
@@ -66,6 +71,13 @@ def step_in_name(name: str) -> int | None:
     return _count_in(folders, *_OTHER_COUNTS[1:]) if step is None else step
 
 
+def _numbers_after_seeds(names: Sequence[str]) -> dict[str, int]:
+    """Read the bare number that follows a seed, if it tells apart some saves of one seed."""
+    found = {name: x for name in names if (x := _AFTER_SEED.search(without_suffix(name)))}
+    runs = {(name[: x.start("number")], name[x.end("number") :]) for name, x in found.items()}
+    return {name: int(x["number"]) for name, x in found.items() if len(runs) < len(found)}
+
+
 def steps_in_names(
     names: Sequence[str], in_file: Callable[[str], int | None] = lambda name: None
 ) -> dict[str, int | None]:
@@ -78,6 +90,7 @@ def steps_in_names(
     of_folders = {name: _count_in(parts[name][1:], _STEP) for name in names}
     in_own_names = differing_numbers([parts[name][0] for name in names])
     in_whole_names = differing_numbers(names)
+    after_seeds = _numbers_after_seeds(names)
     counts_differ = len(set(counts.values()) - {None}) > 1
     folders_differ = len(set(of_folders.values()) - {None}) > 1
     folders_count = not counts_differ and (folders_differ or not in_own_names)
@@ -98,6 +111,7 @@ def steps_in_names(
         if tuple(folders) not in folders_of_runs:  # best.pt did not take all of steps=40000/.
             yield step_in_name(name)
         yield in_whole_names.get(name)
+        yield after_seeds.get(name)
 
     return {name: next((x for x in guesses(name) if x is not None), None) for name in names}
 
