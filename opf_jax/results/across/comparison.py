@@ -197,5 +197,6 @@ def compare_groups(
         is_of_methods=is_of_methods,
         saves={name: [checkpoints[index].name for index in groups[name]] for name in groups},
         unscored=[checkpoints[index].name for index in last if not shared[index, 0] > 0],
+        repeats_seeds=any(flag.code == "repeated_seeds" for flag in flags),
     )
     return comparison, flags

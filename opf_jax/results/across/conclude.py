@@ -203,8 +203,8 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
         share_episodes=share_episodes,
     )
     verdict = make_verdict(evidence)
-    if comparison and comparison.is_of_methods and comparison.ratios:
-        verdict = method_verdict(comparison, has_episodes=run.units is not None)
+    if comparison and comparison.is_of_methods and comparison.ratios and share_episodes:
+        verdict = method_verdict(comparison, evidence)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,

@@ -94,6 +94,21 @@ def label_runs(checkpoints: Sequence[CheckpointResult], groups: Members | None) 
     ]
 
 
+def repeated_seed_flags(methods: Sequence[Sequence[CheckpointResult]]) -> list[Flag]:
+    """Flag the runs of a method that name the same seed. Each run is given as its last save."""
+    repeated = []
+    for runs in methods:
+        named = [seed_in(run.name) for run in runs]
+        repeated += [
+            run.name for run, x in zip(runs, named, strict=True) if x and named.count(x) > 1
+        ]
+    message = (
+        f"These count as separate runs, although they repeat a seed: {listed(repeated)}. If they "
+        "are saves of one run, the intervals are too narrow; put step_N into their paths."
+    )
+    return [Flag("repeated_seeds", message)] if repeated else []
+
+
 def save_order(checkpoint: CheckpointResult) -> tuple[bool, int]:
     """Return a sort key that puts a run's last save last."""
     is_final = checkpoint.step is None and bool(re.search("last|latest|final", checkpoint.name))
@@ -112,10 +127,11 @@ def last_saves(
             saves.setdefault(_run_of(checkpoints[index]), []).append(index)
         last[group] = sorted(of_run[-1] for of_run in saves.values())
         taken += [checkpoints[of_run[-1]].name for of_run in saves.values() if len(of_run) > 1]
+    flags = repeated_seed_flags([[checkpoints[index] for index in x] for x in last.values()])
     if not taken:
-        return last, []
+        return last, flags
     message = (
         "Several saves of one run are not seeds, so the methods are compared on each run's last "
         f"save: {listed(taken)}. If they are separate runs, put seed_N into their paths."
     )
-    return last, [Flag("last_saves", message)]
+    return last, [Flag("last_saves", message), *flags]

@@ -115,6 +115,7 @@ class Comparison:
     is_of_methods: bool
     saves: Mapping[str, Sequence[str]]
     unscored: Sequence[str]
+    repeats_seeds: bool
 
 
 @dataclass(frozen=True, kw_only=True)
