@@ -9,6 +9,7 @@ import pandas as pd
 
 from opf_jax.errors import Flag, InputError, counted, listed
 from opf_jax.files.names import natural
+from opf_jax.files.paths import is_path
 from opf_jax.files.tables import read_table
 from opf_jax.kernel.statistics.seeds import MAX_SEEDS, count_seeds
 from opf_jax.results.records.metrics import METRICS
@@ -19,8 +20,12 @@ MAX_METHODS = 100
 MAX_TASKS = 500
 _WIDE_RATIO = 10  # Tasks whose typical values differ by more than this factor are flagged.
 _STEP_SLACK = 0.02  # Logs rarely end at exactly the same step.
-_GAINS = re.compile(r"return|reward|score|success", re.IGNORECASE)
-_LOSSES = re.compile(r"loss|error|regret|cost|(?<![a-z])(r?mse|mae|nll)", re.IGNORECASE)
+_GAINS = re.compile(r"(?<!to.)(return|reward|score|success)s?(.?(mean|rate))?$", re.IGNORECASE)
+_LOSSES = re.compile(
+    r"loss|error|regret|cost|lpips|perplexity|(?<![a-z])(r?mse|mae|nll|(kl|fid|fvd)(?![a-z]))",
+    re.IGNORECASE,
+)
+_SHARES = re.compile(r"success|accuracy", re.IGNORECASE)
 
 
 class Grid(NamedTuple):
@@ -67,6 +72,19 @@ def _usable(rows: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[Flag]]:
     return rows[is_usable & is_finite], [Flag("missing_runs", message)] if len(lost) else []
 
 
+def _gap_flags(rows: pd.DataFrame, metric: str) -> list[Flag]:
+    """Flag the runs whose values stop before their rows do, unless they have earlier gaps too."""
+    values = rows.groupby(RUN)["value"]
+    gaps = rows.assign(resumes=values.bfill().notna())
+    gaps = gaps[rows["value"].isna() & values.ffill().notna() & ~rows["is_save"]]
+    stopped = gaps.drop_duplicates(RUN).query("not resumes")
+    message = (
+        f"These runs have no {metric} in their last rows, and count with an earlier value, which "
+        f"flatters them if they diverged: {_named(stopped)}."
+    )
+    return [Flag("missing_ends", message)] if len(stopped) else []
+
+
 def _step_flags(last: pd.DataFrame) -> list[Flag]:
     latest = last.groupby("task")["step"].transform("max")
     early = last[last["step"] < (1 - _STEP_SLACK) * latest]
@@ -101,8 +119,8 @@ def _seed_flags(grid: Grid) -> list[Flag]:
     are_equal = (seeds > 1) & (np.fmin.reduce(grid.values, -1) == np.fmax.reduce(grid.values, -1))
     if are_equal.any():
         message = (
-            f"All seeds of {grid.cells(are_equal)} have the same value, so the intervals allow for "
-            "no spread there. Another seed may still differ."
+            f"All seeds of {grid.cells(are_equal)} have the same value. Another seed may still "
+            "differ, which no interval can allow for."
         )
         flags.append(Flag("no_spread", message))
     return flags
@@ -110,6 +128,7 @@ def _seed_flags(grid: Grid) -> list[Flag]:
 
 def make_grid(rows: pd.DataFrame, metric: str) -> tuple[Grid, list[Flag]]:
     """Take each run's last value, and flag whatever is missing or uneven."""
+    gap_flags = _gap_flags(rows, metric)
     rows, flags = _usable(rows, metric)
     methods, tasks = (sorted(rows[key].unique(), key=natural) for key in ("method", "task"))
     # The order of the rows must not decide which seed a resample draws.
@@ -128,9 +147,10 @@ def make_grid(rows: pd.DataFrame, metric: str) -> tuple[Grid, list[Flag]]:
     if not grid.is_shared.any():
         raise InputError(
             f"No task has runs of every method: there is none of "
-            f"{grid.cells(count_seeds(values) == 0)}. Check the names, or set them with --group."
+            f"{grid.cells(count_seeds(values) == 0)}. Check the names, or set them with --group. "
+            "A sweep without --task, or a file without a column task, is a task of its own."
         )
-    return grid, [*flags, *_step_flags(last), *_seed_flags(grid)]
+    return grid, [*flags, *gap_flags, *_step_flags(last), *_seed_flags(grid)]
 
 
 def direction(metric: str, better: str | None) -> tuple[bool, list[Flag]]:
@@ -146,6 +166,14 @@ def direction(metric: str, better: str | None) -> tuple[bool, list[Flag]]:
     taken, other = ("Lower", "higher") if is_loss else ("Higher", "lower")
     message = f"{taken} values of {metric} are taken to be better. If not, give --better {other}."
     return not is_loss, [Flag("assumed_direction", message)]
+
+
+def bounds(metric: str, values: pd.Series) -> tuple[float, float]:
+    """Return the range that a metric cannot leave, and so neither can its intervals."""
+    if values.between(0, 1).all() and _SHARES.search(metric):
+        return 0, 1
+    is_error = metric in METRICS and not METRICS[metric].higher_is_better
+    return 0 if is_error and values.min() >= 0 else -np.inf, np.inf
 
 
 def _reference_scores(path: Path, tasks: list[str]) -> np.ndarray:
@@ -165,6 +193,8 @@ def task_scales(grid: Grid, scale: object) -> tuple[np.ndarray, np.ndarray, list
     """Return what to subtract from each shared task's values [T], and what to divide them by."""
     values = grid.values[:, grid.is_shared]
     tasks = [task for task, is_shared in zip(grid.tasks, grid.is_shared, strict=True) if is_shared]
+    if scale is not None and not is_path(scale):
+        raise InputError("--scale must be range, or the path of a table.")
     if scale == "range":
         low, high = np.nanmin(values, (0, 2)), np.nanmax(values, (0, 2))
         return low, np.where(high > low, high - low, 1), []

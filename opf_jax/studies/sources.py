@@ -1,9 +1,10 @@
 """Read sweeps, tables and DataFrames into one table, with a row for each step of each run."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,20 +15,26 @@ from opf_jax.files.table_text import column_key
 from opf_jax.files.tables import Table, read_table_under
 from opf_jax.jobs.groups import group_members
 from opf_jax.options import Groups, unused
-from opf_jax.results.across.seeds import formed_by_user, label_runs, save_order
+from opf_jax.results.across.seeds import formed_by_user, label_runs, repeated_seed_flags, save_order
 from opf_jax.results.records.checkpoint import CheckpointResult
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.folder import RESULTS, TABLE, read_sweep
 from opf_jax.results.store.reopen import reopen
+from opf_jax.results.words.faults import flagged_faults
 
 Source: TypeAlias = StrPath | pd.DataFrame
 RUN = ["method", "task", "seed"]
+_SAVE = [*RUN, "step", "is_final"]
 _COLUMNS = {
     "method": ("method", "algorithm", "algo", "agent", "model"),
     "task": ("task", "env", "environment", "env_id", "game"),
     "seed": ("seed", "run", "trial"),
-    "step": ("step", "steps", "env_step", "env_steps", "global_step", "timestep", "epoch"),
+    "step": (
+        *("step", "steps", "env_step", "env_steps", "global_step", "timestep", "timesteps"),
+        *("total_timesteps", "frame", "frames", "_step", "epoch", "iteration"),
+    ),
 }
+_TRUTHS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
 
 
 def _as_table(frame: pd.DataFrame) -> Table:
@@ -66,17 +73,18 @@ def _from_table(table: Table, metric: str, task: str) -> pd.DataFrame:
             f"{table.path}: it has no values in a column {missing[0]}. Its columns are "
             f"{listed(list(table.headers.values()), 12)}."
         )
-    rows = pd.DataFrame(
+    cells = table.cells.assign(**{key: table.cells[key].replace(_TRUTHS)})
+    return pd.DataFrame(
         {
             "method": _labels(table, columns["method"]),
             "task": _labels(table, columns["task"]) if columns["task"] else task,
             "seed": _labels(table, columns["seed"]).str.removesuffix(".0"),
             "step": table.numbers(columns["step"]) if columns["step"] else np.nan,
-            "value": table.numbers(key),
+            "value": table._replace(cells=cells).numbers(key),
+            "is_save": "shortlist" in table.cells,  # A results.csv lists failed saves too.
+            "is_final": False,
         }
     )
-    rows["is_save"] = "shortlist" in table.cells  # A results.csv lists failed saves too.
-    return rows
 
 
 def _read_table(path: Path, metric: str) -> pd.DataFrame:
@@ -102,103 +110,135 @@ def _value(checkpoint: CheckpointResult, metric: str) -> float:
     return checkpoint.return_and_error()[0] if metric == "return" else checkpoint.value(metric)
 
 
-def _comparability_flags(rows: pd.DataFrame, metric: str) -> list[Flag]:
-    """Flag what makes the scores of sweeps unfit to compare, or their runs not independent."""
-    flags = []
-    is_on_episodes = metric in METRICS and "bank" not in METRICS[metric].needs
-    mixed = rows.groupby("task")["episodes"].nunique().loc[lambda count: count > 1]
-    if is_on_episodes and len(mixed):
-        message = f"The sweeps of {listed(list(mixed.index))} scored on different episodes."
-        flags.append(Flag("different_episodes", message))
-    is_own = is_on_episodes and not METRICS[metric].compares_architectures
-    if is_own and rows["architecture"].nunique() > 1:
-        message = f"{metric} lies in each model's own latent space; use shared_f across them."
-        flags.append(Flag("mixed_architectures", message))
-    if (rows.groupby("weights")["task"].nunique() > 1).any():
-        message = (
-            "The same checkpoints stand in several tasks. The intervals take each task's runs as "
-            "independent, so those over all tasks may be too narrow."
+def _saves_of(path: Path, name: str, metric: str) -> pd.DataFrame:
+    """Read the sweep of this `name`, with a row for each checkpoint."""
+    checkpoints, run = reopen(read_sweep(path))
+    groups = formed_by_user(checkpoints, run.groups or {})
+    group_of = {index: group for group, members in groups.items() for index in members}
+
+    def row(index: int, checkpoint: CheckpointResult) -> dict[str, object]:
+        settings = checkpoint.scored.settings if checkpoint.scored else {}
+        return {
+            "checkpoint": checkpoint,
+            "sweep": name,
+            "group": group_of.get(index, ""),
+            "task": run.settings.get("task") or name,
+            "step": np.nan if checkpoint.step is None else checkpoint.step,
+            "is_final": save_order(checkpoint)[0],
+            "value": _value(checkpoint, metric),
+            "is_save": True,
+            "scored_on": (run.settings.get("episodes_digest"), run.settings.get("horizon")),
+            "architecture": settings.get("architecture"),
+            "weights": settings.get("checkpoint_digest"),
+        }
+
+    saves = pd.DataFrame(itertools.starmap(row, enumerate(checkpoints)))
+    if saves["value"].isna().all():
+        known = {key: None for checkpoint in checkpoints for key in checkpoint.metrics}
+        raise InputError(f"{path}: it has no {metric}, only {listed(list(known), 12)}.")
+    return saves
+
+
+def _matched_groups(saves: pd.DataFrame, patterns: Groups) -> list[str]:
+    """Name the group whose pattern matches each save, or "" if there is none."""
+    locations = {
+        f"{sweep}/{checkpoint.name}": checkpoint.location or checkpoint.name
+        for sweep, checkpoint in zip(saves["sweep"], saves["checkpoint"], strict=True)
+    }
+    members = group_members(locations, patterns)
+    group_of = {index: group for group in patterns for index in members[group]}
+    return [group_of.get(index, "") for index in range(len(saves))]
+
+
+def _labelled(saves: pd.DataFrame) -> pd.DataFrame:
+    """Add the method and the seed to the saves of one task, which several sweeps may have."""
+    groups = {group: np.flatnonzero(saves["group"] == group).tolist() for group in saves["group"]}
+    groups.pop("", None)
+    methods, seeds = zip(*label_runs(list(saves["checkpoint"]), groups), strict=True)
+    return saves.assign(method=[method or "model" for method in methods], seed=seeds)
+
+
+def _names(saves: pd.DataFrame) -> str:
+    return listed([checkpoint.name for checkpoint in saves["checkpoint"]])
+
+
+def _label_flags(saves: pd.DataFrame, is_repeat: pd.Series) -> Iterator[Flag]:
+    """Say what was read from the paths, and where that is in doubt."""
+    advice = "If they are separate runs, put seed_N into their paths."
+    if is_repeat.any():
+        yield Flag(
+            "last_saves",
+            "These seem to be further saves of a run at the same step, and were left out: "
+            f"{_names(saves[is_repeat])}. {advice}",
         )
-        flags.append(Flag("shared_runs", message))
-    return flags
+    unseeded = saves[(saves["seed"] == "") & saves.duplicated(RUN, keep=False)]
+    if len(unseeded):
+        yield Flag("last_saves", f"These count as saves of one run: {_names(unseeded)}. {advice}")
+    last = saves.drop_duplicates(RUN, keep="last").groupby(["method", "task"])["checkpoint"]
+    yield from repeated_seed_flags([list(runs) for _, runs in last])
+    if inferred := sorted(set(saves["method"][saves["group"] == ""])):
+        yield Flag(
+            "inferred_methods",
+            f"These methods were told from the checkpoints' paths: {listed(inferred, 12)}. "
+            "If that is wrong, name them with --group.",
+        )
+
+
+def _comparability_flags(saves: pd.DataFrame, metric: str) -> Iterator[Flag]:
+    """Flag what makes the scores of sweeps unfit to compare, or their runs not independent."""
+    if metric in METRICS and "bank" not in METRICS[metric].needs:
+        kinds = saves.groupby("task")["scored_on"].nunique()
+        if mixed := list(kinds.index[kinds > 1]):
+            message = f"The sweeps of {listed(mixed)} differ in their episodes or their horizon."
+            yield Flag("different_episodes", message)
+        if saves["architecture"].nunique() > 1 and not METRICS[metric].compares_architectures:
+            message = f"{metric} lies in each model's own latent space; use shared_f across them."
+            yield Flag("mixed_architectures", message)
+    if (saves.groupby("weights")["task"].nunique() > 1).any():
+        yield Flag(
+            "shared_runs",
+            "The same checkpoints stand in several tasks. The intervals take each task's runs as "
+            "independent, so those over all tasks may be too narrow.",
+        )
+    faults = [
+        f"{checkpoint.name} ({fault.label})"
+        for checkpoint in saves.drop_duplicates(RUN, keep="last")["checkpoint"]
+        for fault in flagged_faults(checkpoint)
+    ]
+    if faults and metric != "return":
+        yield Flag("faulty_runs", f"{metric} may hide these faults: {listed(faults)}.")
 
 
 def _from_sweeps(
     paths: Sequence[Path], metric: str, patterns: Groups | None
 ) -> tuple[pd.DataFrame, list[Flag]]:
-    sweeps = [reopen(read_sweep(path)) for path in paths]
-    names = _folder_names(paths)
-    locations = {
-        f"{name}/{checkpoint.name}": checkpoint.location or checkpoint.name
-        for name, (checkpoints, _) in zip(names, sweeps, strict=True)
-        for checkpoint in checkpoints
-    }
-    keys, members = list(locations), group_members(locations, patterns or {})
-    group_of = {keys[index]: group for group in patterns or () for index in members[group]}
-    rows, inferred = [], set()
-    for path, name, (checkpoints, run) in zip(paths, names, sweeps, strict=True):
-        if np.isnan([_value(checkpoint, metric) for checkpoint in checkpoints]).all():
-            known = {key: None for checkpoint in checkpoints for key in checkpoint.metrics}
-            raise InputError(f"{path}: it has no {metric}, only {listed(list(known), 12)}.")
-        groups: Any = formed_by_user(checkpoints, run.groups or {})
-        if patterns:
-            of_each = np.array([group_of.get(f"{name}/{x.name}") for x in checkpoints])
-            groups = {group: np.flatnonzero(of_each == group) for group in patterns}
-        labelled = zip(checkpoints, label_runs(checkpoints, groups), strict=True)
-        for checkpoint, label in sorted(labelled, key=lambda pair: save_order(pair[0])):
-            settings = checkpoint.scored.settings if checkpoint.scored else {}
-            method = label.method or "model"
-            if method not in groups:
-                inferred.add(method)
-            rows.append(
-                {
-                    "method": method,
-                    "task": run.settings.get("task") or name,
-                    "seed": label.seed,
-                    "step": np.nan if checkpoint.step is None else checkpoint.step,
-                    "value": _value(checkpoint, metric),
-                    "is_save": True,
-                    "name": checkpoint.name,
-                    "sweep": name,
-                    "is_final": save_order(checkpoint)[0],
-                    "episodes": run.settings.get("episodes_digest"),
-                    "architecture": settings.get("architecture"),
-                    "weights": settings.get("checkpoint_digest"),
-                }
-            )
-    frame = pd.DataFrame(rows)
-    flags = _comparability_flags(frame, metric)
-    is_repeat = frame.duplicated([*RUN, "step", "is_final", "sweep"], keep="last")
-    if is_repeat.any():
-        message = (
-            "These seem to be further saves of a run at the same step, and were left out: "
-            f"{listed(frame['name'][is_repeat].tolist())}. If they are separate runs, put seed_N "
-            "into their paths."
-        )
-        flags.append(Flag("last_saves", message))
-    if inferred:
-        message = (
-            f"These methods were told from the checkpoints' paths: {listed(sorted(inferred), 12)}. "
-            "If that is wrong, name them with --group."
-        )
-        flags.append(Flag("inferred_methods", message))
-    return frame[~is_repeat], flags
+    named = zip(paths, _folder_names(paths), strict=True)
+    saves = pd.concat([_saves_of(path, name, metric) for path, name in named], ignore_index=True)
+    if patterns:
+        saves["group"] = _matched_groups(saves, patterns)
+    saves = _in_order_of_saving(pd.concat(_labelled(x) for _, x in saves.groupby("task")))
+    is_repeat = saves.duplicated([*_SAVE, "sweep"], keep="last")
+    return saves[~is_repeat], [
+        *_comparability_flags(saves, metric),
+        *_label_flags(saves, is_repeat),
+    ]
 
 
 def _in_order_of_saving(rows: pd.DataFrame) -> pd.DataFrame:
-    """Sort the rows by step, and refuse two of one run that nothing puts in order."""
-    is_final = rows.get("is_final", pd.Series(False, rows.index)).eq(True)
-    rows = rows.assign(is_final=is_final)
-    twice = rows[rows.duplicated([*RUN, "step", "is_final"])]
+    return rows.sort_values(["is_final", "step"], na_position="first", kind="stable")
+
+
+def _check_distinct(rows: pd.DataFrame) -> None:
+    """Refuse two rows of one run that nothing puts in order."""
+    twice = rows[rows.duplicated(_SAVE)]
     if len(twice):
         method, task, seed, step = twice.iloc[0][[*RUN, "step"]]
-        at = "" if np.isnan(step) else f" at step {step:.0f}"
+        at = ", and no column step" if np.isnan(step) else f" at step {step:.0f}"
         raise InputError(
             f"{method} has several values for seed {seed or 'none'} of {task}{at}. Give each "
             "source once, and one row for each method, task, seed and step: average a run's "
             "episodes first. For sweeps, name the methods with --group."
         )
-    return rows.sort_values(["is_final", "step"], na_position="first", kind="stable")
 
 
 def input_paths(sources: Sequence[Source]) -> list[Path]:
@@ -224,4 +264,5 @@ def read_sources(
         of_sweeps, flags = _from_sweeps(sweeps, metric, groups)
         parts.append(of_sweeps)
     rows = _in_order_of_saving(pd.concat(parts, ignore_index=True))
+    _check_distinct(rows)
     return rows[[*RUN, "step", "value", "is_save"]], flags

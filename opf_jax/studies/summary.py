@@ -11,9 +11,8 @@ from opf_jax.kernel.statistics import seeds as kernel
 from opf_jax.kernel.statistics.bootstrap import MAX_RESAMPLES, TAIL, Estimate
 from opf_jax.kernel.statistics.seeds import Spread, count_seeds, t_interval
 from opf_jax.options import Options
-from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json, flags_json, plain
-from opf_jax.studies.scores import Grid, direction, make_grid, task_scales
+from opf_jax.studies.scores import Grid, bounds, direction, make_grid, task_scales
 from opf_jax.studies.verdict import make_verdict
 from opf_jax.version import __version__
 
@@ -22,30 +21,26 @@ MIN_RESAMPLES = 100
 _CURVE_STEPS = 50
 _CURVE_RESAMPLES = 2000
 _THRESHOLDS = 101
+_UNLIMITED = (-np.inf, np.inf)
+Limits = tuple[float, float]
 
 
-def _estimate(estimate: Estimate, floor: float = -np.inf) -> Json:
-    value, low, high = map(float, estimate)
-    ends = [max(low, floor), high] if np.isfinite([low, high]).all() else None
-    return {"value": plain(value), "ci": ends}
+def _estimate(estimate: Estimate, limits: Limits = _UNLIMITED) -> Json:
+    """Return a value and its interval. Equal seeds give one without width, which is dropped."""
+    value, *ends = estimate
+    has_interval = np.isfinite(ends).all() and ends[0] < ends[1]
+    ci = np.clip(ends, *limits).tolist() if has_interval else None
+    return {"value": plain(float(value)), "ci": ci}
 
 
-def _band(estimate: Estimate, floor: float) -> Json:
-    return plain(estimate._replace(low=np.maximum(estimate.low, floor))._asdict())
-
-
-def _row(spread: Spread, index: int) -> Spread:
-    return Spread(*(field[index] for field in spread))
-
-
-def interquartile_means(scores: np.ndarray, resamples: int, seed: int) -> list[Spread]:
+def _interquartile_means(scores: np.ndarray, resamples: int, seed: int) -> list[Spread]:
     """Return each method's IQM from scores [M, T, S]. Those with equal seeds share resamples."""
     _, designs = np.unique(count_seeds(scores), axis=0, return_inverse=True)
     found: dict[int, Spread] = {}
     for design in np.unique(designs):
         methods = np.flatnonzero(designs == design)
         spread = kernel.interquartile_mean(scores[methods], resamples, seed)
-        found |= {int(method): _row(spread, index) for index, method in enumerate(methods)}
+        found |= zip(methods.tolist(), map(Spread, *spread), strict=True)
     return [found[method] for method in range(len(scores))]
 
 
@@ -65,11 +60,11 @@ def _along_training(rows: pd.DataFrame, tasks: list[str]) -> tuple[np.ndarray, n
     return steps, values
 
 
-def _by_task(grid: Grid, method: int, floor: float) -> Json:
+def _by_task(grid: Grid, method: int, limits: Limits) -> Json:
     values = grid.values[method]
     means = zip(*t_interval(kernel.mean_over_tasks(values[:, None])), strict=True)
     return {
-        task: {"seeds": int(seeds), "mean": _estimate(Estimate(*mean), floor)}
+        task: {"seeds": int(seeds), "mean": _estimate(Estimate(*mean), limits)}
         for task, seeds, mean in zip(grid.tasks, count_seeds(values), means, strict=True)
         if seeds
     }
@@ -80,10 +75,14 @@ def _pairs(
 ) -> list[Json]:
     """Compare every two methods, with Bonferroni's correction. Higher `gains` are better."""
     pairs = list(itertools.combinations(order, 2))
+    are_alike = kernel.mean_over_tasks(gains).variance == 0  # All seeds agree, on every task.
 
     def compare(better: int, worse: int) -> Json:
         gap = kernel.difference(iqms[better], iqms[worse])
-        p_value = np.minimum(len(pairs) * kernel.p_value(gap), 1)
+        p_value = float(kernel.p_value(gap))
+        if are_alike[better] and are_alike[worse] and gap.value != 0:
+            p_value = kernel.p_value_without_spread(gains[better], gains[worse])
+        p_value = np.minimum(len(pairs) * p_value, 1)
         improvement = kernel.probability_of_improvement(gains[better], gains[worse])
         return {
             "better": names[better],
@@ -106,17 +105,15 @@ def summarise(rows: pd.DataFrame, metric: str, options: Options, flags: Sequence
     higher_is_better, direction_flags = direction(metric, options.better)
     offsets, units, scale_flags = task_scales(grid, options.scale)
     tasks = list(itertools.compress(grid.tasks, grid.is_shared))
-    # Our errors are never negative, and so neither are the ends of their intervals.
-    is_error = metric in METRICS and not METRICS[metric].higher_is_better
-    floor_by_task = 0 if is_error and np.nanmin(grid.rows["value"]) >= 0 else -np.inf
-    floor = floor_by_task if options.scale is None else -np.inf
+    limits_by_task = bounds(metric, grid.rows["value"])
+    limits = limits_by_task if options.scale is None else _UNLIMITED
 
     def on_scale(values: np.ndarray) -> np.ndarray:
         return (values - offsets[:, None]) / units[:, None]
 
     scores = on_scale(grid.values[:, grid.is_shared])
     sign = 1 if higher_is_better else -1
-    iqms = interquartile_means(scores, resamples, seed)
+    iqms = _interquartile_means(scores, resamples, seed)
     order = sorted(range(len(iqms)), key=lambda method: -sign * iqms[method].value)
     thresholds = np.linspace(np.nanmin(scores), np.nanmax(scores), _THRESHOLDS)
 
@@ -125,16 +122,17 @@ def summarise(rows: pd.DataFrame, metric: str, options: Options, flags: Sequence
             return None
         steps, values = found
         iqm = kernel.interquartile_mean(on_scale(values), min(resamples, _CURVE_RESAMPLES), seed)
-        return {"step": plain(steps)} | _band(t_interval(iqm), floor)
+        value, low, high = np.clip(t_interval(iqm), *limits)
+        return plain({"step": steps, "value": value, "low": low, "high": high})
 
     def describe(method: int) -> Json:
         shares = kernel.profile(sign * scores[method], sign * thresholds)
         return {
             "name": grid.methods[method],
             "runs": int(count_seeds(scores[method]).sum()),
-            "iqm": _estimate(t_interval(iqms[method]), floor),
-            "mean": _estimate(t_interval(kernel.mean_over_tasks(scores[method])), floor),
-            "tasks": _by_task(grid, method, floor_by_task),
+            "iqm": _estimate(t_interval(iqms[method]), limits),
+            "mean": _estimate(t_interval(kernel.mean_over_tasks(scores[method])), limits),
+            "tasks": _by_task(grid, method, limits_by_task),
             "curve": curve(grid.methods[method]),
             "profile": plain({"threshold": thresholds, "value": shares}),
         }

@@ -4,7 +4,8 @@ from opf_jax.errors import counted, listed
 from opf_jax.render.tables.study import scale_sentence, shown_estimate
 from opf_jax.results.store.to_json import Json
 
-_UNSOUND = {"missing_runs", "different_episodes", "shared_runs"}
+# With one of these flags, no difference is taken as settled.
+_UNSOUND = {"missing_runs", "missing_ends", "different_episodes", "shared_runs", "repeated_seeds"}
 
 
 def _findings(result: Json) -> list[str]:
@@ -26,11 +27,24 @@ def _findings(result: Json) -> list[str]:
     return sentences
 
 
+def _on_the_mean(result: Json) -> list[str]:
+    """Warn if the mean clearly prefers another method than the IQM does."""
+    best, sign = result["methods"][0], 1 if result["higher_is_better"] else -1
+    leader = max(result["methods"], key=lambda method: sign * method["mean"]["value"])
+    intervals = best["mean"]["ci"], leader["mean"]["ci"]
+    if not all(intervals) or max(intervals)[0] <= min(intervals)[1]:
+        return []
+    return [
+        f"By the mean, which counts the extreme runs too, {leader['name']} is ahead: "
+        f"{shown_estimate(leader['mean'])} against {shown_estimate(best['mean'])}."
+    ]
+
+
 def make_verdict(result: Json, has_steps: bool) -> Json:
     """Say whether the best method is ahead of all others, and what that rests on."""
     best, pairs = result["methods"][0], result["pairs"]
     doubts = [flag["code"] for flag in result["flags"] if flag["code"] in _UNSOUND]
-    sentences = _findings(result)
+    sentences = _findings(result) + _on_the_mean(result)
     if doubts and pairs:
         sentences.append(f"That may be wrong; see the caveat {listed(doubts)}.")
     sentences.append(

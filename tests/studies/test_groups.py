@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import opf_jax
+from opf_jax.errors import Flag
+from opf_jax.files.names import steps_in_names
 from opf_jax.results.across.comparison import compare_groups
 from opf_jax.results.across.conclude import conclude
 from opf_jax.results.across.seeds import label_runs, last_saves
-from opf_jax.results.records.checkpoint import CheckpointResult
+from opf_jax.results.records.checkpoint import CheckpointResult, Return
 from opf_jax.results.store.folder import read_sweep
 from opf_jax.results.store.reopen import reopen
 from tests.helpers import codes, messages, values
@@ -167,3 +169,57 @@ def test_the_saves_of_log_folders_are_told_by_their_names():
     ]
     labels = [("small", "0"), ("small", "1"), ("large", "0")]
     assert label_runs(checkpoints, None) == [label for label in labels for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    "layout", ["{}_s{}_{}.pt", "{}_seed{}-{}.pt", "{}/seed_{}/{}/model.pt", "{0}/run{1}/{0}_{2}.pt"]
+)
+def test_a_bare_number_after_the_seed_is_a_step(layout):
+    saves = list(itertools.product(("gru", "mlp"), (1, 2), (90, 100)))
+    steps = steps_in_names([layout.format(*save) for save in saves])
+    assert list(steps.values()) == [step for *_, step in saves]
+    checkpoints = [CheckpointResult(name=name, step=step) for name, step in steps.items()]
+    assert last_saves(checkpoints, {"gru": range(4)})[0] == {"gru": [1, 3]}
+    assert not any(steps_in_names([layout.format(*save) for save in saves[::2]]).values())
+
+
+def changed(folder, change):
+    """Conclude a sweep anew, after a change to each checkpoint."""
+    checkpoints, run = reopen(read_sweep(folder))
+    return conclude([replace(x, **change(x)) for x in checkpoints], run)
+
+
+def test_runs_that_repeat_a_seed_settle_nothing(compared):
+    def by_size(x):
+        return {"name": x.name.replace("step_", "x"), "location": None, "step": None}
+
+    result = changed(compared, by_size)
+    assert "repeated_seeds" in {flag.code for flag in result.flags}
+    assert not result.verdict.conclusive
+
+
+def test_the_verdict_names_a_method_with_a_higher_return(compared):
+    verdict = changed(
+        compared, lambda x: {"known_return": Return(1.0 + ("poor" in x.name))}
+    ).verdict
+    assert verdict.keep[1].startswith("poor has the highest mean return, 2")
+
+
+def edited(compared, folder, change):
+    """Copy a sweep, with a change to its results.json."""
+    shutil.copytree(compared, folder)
+    results = json.loads((folder / "results.json").read_text())
+    change(results)
+    (folder / "results.json").write_text(json.dumps(results))
+    return folder
+
+
+def test_a_leaders_fault_is_named(compared, tmp_path):
+    def flip(results):
+        results["checkpoints"][1]["flags"].append(Flag("flipped_reward", "")._asdict())
+
+    folder = edited(compared, tmp_path / "flipped", flip)
+    verdict = conclude(*reopen(read_sweep(folder))).verdict
+    assert not verdict.conclusive
+    assert "1 of 6 seeds" in verdict.keep[1] and "wrong sign" in verdict.keep[1]
+    assert "good/seed_0/step_100" in messages(opf_jax.study(folder, "full_f"), "faulty_runs")

@@ -5,6 +5,7 @@ weighs the same, however many seeds it has. A resample draws n - 1 of a task's n
 the variance of a mean unbiased (Rao and Wu 1988). A task with one seed leaves no interval.
 """
 
+import math
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -138,6 +139,7 @@ def interquartile_mean(scores: np.ndarray, resamples: int, seed: int) -> Spread:
     if seeds.min() > 1 and resamples > 1:
         centred = ordered - value[:, None]
         variance = _resampled_variances(seeds, order, centred, trim, resamples, seed)
+        variance[mean_over_tasks(scores).variance == 0] = 0  # Equal seeds leave only rounding.
     # To first order, a trimmed mean varies as the mean of the scores clipped at its ends does.
     dof = mean_over_tasks(scores.clip(lowest[..., None], highest[..., None])).dof
     return Spread(value, variance, dof, np.zeros(len(scores)))
@@ -171,6 +173,16 @@ def p_value(spread: Spread) -> np.ndarray:
 
     t = np.where(spread.value == 0, 0 * spread.variance, spread.value / np.sqrt(spread.variance))
     return 2 * stdtr(spread.dof, -np.abs(t))
+
+
+def p_value_without_spread(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the exact p-value for scores [T, S] whose seeds all agree, where t would be infinite.
+
+    It is the probability that shuffling each task's runs would keep the two methods apart.
+    """
+    differ = first[:, 0] != second[:, 0]
+    seeds = zip(count_seeds(first)[differ], count_seeds(second)[differ], strict=True)
+    return math.prod(2 / math.comb(n + m, n) for n, m in seeds)
 
 
 def probability_of_improvement(first: np.ndarray, second: np.ndarray) -> Estimate:
