@@ -34,6 +34,13 @@ _SPELLINGS = {
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 # With booktabs its rules are drawn, and without it plain ones.
 _RULES = "".join(rf"\providecommand{{\{name}rule}}{{\hline}}" for name in ("top", "mid", "bottom"))
+# With graphicx, a table that is too wide or too long for the page is shrunk.
+_FITTING = (
+    r"\ifdefined\resizebox",
+    r"\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi",
+    r"\ifdim\dimexpr\ht0+\dp0>.85\textheight\sbox0{\resizebox*{!}{.85\textheight}{\usebox0}}\fi",
+    r"\fi\usebox0",
+)
 
 
 def _spelled(letter: str) -> str:
@@ -76,8 +83,8 @@ def _caption(result: Json) -> str:
         "better), and the interquartile mean (IQM) and the mean over all tasks.",
         "Brackets hold 95% intervals for the choice of seeds.",
     ]
-    if min(seeds) == 1:
-        sentences.append("A value that rests on a single seed has none.")
+    if any(flag["code"] in ("single_seed", "no_spread") for flag in result["flags"]):
+        sentences.append("A value that rests on a single seed, or on equal seeds, has none.")
     if result["tasks"] != all_tasks(result):
         sentences.append("The last two rows cover only the tasks that every method has.")
     if result["settings"]["scale"] is not None:
@@ -102,7 +109,7 @@ def as_latex(result: Json) -> str:
         _RULES,
         r"\centering\small\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}",
         rf"\caption{{{_caption(result)}}}",
-        rf"\begin{{tabular}}{{l{'r' * len(methods)}}}",
+        rf"\sbox0{{\begin{{tabular}}{{l{'r' * len(methods)}}}",
         r"\toprule",
         _line("Task", [escaped(method["name"]) for method in methods]),
         r"\midrule",
@@ -111,7 +118,8 @@ def as_latex(result: Json) -> str:
         _line("IQM", iqms),
         _line("Mean", [_cell(method["mean"]) for method in methods]),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
+        *_FITTING,
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

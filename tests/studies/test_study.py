@@ -4,6 +4,8 @@ import copy
 import json
 import pickle
 import re
+import shutil
+import subprocess
 
 import jax
 import numpy as np
@@ -13,7 +15,7 @@ import yaml
 from scipy import stats
 
 import opf_jax
-from opf_jax.studies.latex import escaped
+from opf_jax.studies.latex import as_latex, escaped
 from tests.helpers import codes, messages
 
 AWKWARD = ["_a & 100% $x^2$", "=[b] #1\\{~<script>", "TD(λ) Müller 世界"]
@@ -78,6 +80,9 @@ def test_a_file_as_people_save_it_equals_the_frame(tmp_path):
         ("rank_agreement", None, "c", False),
         ("val_loss", None, "a", True),
         ("speed", None, "c", True),
+        ("fid_score", None, "a", True),
+        ("time_to_success", None, "c", True),
+        ("rollout/success_rate", None, "c", False),
         ("speed", "lower", "a", False),
     ],
 )
@@ -105,6 +110,8 @@ def test_scales(tmp_path):
     in_range = frame.groupby("task")["return"].transform(lambda x: (x - x.min()) / np.ptp(x))
     mean = study(wide, scale="range")["methods"][0]["mean"]["value"]
     assert mean == pytest.approx(in_range[frame["method"] == "c"].mean())
+    with pytest.raises(opf_jax.InputError, match="the path of a table"):
+        study(wide, scale=ends)
     ends[1:].to_csv(tmp_path / "ends.csv")
     with pytest.raises(opf_jax.InputError, match="one row for v"):
         study(wide, scale=tmp_path / "ends.csv")
@@ -207,3 +214,58 @@ def test_a_notebook_shows_a_verdict_and_a_table_of_the_same_dict(finished, data)
     assert isinstance(result, dict) and result == plain and repr(result) == repr(dict(result))
     assert yaml.safe_load(yaml.safe_dump(result)) == jax.tree.map(lambda x: x, result) == plain
     assert type(pickle.loads(pickle.dumps(result))) is type(copy.deepcopy(result)) is dict
+
+
+def on_one_task(**values):
+    return pd.DataFrame(
+        {"method": method, "seed": seed, "success": value}
+        for method, of_seeds in values.items()
+        for seed, value in enumerate(of_seeds)
+    )
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 4, 5])
+def test_seeds_that_all_agree_get_fishers_p_and_no_interval(seeds):
+    result = opf_jax.study(on_one_task(a=[True] * seeds, b=[False] * seeds), "success")
+    (pair,) = result["pairs"]
+    assert pair["p_value"] == pytest.approx(stats.fisher_exact([[seeds, 0], [0, seeds]]).pvalue)
+    assert pair["differs"] == (seeds > 3)
+    assert pair["difference"] == result["methods"][0]["iqm"] == {"value": 1, "ci": None}
+
+
+def test_a_success_rate_stays_between_0_and_1():
+    result = opf_jax.study(on_one_task(a=[1, 1, 1, 1, 0], b=[0, 0, 1, 0, 1]), "success")
+    assert [method["mean"]["ci"] for method in result["methods"]] == [[0, 1], [0, 1]]
+
+
+def test_a_run_whose_values_stop_is_named_unless_it_logs_sparsely():
+    frame = table(steps=(98, 99, 99.5, 100))
+    frame.loc[3, "return"] = np.nan
+    result = study(frame)
+    assert "seed 0 of a on v" in messages(result, "missing_ends")
+    assert not result["verdict"]["conclusive"]
+    frame.loc[1, "return"] = np.nan
+    assert not study(frame)["flags"]
+
+
+def test_the_verdict_says_if_the_mean_prefers_another_method():
+    frame = table()
+    assert "By the mean" not in str(study(frame)["verdict"])
+    frame.loc[frame.eval("method == 'a' and task == 'z'"), "return"] += 100
+    first, second, *_ = study(frame)["verdict"]["sentences"]
+    assert first.startswith("c is better") and "a is ahead" in second
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_a_large_table_fits_the_page(tmp_path):
+    frame = pd.concat(
+        table(AWKWARD).assign(task=lambda x, n=n: x["task"] + n) for n in "abcdefghijkl"
+    )
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass[twocolumn]{article}\usepackage{graphicx}\begin{document}"
+        + as_latex(study(frame))
+        + r"\end{document}"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert b"Overfull" not in log and b"too large" not in log
