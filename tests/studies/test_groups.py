@@ -223,3 +223,23 @@ def test_a_leaders_fault_is_named(compared, tmp_path):
     assert not verdict.conclusive
     assert "1 of 6 seeds" in verdict.keep[1] and "wrong sign" in verdict.keep[1]
     assert "good/seed_0/step_100" in messages(opf_jax.study(folder, "full_f"), "faulty_runs")
+
+
+def test_each_method_may_have_its_own_sweep_of_a_task(compared, tmp_path):
+    def sweep_of(method, horizon):
+        checkpoints, run = reopen(read_sweep(compared))
+        settings = {**run.settings, "task": "decay", "horizon": horizon}
+        kept = [checkpoint for checkpoint in checkpoints if checkpoint.name.startswith(method)]
+        return kept, replace(run, groups=None, settings=settings)
+
+    def study(*sweeps):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("opf_jax.studies.sources.read_sweep", lambda path: int(path.parent.name))
+            patch.setattr("opf_jax.studies.sources.reopen", sweeps.__getitem__)
+            return opf_jax.study([tmp_path / f"{x}/results.json" for x in (0, 1)], "full_f")
+
+    apart = study(sweep_of("good", 5), sweep_of("poor", 5))
+    assert apart["pairs"] == opf_jax.study(compared, "full_f")["pairs"]
+    assert "horizon" in messages(
+        study(sweep_of("good", 5), sweep_of("poor", 1)), "different_episodes"
+    )

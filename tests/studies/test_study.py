@@ -6,6 +6,7 @@ import pickle
 import re
 import shutil
 import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -269,3 +270,10 @@ def test_a_large_table_fits_the_page(tmp_path):
     command = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
     assert b"Overfull" not in log and b"too large" not in log
+
+
+def test_the_command_line_does_not_import_yaml(tmp_path):
+    on_one_task(a=[0, 1, 1]).to_csv(tmp_path / "x.csv")
+    command = ["-X", "importtime", "-m", "opf_jax", "study", tmp_path / "x.csv", "--metric=success"]
+    imports = subprocess.run([sys.executable, *command], capture_output=True, check=True).stderr
+    assert b" pandas" in imports and b" yaml" not in imports
