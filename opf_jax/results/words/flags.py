@@ -343,7 +343,11 @@ def _reset_flags(jumps: Jumps | None) -> list[Flag]:
         "roll it back by one row of time."
     )
     if offset > 0:
-        where, remedy = "after", 'For Gymnasium 1.0, pass autoreset="next_step".'
+        where = "after"
+        remedy = (
+            'For Gymnasium 1.0, pass autoreset="next_step". If you did, `done` comes a row too '
+            "early; roll it on by one row of time."
+        )
     message = f"The observations jump a row {where} the marked resets, so resets count as steps."
     return [Flag("shifted_resets", f"{message} {remedy}")]
 
