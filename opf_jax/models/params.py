@@ -71,7 +71,7 @@ def _unpacked(buffer: jax.Array, layouts: tuple[_Layout, ...]) -> list[jax.Array
 def send_packed(params: Params) -> Params:
     """Send the small float32 weights as one buffer, which the device takes apart and transposes.
 
-    For an accelerator, a transfer for each array would take longer than the networks run.
+    That spares an accelerator's host a transposition and a transfer for each array.
     """
     packed: dict[int, np.ndarray] = {}
     layouts = []
