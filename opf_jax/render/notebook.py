@@ -10,8 +10,10 @@ from opf_jax.results.store.to_json import Json
 
 
 def _tables(result: Json) -> list[Any]:
-    from opf_jax.render.tables import correlations, regret, scores, study
+    from opf_jax.render.tables import correlations, explanation, regret, scores, study
 
+    if "moments" in result:
+        return [explanation.observables_table(result)]
     if "methods" in result:
         return [study.method_table(result), study.pair_table(result), study.task_table(result)]
     if "ranking" in result:
@@ -22,6 +24,13 @@ def _tables(result: Json) -> list[Any]:
     if "against" in result:
         return [correlations.stats_table(result)]
     return [scores.score_table(result)] if "metrics" in result else []
+
+
+def _sentences(result: Json) -> list[str]:
+    if "moments" in result:
+        findings = [sentence for part in result["findings"].values() for sentence in part]
+        return [*findings, f"The rollouts are drawn in {result['page']}."]
+    return result.get("verdict", result).get("sentences", [])
 
 
 class Result(dict):
@@ -43,8 +52,7 @@ class Result(dict):
             blocks += [f"<p>… and {more} more</p>"] if more > 0 else []
         if not blocks:
             return None
-        sentences = self.get("verdict", self).get("sentences", ())
-        verdict = [f"<p>{escape(printable(sentence))}</p>" for sentence in sentences]
+        verdict = [f"<p>{escape(printable(sentence))}</p>" for sentence in _sentences(self)]
         caveats = [f"<p><small>{escape(warning)}</small></p>" for warning in warnings(self)]
         # The classes keep a notebook from reading dollar signs in names as formulas.
         content = "\n".join([*verdict, *blocks, *caveats])

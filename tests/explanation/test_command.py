@@ -51,9 +51,11 @@ def test_episodes_keep_their_numbers_in_the_file_and_names_stay_text(tmp_path):
     options = {"model": model, "max_episodes": 10, "out": tmp_path}
     result = opf_jax.explain(faults(), tmp_path / "episodes.npz", **options)
     assert (result["moments"][0]["episode"], result["moments"][0]["step"]) == (9, 45)
-    page = BeautifulSoup((tmp_path / "explain.html").read_text(), "html.parser")
-    assert f"{key}[0]" in page.text
-    assert not page.select("script")
+    for html in ((tmp_path / "explain.html").read_text(), result._repr_html_()):
+        page = BeautifulSoup(html, "html.parser")
+        assert page.td.text.strip() == f"{key}[0]"
+        assert result["findings"]["when"][0] in page.text
+        assert not page.select("script")
 
 
 def test_a_users_page_is_not_overwritten(opf, best, short_episodes, tmp_path):
