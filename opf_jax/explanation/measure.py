@@ -172,20 +172,29 @@ def _follow(rollouts: Rollouts, starts: FrameIndex, horizon: int, chunk: int) ->
     return moments
 
 
-def _variables(fields: Fields, episodes: Episodes, starts: FrameIndex) -> dict[str, np.ndarray]:
-    """Return what a condition may be about: the first observation and action, and the step."""
+def _variables(
+    fields: Fields, episodes: Episodes, starts: FrameIndex, horizon: int
+) -> dict[str, np.ndarray]:
+    """Return what a condition may be about, with the values [N] in each rollout.
+
+    An observation changes slowly, so its first value stands for the rollout. An action need not.
+    """
     variables: dict[str, np.ndarray] = {}
     for field in fields.vectors:
         variables |= zip(field.names, field.at(starts)[..., 0].T, strict=True)
     for key, leaf in named_leaves(episodes.action, "").items():
-        actions = leaf[starts].reshape(len(starts.time), -1).astype(np.float32)
-        names = entry_names({f"action/{key}" if key else "action": actions.shape[1]})
-        variables |= zip(names, actions.T, strict=True)
+        actions = leaf[starts.spans(np.arange(horizon))].astype(np.float32)
+        actions = actions.reshape(len(starts.time), horizon, -1).T  # [A, horizon, N]
+        names = entry_names({f"action/{key}" if key else "action": len(actions)})
+        for name, values in zip(names, actions, strict=True):
+            variables[name] = values[0]
+            variables[f"the rollout's highest {name}"] = values.max(0)
+            variables[f"the rollout's lowest {name}"] = values.min(0)
     return variables | {"the episode's step": starts.time}
 
 
 def _find_where(
-    measured: Measured, episodes: Episodes, starts: FrameIndex, half: np.ndarray, seed: int
+    measured: Measured, episodes: Episodes, starts: FrameIndex, half: np.ndarray, request: Request
 ) -> Where | None:
     """Look at the error of all observables, and failing that at the worst one's.
 
@@ -197,7 +206,7 @@ def _find_where(
     is_held = rms(misses.latent[half == 0], axis=0) < NOT_HELD
     squares = np.where(is_own & is_held, misses.squared, misses.dynamics)
     worst = squares[half == 0].mean(0).argmax()
-    variables = _variables(measured.fields, episodes, starts)
+    variables, seed = _variables(measured.fields, episodes, starts, request.horizon), request.seed
     for name, errors in [(None, squares), (observables[worst].label, squares[:, [worst]])]:
         if finding := find_condition(variables, rms(errors, axis=1), starts.episode, half, seed):
             return Where(name, finding)
@@ -314,5 +323,5 @@ def measure(
         if request.is_brief:
             return measured
         steps, curves = _long_rollouts(rollouts, starts, request, small_chunk)
-        where = _find_where(measured, recording.episodes, starts, half[starts], request.seed)
+        where = _find_where(measured, recording.episodes, starts, half[starts], request)
     return replace(measured, where=where, curves=take(curves, (..., varies)), curve_steps=steps)

@@ -84,6 +84,7 @@ def _where(measured: Measured) -> Json | None:
         "ratio": finding.ratio,
         "share": finding.share,
         "p_value": finding.p_value,
+        "capped": finding.is_capped,
         "edges": finding.edges,
         "errors": finding.errors,
     }

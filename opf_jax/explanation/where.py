@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 LEAST_RATIO = 1.5
-LEVEL = 0.01  # of one test; an explanation makes at most two
+LARGEST_ERROR = 100  # A larger or diverged one counts as this.
+_LEVEL = 0.01  # of one test; an explanation makes at most two
 _LEAST_ERROR = 0.02  # in SDs; smaller ones may be rounding, which grows with a value
-_LARGEST_ERROR = 100.0  # A diverged rollout counts as this.
 _FEWEST_ANCHORS = 3
 _LARGEST_SHARE = 0.75
 _TWO_SIDED_WORTH = 0.8  # A second threshold has to explain that much more.
@@ -39,6 +39,7 @@ class Finding(NamedTuple):
     Attributes:
         ratio: The mean error while it holds, over the mean error otherwise.
         share: The share of the anchors at which it holds.
+        is_capped: Whether some errors were counted as `LARGEST_ERROR`.
         edges: The edges [B+1] of some ranges of its variable.
         errors: The mean error [B] in each of them, or NaN.
     """
@@ -47,6 +48,7 @@ class Finding(NamedTuple):
     ratio: float
     share: float
     p_value: float
+    is_capped: bool
     edges: np.ndarray
     errors: np.ndarray
 
@@ -128,7 +130,7 @@ def find_condition(
 
     All arrays are [N], with each episode's anchors together and in the order of time.
     """
-    errors, is_tested = np.minimum(errors, _LARGEST_ERROR, dtype=np.float64), half == 1
+    errors, is_tested = np.minimum(errors, LARGEST_ERROR, dtype=np.float64), half == 1
     splits = [
         _best_split(name, values[~is_tested].astype(np.float64), errors[~is_tested])
         for name, values in variables.items()
@@ -144,6 +146,7 @@ def find_condition(
         return None
     values, holds, errors, episode = (x[is_tested] for x in (values, holds, errors, episode))
     p_value = _p_value(np.random.default_rng(seed), holds, errors, episode)
-    if p_value > LEVEL:
+    if p_value > _LEVEL:
         return None
-    return Finding(condition, tested, holds.mean(), p_value, *_profile(condition, values, errors))
+    is_capped, profile = errors.max() == LARGEST_ERROR, _profile(condition, values, errors)
+    return Finding(condition, tested, holds.mean(), p_value, is_capped, *profile)

@@ -4,7 +4,7 @@ import math
 
 from opf_jax.errors import counted, listed
 from opf_jax.explanation.measure import NOT_HELD
-from opf_jax.explanation.where import LEAST_RATIO
+from opf_jax.explanation.where import LARGEST_ERROR, LEAST_RATIO
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import shown
 
@@ -135,8 +135,8 @@ def _when(result: Json, horizon: int) -> list[str]:
 def _where(where: Json | None) -> list[str]:
     if where is None:
         return [
-            f"Nowhere in particular: no condition under which the error is {LEAST_RATIO} times as "
-            "large held on both halves of the episodes."
+            "Nowhere in particular: no range of one observable or action was found in which the "
+            f"error is reliably {LEAST_RATIO} times as large."
         ]
     low, high = (shown(where[end], "g") for end in ("low", "high"))
     if where["low"] is None or where["high"] is None:
@@ -147,10 +147,11 @@ def _where(where: Json | None) -> list[str]:
         )
     ratio = f"over {_HUGE_RATIO}" if where["ratio"] > _HUGE_RATIO else shown(where["ratio"], ".2g")
     error = f"The error of {where['observable']}" if where["observable"] else "The error"
+    cap = f" Errors above {LARGEST_ERROR}, and NaN, count as {LARGEST_ERROR} here."
     return [
-        f"{error} is {ratio} times as large while {where['label']} is {condition}, as it "
-        f"is at the start of {shown(100 * where['share'], '.2g')}% of the rollouts. This was found "
-        "on one half of the episodes, and measured on the other."
+        f"{error} is {ratio} times as large while {where['label']} is {condition}, as in "
+        f"{shown(100 * where['share'], '.2g')}% of the rollouts. This was found on one half of the "
+        f"episodes, and measured on the other.{cap if where['capped'] else ''}"
     ]
 
 

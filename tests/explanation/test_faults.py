@@ -1,6 +1,7 @@
 """Each planted fault is found and named, whether it is read through `decode` or a probe."""
 
 import json
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -82,6 +83,21 @@ def test_a_fault_in_a_rare_region(explain):
         assert (episodes.obs[moment["episode"], moment["step"] :][:5, 1] > above).any()
 
 
+@pytest.mark.parametrize(
+    ("sign", "extreme", "end"), [(1, "highest", "low"), (-1, "lowest", "high")]
+)
+def test_a_fault_that_an_action_sets_off_at_any_step_of_the_rollout(sign, extreme, end, tmp_path):
+    def step(params, state, action):
+        return state * DECAY + action @ PUSH + 0.5 * (sign * action[1] > 0.8)
+
+    model = replace(MODELS["decode"], step=step)
+    result = opf.explain(faults(), EPISODES, model=model, out=tmp_path)
+    assert result["where"]["variable"] == f"the rollout's {extreme} action[1]"
+    assert result["where"][end] == pytest.approx(sign * 0.8, abs=0.05)
+    assert result["where"]["share"] == pytest.approx(1 - 0.9**5, abs=0.1)
+    assert "count as" not in said(result, "where")
+
+
 def test_a_blind_encoder(explain):
     result = explain(sees=[1, 1, 1, 0], noise=0.01)
     worst = result["observables"][0]
@@ -141,6 +157,7 @@ def test_rollouts_that_diverge_rank_worst(explain, tmp_path):
     assert "diverged" in codes(result)
     assert result["observables"][0]["error"] is result["moments"][0]["error"] is None
     assert result["where"]["variable"] == "obs[1]"
+    assert "NaN, count as 100 here" in said(result, "where")
     assert result["typical"]["error"] < 0.01
     assert "nan" not in (tmp_path / "explain.html").read_text()
 
