@@ -13,7 +13,7 @@ from opf_jax.results.store.to_json import Json, plain
 _PANELS = 4
 _MOST_FRAMES = 9  # in a strip
 _CLEARLY = 0.99  # To beat another error, one must be below this share of it.
-_DRIFT_FROM = 0.5  # the bias's share of the squared error
+_STEADY_FROM = 0.75  # the bias's share of the squared error
 
 
 def _stops_beating(steps: np.ndarray, error: np.ndarray, no_change: np.ndarray) -> Json:
@@ -47,7 +47,7 @@ def _observables(measured: Measured) -> list[Json]:
                 "cause": "latent" if latent[index] > dynamics[index] else "dynamics",
                 "bias": bias,
                 "scatter": np.sqrt(np.maximum(error**2 - bias**2, 0)),
-                "pattern": "bias" if bias**2 > _DRIFT_FROM * error**2 else "scatter",
+                "pattern": "bias" if bias**2 > _STEADY_FROM * error**2 else "scatter",
                 **_stops_beating(steps, imagined[:, index], no_change[:, index]),
             }
         )

@@ -8,6 +8,7 @@ from opf_jax.explanation.where import LARGEST_ERROR, LEAST_RATIO
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import shown
 
+_ROUNDING = 1e-5
 _NEGLIGIBLE = 0.01
 _NOTABLE_BIAS = 0.1
 _MOSTLY = 1.5  # A part of an error that is so many times the other is its cause.
@@ -22,7 +23,9 @@ _NOT_IN_THE_LATENT = {
 
 
 def _number(error: float | None) -> str:
-    return "infinite" if error is None else shown(error, "#.2g")
+    if error is None:
+        return "infinite"
+    return "0" if error < _ROUNDING else shown(error, "#.2g")
 
 
 def _size(error: float | None) -> float:
@@ -31,20 +34,21 @@ def _size(error: float | None) -> float:
 
 def _offset(row: Json) -> str:
     direction = "high" if row["bias"] > 0 else "low"
-    return f"{shown(abs(row['bias']) * row['sd'], '.2g')} too {direction}"
+    bias = abs(row["bias"])
+    return f"{shown(bias * row['sd'], '.2g')} ({_number(bias)} SDs) too {direction}"
 
 
 def _cause(row: Json) -> str:
     latent, dynamics = _size(row["latent"]), _size(row["dynamics"])
     at_once = _number(row["latent"])
     if dynamics > _MOSTLY * latent:
-        return f"The dynamics get it wrong: without a rollout it is off by only {at_once}."
+        return f"The dynamics get it wrong: without a rollout it is off by {at_once}."
     if latent > _MOSTLY * dynamics or latent >= NOT_HELD:
         cause = _NOT_IN_THE_LATENT[row["read_by"]].format(it="it")
         return f"It is off by {at_once} even without a rollout, so {cause}."
     return (
-        f"It is off by {at_once} without a rollout, and the dynamics stray a further "
-        f"{_number(row['dynamics'])}, so both are at fault."
+        f"It is off by {at_once} without a rollout, and the dynamics stray "
+        f"{_number(row['dynamics'])} from that reading, so both are at fault."
     )
 
 
@@ -56,7 +60,9 @@ def _worst_observable(row: Json) -> str:
         kind = "drift" if row["cause"] == "dynamics" else "bias"
         pattern = f"The error is a steady {kind}: it comes out {_offset(row)} on average."
     elif abs(row["bias"]) > row["error"] / 3:
-        pattern = f"The error is mostly scatter, but it also comes out {_offset(row)} on average."
+        pattern = f"The error scatters, but it also comes out {_offset(row)} on average."
+    elif row["cause"] == "dynamics":
+        pattern += " Noise in the task would look the same."
     return f"The worst is {row['label']}, at {_number(row['error'])}. {_cause(row)} {pattern}"
 
 
@@ -119,12 +125,14 @@ def moment_sentence(moment: Json, horizon: int) -> str:
     if seen is not None and abs(seen - real) > max(abs(imagined - seen), _NEGLIGIBLE * path["sd"]):
         sentence += f" Even the true latent reads as {value(seen)}."
     if not worst["is_held"]:
-        sentence += " It is read poorly throughout, also without a rollout."
+        sentence += " It is read poorly throughout the episodes, not only here."
     return sentence
 
 
 def _when(result: Json, horizon: int) -> list[str]:
     worst = result["moments"][0]
+    if _size(worst["worst"]["error"]) < _NEGLIGIBLE:
+        return [f"Even the worst rollout is off by less than {_NEGLIGIBLE}."]
     return [
         f"The worst rollout begins at step {worst['step']} of episode {worst['episode']}. Its "
         f"error is {_number(worst['error'])}, and a typical one's is "
@@ -156,12 +164,12 @@ def _where(where: Json | None) -> list[str]:
 
 
 def _reach(trust: Json) -> str:
-    tried = f"the {counted(trust['steps'][-1], 'step')} that were tried"
+    last = f"step {trust['steps'][-1]}, the last that was tried"
     if trust["beats_from"] is None:
-        return f'beats "no change" at none of {tried}'
+        return f'beats "no change" at no step up to {last}'
     begins = "" if trust["beats_from"] == trust["steps"][0] else f" from step {trust['beats_from']}"
     if trust["stops_at"] is None:
-        return f'beats "no change"{begins} to the end of {tried}'
+        return f'beats "no change"{begins} up to {last}'
     if begins:
         return f'beats "no change" only{begins}, and stops beating it at step {trust["stops_at"]}'
     return f'stops beating "no change" at step {trust["stops_at"]}'
@@ -177,35 +185,45 @@ def _exception(trust: Json, observables: list[Json]) -> str:
     return f" On {first['label']} alone, it stops at step {first['stops_at']}." if first else ""
 
 
-def _how_far(trust: Json, observables: list[Json]) -> list[str]:
-    sentence = f"It {_reach(trust)}.{_exception(trust, observables)}"
-    if trust["like_average_at"] is None:
-        sentence += f" After {counted(trust['steps'][-1], 'step')} its error is "
-        sentence += f"{_number(trust['error'][-1])}, and that of no change is "
-        sentence += f"{_number(trust['no_change'][-1])}."
-    else:
-        sentence += (
-            f" At step {trust['like_average_at']} it is no better than guessing the average."
+def _in_the_end(trust: Json) -> str:
+    step = trust["like_average_at"]
+    if step is None:
+        return (
+            f"After {counted(trust['steps'][-1], 'step')} its error is "
+            f"{_number(trust['error'][-1])}, and that of no change is "
+            f"{_number(trust['no_change'][-1])}."
         )
-    return [sentence]
+    if trust["error"][trust["steps"].index(step)] is None:
+        return f"At step {step} some rollouts are NaN or inf."
+    return f"At step {step} it is no better than guessing the average."
+
+
+def _how_far(trust: Json, observables: list[Json]) -> list[str]:
+    return [f"It {_reach(trust)}.{_exception(trust, observables)} {_in_the_end(trust)}"]
+
+
+def _differences(result: Json, other: Json) -> str:
+    """Compare two checkpoints on the observables that they share. Tiny gaps are ties."""
+    theirs = {row["name"]: row["error"] for row in other["observables"]}
+    shared = [row for row in result["observables"] if row["name"] in theirs]
+    if not shared:
+        return f"{other['name']} and {result['name']} share no observable."
+    gaps = [_size(theirs[row["name"]]) - _size(row["error"]) for row in shared]
+    clear = {index: gap for index, gap in enumerate(gaps) if abs(gap) >= _NEGLIGIBLE}
+    if not clear:
+        return f"On no observable do their errors differ by as much as {_NEGLIGIBLE}."
+    lower = sum(gap < 0 for gap in clear.values())
+    row = shared[max(clear, key=lambda index: abs(clear[index]))]
+    return (
+        f"Of the {counted(len(shared), 'observable')} that they share, {other['name']} is better "
+        f"on {lower} and worse on {len(clear) - lower}. They differ most on {row['label']}: "
+        f"{_number(theirs[row['name']])}, against {_number(row['error'])} for {result['name']}."
+    )
 
 
 def _against(result: Json) -> list[str]:
     other = result["against"]
-    theirs = {row["name"]: _size(row["error"]) for row in other["observables"]}
-    shared = [row for row in result["observables"] if row["name"] in theirs]
-    sentences = []
-    if shared:
-        lower = sum(theirs[row["name"]] < _size(row["error"]) for row in shared)
-        row = max(shared, key=lambda row: abs(theirs[row["name"]] - _size(row["error"])))
-        its_error = None if math.isinf(theirs[row["name"]]) else theirs[row["name"]]
-        sentences.append(
-            f"{other['name']} has the lower error on {lower} of the "
-            f"{counted(len(shared), 'observable')} that they share. They differ most on "
-            f"{row['label']}: {_number(its_error)}, against {_number(row['error'])} for "
-            f"{result['name']}."
-        )
-    return [*sentences, f"{other['name']} {_reach(other['trust'])}."]
+    return [_differences(result, other), f"{other['name']} {_reach(other['trust'])}."]
 
 
 def findings(result: Json) -> dict[str, list[str]]:

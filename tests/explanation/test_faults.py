@@ -36,6 +36,7 @@ def test_an_exact_model_has_no_findings(explain):
     result = explain()
     assert result["error"] < 0.005
     assert "No observable is off" in said(result, "what")
+    assert said(result, "when") == "Even the worst rollout is off by less than 0.01."
     assert (result["where"], result["trust"]["stops_at"], result["flags"]) == (None, None, [])
 
 
@@ -53,6 +54,7 @@ def test_one_wrong_observable_has_the_errors_that_numpy_gives(explain):
     assert second["error"] < 0.01
     assert "The worst is obs[2]" in said(result, "what")
     assert "The dynamics get it wrong" in said(result, "what")
+    assert "Noise in the task would look the same" in said(result, "what")
 
     errors, first = np.sqrt((gaps**2).mean(-1)), result["moments"][0]
     assert (first["episode"], first["step"]) == np.unravel_index(errors.argmax(), errors.shape)
@@ -96,6 +98,7 @@ def test_a_fault_that_an_action_sets_off_at_any_step_of_the_rollout(sign, extrem
     assert result["where"][end] == pytest.approx(sign * 0.8, abs=0.05)
     assert result["where"]["share"] == pytest.approx(1 - 0.9**5, abs=0.1)
     assert "count as" not in said(result, "where")
+    assert "steady" not in said(result, "what").lower()
 
 
 def test_a_blind_encoder(explain):
@@ -115,7 +118,7 @@ def test_a_drift_and_the_step_at_which_it_loses_to_no_change(explain):
     assert (worst["name"], worst["cause"], worst["pattern"]) == ("obs[1]", "dynamics", "bias")
     drifted = 0.25 * np.cumsum(DECAY[1] ** np.arange(40))
     assert worst["bias"] * worst["sd"] == pytest.approx(-drifted[4], rel=0.01)
-    assert "steady drift: it comes out 0.93 too low" in said(result, "what")
+    assert f"drift: it comes out 0.93 ({-worst['bias']:.1f} SDs) too low" in said(result, "what")
 
     obs = EPISODES.obs / EPISODES.obs.std((0, 1))
     unchanged = [np.sqrt(((obs[:, k:] - obs[:, :-k]) ** 2).mean()) for k in range(1, 41)]
@@ -158,6 +161,7 @@ def test_rollouts_that_diverge_rank_worst(explain, tmp_path):
     assert result["observables"][0]["error"] is result["moments"][0]["error"] is None
     assert result["where"]["variable"] == "obs[1]"
     assert "NaN, count as 100 here" in said(result, "where")
+    assert "At step 1 some rollouts are NaN" in said(result, "how_far")
     assert result["typical"]["error"] < 0.01
     assert "nan" not in (tmp_path / "explain.html").read_text()
 
@@ -172,7 +176,13 @@ def test_a_second_checkpoint_is_put_on_the_first_ones_moments(explain):
         assert moment["against_error"] == pytest.approx(result["against"]["error"], rel=0.02)
         path, start = moment["paths"][0], moment["steps"].index(0)
         assert path["against"][start:] == pytest.approx(path["real"][start:], abs=0.02)
-    assert "They differ most on obs[2]" in said(result, "against")
+    assert "better on 1 and worse on 1. They differ most on obs[2]" in said(result, "against")
+
+
+@pytest.mark.parametrize("drift", [0.1, np.inf])
+def test_rounding_does_not_set_two_checkpoints_apart(explain, drift):
+    result = explain(drift=[drift, 0, 0, 0], against=faults(drift=[drift, 1e-6, 0, 0]))
+    assert "On no observable do their errors differ" in said(result, "against")
 
 
 def test_even_noise_is_seldom_given_a_where(tmp_path):
