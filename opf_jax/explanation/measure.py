@@ -218,12 +218,10 @@ def _long_rollouts(
 ) -> tuple[np.ndarray, Curves]:
     """Roll a sample of the anchors out for some horizons, or as far as half of them reach."""
     count, horizons = _LONG_ANCHORS, _LONG_HORIZONS
-    if any(field.kind == "image" for field in rollouts.reader.scored):
+    if rollouts.reader.scores_images:
         count, horizons = _LONG_ANCHORS_OF_FRAMES, _LONG_HORIZONS_OF_FRAMES
-    rows, left = (
-        rollouts.runner.action_rows,
-        rollouts.runner.frames.lengths[starts[0]] - starts.time,
-    )
+    rows = rollouts.runner.action_rows
+    left = rollouts.runner.frames.lengths[starts.episode] - starts.time
     steps = min(horizons * request.horizon, int(np.median(left)) // rows * rows)
     chosen = np.random.default_rng(request.seed).permutation(np.flatnonzero(left >= steps))[:count]
     curves = rollouts.curves(take(starts, np.sort(chosen)), steps, chunk)
@@ -281,9 +279,8 @@ def measure(
             frames,
             chunk=request.chunk,
             precision=request.precision,
-            functionals=on_host(
-                checkpoint.functionals
-            ),  # With these, it shares a score's programs.
+            # With these, it shares a score's programs.
+            functionals=on_host(checkpoint.functionals),
             frame_size=checkpoint.frame_size,
             program=checkpoint.program,
             on_encoded=progress.reach,
@@ -297,8 +294,7 @@ def measure(
             raise InputError("Nothing in the episodes changes, so there is nothing to explain.")
         rollouts = Rollouts(runner, reader, episodes, frame_ids)
 
-        scores_frames = any(field.kind == "image" for field in reader.scored)
-        chunk = small_chunk if scores_frames else runner.chunk
+        chunk = small_chunk if reader.scores_images else runner.chunk
         num_chunks, chunk = chunks_of(starts, chunk).is_real.shape
         calls = num_chunks * horizon // model.action_rows
         if request.is_brief and not shows_frames:

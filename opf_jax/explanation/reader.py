@@ -91,6 +91,7 @@ class Reader:
             for field, source in self.sources.items()
             if source != "nearest" or not fields.vectors
         ]
+        self.scores_images = any(field.kind == "image" for field in self.scored)
         self._probed = [field for field, source in self.sources.items() if source == "probe"]
         fewest = min(map(len, self._turns))
         if self._probed and fewest < _FEW_EXAMPLES:

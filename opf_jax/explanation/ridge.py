@@ -31,10 +31,8 @@ def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
 def fit_ridge(training: Examples, held_out: Examples) -> Probe:
     """Minimise the mean squared error + λ|w|², with the λ that suits each observable held out."""
     of_latents, of_observables = map(_moments, training)
-    x, y = (
-        of_latents.standardise(training.latents),
-        of_observables.standardise(training.observables),
-    )
+    x = of_latents.standardise(training.latents)
+    y = of_observables.standardise(training.observables)
     count, width = x.shape
     if count >= width:
         candidates = _solve(x.T @ x / count, x.T @ y / count)

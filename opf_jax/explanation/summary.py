@@ -149,6 +149,14 @@ def _strip_steps(moment: Moment, field: Field, horizon: int) -> np.ndarray:
     return np.union1d(ends, early[:: 1 + len(early) // (_MOST_FRAMES - len(ends) + 1)])
 
 
+def _drawn(measured: Measured, errors: dict[str, float]) -> list[Observable]:
+    """Choose a moment's worst observables, and the checkpoint's worst among the others."""
+    overall = dict(zip(errors, rms(measured.misses.squared, axis=0), strict=True))
+    numeric = [x for x in measured.observables if x.field.kind != "image"]
+    here = sorted(numeric, key=lambda x: -errors[x.name])[: _PANELS - 1]
+    return list(dict.fromkeys(here + sorted(numeric, key=lambda x: -overall[x.name])))[:_PANELS]
+
+
 def moment_json(
     measured: Measured,
     number: int,
@@ -156,18 +164,12 @@ def moment_json(
     horizon: int,
     against: Measured | None = None,
 ) -> Json:
-    """Return one moment. It draws its own worst observables, and the checkpoint's worst."""
+    """Return one moment, with its paths and its strips of frames."""
     moment = measured.moments[number]
     errors = _errors_at(measured, moment, horizon)
-    worst, latent = (
-        max(errors, key=errors.__getitem__),
-        _errors_at(measured, moment, horizon, "seen"),
-    )
+    latent = _errors_at(measured, moment, horizon, "seen")
+    worst = max(errors, key=errors.__getitem__)
     is_held = dict(zip(errors, rms(measured.misses.latent, axis=0) < NOT_HELD, strict=True))
-    numeric = [index for index, x in enumerate(measured.observables) if x.field.kind != "image"]
-    here = sorted(numeric, key=lambda index: -errors[measured.observables[index].name])
-    overall = rms(measured.misses.squared, axis=0)
-    drawn = dict.fromkeys([*here[: _PANELS - 1], *sorted(numeric, key=lambda x: -overall[x])])
     paths = [
         {
             "name": observable.name,
@@ -176,7 +178,7 @@ def moment_json(
             "error": errors[observable.name],
             **{kind: _line(moment, observable, kind) for kind in ("real", "seen", "imagined")},
         }
-        for observable in [measured.observables[index] for index in drawn][:_PANELS]
+        for observable in _drawn(measured, errors)
     ]
     strips = []
     for field in measured.fields.images:

@@ -24,7 +24,7 @@ def episodes(count=12, steps=100, seed=0):
 def faults(**changes):
     """The parameters of the exact model, with some changes."""
     exact = {"sees": [1] * WIDTH, "gain": [1] * WIDTH, "drift": [0] * WIDTH, "kick": [0] * WIDTH}
-    exact |= {"above": np.inf, "noise": 0, "growth": 1, "reward_sign": 1}
+    exact |= {"above": np.inf, "noise": 0, "reward_sign": 1}
     return {name: np.float32(value) for name, value in (exact | changes).items()}
 
 
@@ -33,7 +33,7 @@ def encode(params, obs):
 
 
 def step(params, state, action, key):
-    reached = state * DECAY * params["growth"] + action @ PUSH * params["gain"] + params["drift"]
+    reached = state * DECAY + action @ PUSH * params["gain"] + params["drift"]
     reached += jnp.where(state[1] > params["above"], params["kick"], 0)
     return (reached + params["noise"] * jax.random.normal(key, state.shape)) * params["sees"]
 
