@@ -1,6 +1,7 @@
 """Ridge regression on a few thousand examples, in NumPy.
 
-At this size the kernel's version takes longer to compile than a whole explanation takes to run.
+At this size the kernel's version is no quicker, and takes far longer to compile than to run. It
+also refits on its held-out examples, which here are the steps that the probe goes on to read.
 """
 
 from typing import NamedTuple
