@@ -1,6 +1,7 @@
 """Ridge regression on a few thousand examples, in NumPy.
 
-At this size the kernel's version takes longer to compile than a whole explanation takes to run.
+At this size the kernel's version is no quicker, and takes far longer to compile than to run. It
+also refits on its held-out examples, which here are the steps that the probe goes on to read.
 """
 
 from typing import NamedTuple
@@ -31,10 +32,8 @@ def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
 def fit_ridge(training: Examples, held_out: Examples) -> Probe:
     """Minimise the mean squared error + λ|w|², with the λ that suits each observable held out."""
     of_latents, of_observables = map(_moments, training)
-    x, y = (
-        of_latents.standardise(training.latents),
-        of_observables.standardise(training.observables),
-    )
+    x = of_latents.standardise(training.latents)
+    y = of_observables.standardise(training.observables)
     count, width = x.shape
     if count >= width:
         candidates = _solve(x.T @ x / count, x.T @ y / count)
