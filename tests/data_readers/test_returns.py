@@ -131,6 +131,18 @@ class TestWhichRows:
         means, flags, known = read(table(f"step,{column},return", rows), folder=folder)
         assert (means, flags, known.source["where"]) == (RETURNS, [], {column: [mine]})
 
+    @pytest.mark.parametrize("typed", ["3e-4", 0.0003, ".00030"])
+    def test_one_of_many_settings_is_chosen_in_any_spelling(self, typed):
+        rates = (1e-5, 1e-4, 3e-4, 1e-3, 1e-2)
+        log = table("step,lr,return", [(x, lr, x + n) for x in STEPS for n, lr in enumerate(rates)])
+        with pytest.raises(InputError, match="lr tells rows apart"):
+            read(log)
+        assert read(log, where={"lr": typed})[0] == [step + 2 for step in STEPS]
+
+    def test_an_empty_column_names_no_seed(self):
+        means, _, known = read(text("step,seed,return 100,,1"), THREE[:1], "/seed1")
+        assert (means, known.source["where"]) == ([1], {})
+
     def test_a_word_that_any_path_may_have_is_no_evidence(self):
         with pytest.raises(InputError, match="source=model, source=real"):
             read(
@@ -148,6 +160,8 @@ class TestWhichRows:
         [
             "step,return,success 100,1,True 100,3,False 200,4,True 200,6,True",
             "step,return,env 100,1,0 100,3,1 200,4,0 200,6,1",
+            "step,return,trial_id 100,1,0 100,3,1 200,4,0 200,6,1",
+            "step,return,falls 100,1,0 100,2,0 100,3,1 200,4,0 200,5,1 200,6,1",
             "step,return,id 100,1,f3 100,3,a9 200,4,c1 200,6,d7",
             "step,episode,return,why 100,0,1,fell 200,0,4,fell 100,1,3,ok 200,1,6,ok",
             "step,return,run 100,1,first 100,3,first 200,4,second 200,6,second",
@@ -430,6 +444,10 @@ def costs(names):
         "step,episode_type,return 100,plan,1 100,pi,9 200,plan,2 200,pi,5",
         "step,use_mpc,return 100,1,1 100,0,9 200,1,2 200,0,5",
         "step,lr,return 100,0.01,1 100,0.1,9 200,0.01,2 200,0.1,5",
+        "step,horizon,return 100,1,1 100,2,9 100,3,8 200,1,2 200,2,5 200,3,6",
+        "step,horizon,return 100,1,1 200,1,2 300,1,3 100,2,9 200,2,5",
+        "step,width,return 100,8,1 100,8,1 100,64,9 200,8,2 200,64,5",
+        "name,step,k,return step_100,100,0,1 step_100,100,1,9 step_200,200,0,2 step_200,200,1,5",
         "step,algo,return 100,a,1 101,b,9 200,a,2 201,b,5",
         "step,algo,task,return 100,a,x,1 100,a,y,7 100,b,x,9 200,a,x,2 200,a,y,8 200,b,x,5",
         "name,task,return step_100,x,1 step_100,y,9 step_200,x,2 step_200,y,5",

@@ -13,7 +13,14 @@ import pandas as pd
 from opf_jax.data.returns.columns import NAMES, Returns, episode_numbers
 from opf_jax.data.returns.resumed import without_abandoned
 from opf_jax.data.returns.rows import Matches, ReturnsQuery, Where, joined
-from opf_jax.data.returns.series import Series, by_seed, seed_refusal, seeds_of_rows, split
+from opf_jax.data.returns.series import (
+    Series,
+    by_seed,
+    is_a_setting,
+    seed_refusal,
+    seeds_of_rows,
+    split,
+)
 from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in, without_suffix
@@ -138,7 +145,7 @@ def _named_lines(table: Table, column: str, checkpoints: Sequence[ReturnsQuery])
     return Matches({name: sorted(lines) for name, lines in (found["same"] | moved).items()}, flags)
 
 
-def _own_rows(whole: Series, names: str, returns: Returns) -> Matches:
+def _own_rows(whole: Series, names: str, returns: Returns, settings: Sequence[str]) -> Matches:
     """Choose among the rows that name one checkpoint, which may be of several seeds or actors."""
     table, (checkpoint,), _ = whole
     seeds = seeds_of_rows(table, returns.title)
@@ -150,7 +157,7 @@ def _own_rows(whole: Series, names: str, returns: Returns) -> Matches:
         if not of_seed:
             return Matches({}, [])
         (whole,) = of_seed
-    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns.column])
+    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns.column], settings)
     lines, numbers = series.table.cells.index, episode_numbers(series.table)
     steps = series.table.cells[step_columns(table)[:1]].replace("", None)
     are_of_one_step = numbers is None and (steps.nunique() == 1).any()
@@ -172,8 +179,9 @@ def match_names(
     table = returns.table
     named = _named_lines(table, column, checkpoints)
     found = [checkpoint for checkpoint in checkpoints if checkpoint.name in named.lines]
+    settings = [key for key in table.headers if is_a_setting(table, key, table.cells[column])]
     own = [
-        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns)
+        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns, settings)
         for x in found
     ]
     matches = joined([Matches({}, named.flags, [table.headers[column]]), *own])

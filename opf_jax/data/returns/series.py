@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 import pandas as pd
@@ -24,7 +25,11 @@ _ABOUT_AN_EPISODE = re.compile(
     r"\b(time|timestamp|date|datetime|success|done|terminated|truncated|termination|outcome|seed"
     r"|length|len|episode|ep|video)( (reason|path|file))?$|^(episode )?steps?$"
 )
-_MOST_SETTINGS = 4  # More numbers that recur are likelier to be the goals of the episodes.
+_COUNTS_EPISODES = re.compile(
+    r"((eval|test) )?(env|worker|rank|process|trial|rep|repeat|repetition|rollout|traj|trajectory"
+    r"|sample|game|goal|start|eval|test|ep|episode|idx|index|id|i|j|n)"
+    r"( (id|idx|index|no|num|number))?"
+)
 _IN_ANY_PATH = re.compile(r"/(model|policy|agent|actor|ckpt|checkpoint|run|log|eval|test|train)s?/")
 _TRAINING = re.compile(r"train|rollout|expl|collect")
 
@@ -46,8 +51,10 @@ class Series(NamedTuple):
 
 
 def _plain(value: str) -> str:
-    """Spell a cell so that 1, 01 and 1.0 are equal, and so are Eval and eval."""
-    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", value.strip()).casefold()
+    """Spell a cell so that 1, 01, 1.0 and 1e0 are equal, and so are Eval and eval."""
+    text = value.strip().casefold()
+    is_number = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e[+-]?\d\d?)?", text)
+    return f"{Decimal(text).normalize():f}" if is_number else text
 
 
 def keyed(table: Table, where: Where) -> Where:
@@ -87,7 +94,7 @@ def _options(table: Table, key: str) -> str:
 def seeds_of_rows(table: Table, title: str) -> pd.Series | None:
     """Read each row's seed from a column, or from the name of its run, file or returns."""
     for key, header in table.headers.items():
-        if _SEED.fullmatch(words(header)):
+        if _SEED.fullmatch(words(header)) and (table.cells[key] != "").any():
             return table.cells[key].map(lambda cell: seed_in(cell) or _plain(cell))
     for key, header in table.headers.items():
         if _SERIES.fullmatch(words(header)) and all(map(seed_in, table.cells[key].unique())):
@@ -148,26 +155,39 @@ def seed_refusal(table: Table, seeds: pd.Series, checkpoint: ReturnsQuery) -> In
     )
 
 
-def _is_a_setting(cells: pd.Series, steps: pd.Series) -> bool:
-    """Return whether numbers recur at every step, as a rate does, but do not count episodes."""
-    values = pd.to_numeric(pd.Series(cells.unique()), errors="coerce").sort_values()
-    recur = steps.nunique() > 1 and (cells.groupby(steps).nunique() == len(values)).all()
-    return recur and len(values) <= _MOST_SETTINGS and not (values.diff().dropna() == 1).all()
+def _is_about_episodes(table: Table, key: str, steps: pd.Series) -> bool:
+    """Return whether a column describes single episodes, or the rows are numbered as such."""
+    numbers = episode_numbers(table)
+    are_numbered = (
+        numbers is not None and not pd.concat([steps, numbers], axis=1).duplicated().any()
+    )
+    return are_numbered or bool(_ABOUT_AN_EPISODE.search(words(table.headers[key])))
+
+
+def is_a_setting(table: Table, key: str, steps: pd.Series) -> bool:
+    """Return whether the same few numbers recur at step after step, as horizons or rates do."""
+    cells = table.cells[key]
+    has_all = cells.groupby(steps).nunique() == cells.nunique()
+    if cells.nunique() < 2 or has_all.sum() < 2 or _is_about_episodes(table, key, steps):
+        return False
+    if not table.is_numeric(key) or _COUNTS_EPISODES.fullmatch(words(table.headers[key])):
+        return False
+    # An outcome, such as a count of falls, has other shares of the rows at each step.
+    is_planned = (cells.groupby([cells, steps]).size().groupby(level=0).nunique() == 1).all()
+    is_count = (pd.to_numeric(cells.drop_duplicates(), "coerce").sort_values().diff() == 1).any()
+    return bool(is_planned or (has_all.all() and not is_count))
 
 
 def _tells_apart(table: Table, key: str, steps: pd.Series) -> bool:
     """Return whether a column sorts the rows into series that run side by side."""
-    cells, header = table.cells[key], words(table.headers[key])
-    if _SERIES.fullmatch(header) or _evaluation(cells):
+    cells = table.cells[key]
+    if _SERIES.fullmatch(words(table.headers[key])) or _evaluation(cells):
         spans = steps.groupby(cells).agg(["min", "max"]).sort_values("min")
         return bool((spans["min"] <= spans["max"].cummax().shift()).any())
-    if _ABOUT_AN_EPISODE.search(header) or cells.groupby(steps).nunique().max() < 2:
-        return False
-    numbers = episode_numbers(table)
-    if numbers is not None and not pd.concat([steps, numbers], axis=1).duplicated().any():
+    if cells.groupby(steps).nunique().max() < 2 or _is_about_episodes(table, key, steps):
         return False
     if table.is_numeric(key):
-        return _is_a_setting(cells, steps)
+        return is_a_setting(table, key, steps)
     return not (steps.nunique() > 1 and cells.is_unique)  # Each episode may have its own ID.
 
 
@@ -224,12 +244,18 @@ def by_folder(whole: Series) -> list[Series]:
     return [whole]
 
 
-def split(series: Series, steps: pd.Series, measured: Sequence[str]) -> Iterator[Series]:
-    """Split rows until those of one step are episodes. The `measured` columns are no labels."""
+def split(
+    series: Series, steps: pd.Series, measured: Sequence[str], settings: Collection[str] = ()
+) -> Iterator[Series]:
+    """Split rows until those of one step are episodes.
+
+    The `measured` columns never tell rows apart, and the `settings` do if they vary.
+    """
     table = series.table
     steps = steps[table.cells.index]
     keys = [key for key in table.headers if key not in (*series.where, *measured, "seed")]
-    labels = [key for key in keys if _tells_apart(table, key, steps)]
+    varied = [key for key in keys if table.cells[key].nunique() > 1]
+    labels = [key for key in varied if key in settings or _tells_apart(table, key, steps)]
 
     def evident() -> Iterator[list[Series]]:
         for key in labels:
@@ -240,7 +266,7 @@ def split(series: Series, steps: pd.Series, measured: Sequence[str]) -> Iterator
 
     if parts := next(filter(None, evident()), None):
         for part in parts:
-            yield from split(part, steps, measured)
+            yield from split(part, steps, measured, settings)
     elif labels:
         header = table.headers[labels[0]]
         every = shlex.quote(f"{header}={ALL}")
