@@ -99,6 +99,15 @@ class TestWhichColumn:
         assert (means, known.source["column"]) == ([10, 50, 90], "train/episode_return")
         assert known.source["passed_over"] == [other]
 
+    @pytest.mark.parametrize(
+        "other",
+        ["best_eval_return", "eval/return_best", "target_return", "eval/random_policy_return"],
+    )
+    def test_a_qualified_return_wins_over_nothing(self, other):
+        with pytest.raises(InputError, match=f"several columns.*{other}, reward"):
+            read(text(f"step,{other},reward 100,9,1"), THREE[:1])
+        assert read(text(f"step,{other},eval_return 100,9,1"), THREE[:1], column=other)[0] == [9]
+
     def test_dreamers_main_log(self, tmp_path):
         lines = [
             json.dumps(line)
@@ -220,6 +229,10 @@ class TestWhichRows:
         names = ["step_100.npz", "step_200.npz", "step_200_ema.npz"]
         assert read(text(log), names)[:2] == ([10, 20, 80], [])
 
+    def test_a_column_that_names_another_checkpoint_is_passed_over(self):
+        log = text("step,return,resumed_from 100,1, 200,2,step_100.pt 300,3,step_200.pt")
+        assert read(log, THREE)[:2] == ([1, 2, 3], [])
+
     def test_rows_without_a_name_go_by_step(self):
         log = text("step,return,file 100,1, 200,2,best.pt 300,3,")
         assert read(log, ["step_100.pt", "best.pt", "step_300.pt"])[:2] == ([1, 2, 3], [])
@@ -236,6 +249,16 @@ class TestWhichSteps:
         rows = [(call, 10 * call, call) for call in range(400)]
         assert read(table(f"Step,{header},a - return", rows), THREE)[:2] == ([10, 20, 30], [])
         assert read(table(f"{header},return", CURVE))[:2] == (RETURNS, [])
+
+    def test_two_columns_that_both_have_the_steps(self):
+        log = table("frame,step,return", [(2 * x, x, x) for x in range(0, 500, 50)])
+        assert read(log, THREE)[:2] == ([100, 200, 300], [])
+        assert read(log, ["frame_100", "frame_200"])[:2] == ([50, 100], [])
+        names = ["snapshot_100", "snapshot_200"]
+        means, _, known = read(log, names)
+        assert means == [100, 200]
+        assert known.flags[0].message.endswith("--returns-step-column frame")
+        assert read(log, names, step_column="frame")[:2] == ([50, 100], [])
 
     @pytest.mark.parametrize("mark", [",", ".", " ", "\xa0", "_"])
     @pytest.mark.parametrize("header", ["step", "seen"])
@@ -345,6 +368,18 @@ class TestTrainingEpisodes:
         assert known.by_name[RUN[-1]].standard_error == pytest.approx(stats.sem(418.9 * spread))
         assert known.source["rows"] == [8, 8]
 
+    @pytest.mark.parametrize(
+        ("header", "cell", "file"),
+        [
+            ("reward,fps", 9, "train.csv"),
+            ("reward,mode", "train", "x.csv"),
+            ("episode_reward_mean,training_iteration", 1, "progress.csv"),
+        ],
+    )
+    def test_the_file_or_a_column_may_say_training(self, header, cell, file):
+        log = table(f"step,{header}", [(*row, cell) for row in CURVE], file)
+        assert read(log)[:2] == (RETURNS, ["training_returns"])
+
     def test_episodes_of_one_length_show_by_their_count(self):
         rows = [(500 * n, n, 10 * (n % 2)) for n in range(1, 85)]
         means, flags, _ = read(table("step,episode,episode_reward", rows), RUN[-2:])
@@ -374,6 +409,12 @@ class TestTensorBoard:
         first = [(step, tag, x if step < 20000 else -1) for step, tag, x in SCALARS[:-4]]
         write_events(tmp_path / "events.out.tfevents.z", first, began_at=1.0)
         write_events(tmp_path / "events.out.tfevents.a", SCALARS[-12:], began_at=2.0)
+        assert read(tmp_path)[:2] == (RETURNS, ["resumed_run"])
+
+    def test_launches_into_one_folder_are_no_episodes(self, tmp_path):
+        for launch in (2, 1, 0):
+            scalars = [(step, "eval/return", mean + launch) for step, mean in CURVE]
+            write_events(tmp_path / f"events.out.tfevents.{launch}", scalars, began_at=9 - launch)
         assert read(tmp_path)[:2] == (RETURNS, ["resumed_run"])
 
     def test_a_file_that_is_cut_or_damaged_is_read_that_far(self, tmp_path):

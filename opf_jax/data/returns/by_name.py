@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from opf_jax.data.returns.columns import NAMES, Returns, episode_numbers
+from opf_jax.data.returns.columns import NAMES, Returns, episode_numbers, words
 from opf_jax.data.returns.resumed import without_abandoned
 from opf_jax.data.returns.rows import Matches, ReturnsQuery, Where, joined
 from opf_jax.data.returns.series import (
@@ -27,6 +27,7 @@ from opf_jax.files.names import seed_in, without_suffix
 from opf_jax.files.tables import Table
 
 Fit = Literal["same", "moved", "other"]
+_OF_ANOTHER = re.compile(r"\b(resumed?|parent|prev|previous|init|teacher|opponent|best)\b")
 
 
 def _parts(path: str) -> list[str]:
@@ -96,7 +97,9 @@ def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None
         filled = table.cells[table.cells[key] != ""]
         return any(filled.groupby(key)[step].nunique().max() > 1 for step in steps)
 
-    for key in filter(names_any, dict.fromkeys([*usual, *table.cells])):
+    # Beside a step, resumed_from or best_checkpoint names another checkpoint than the row's.
+    own = [key for key in table.cells if not (steps and _OF_ANOTHER.search(words(key)))]
+    for key in filter(names_any, dict.fromkeys([*usual, *own])):
         is_numbered = key in usual and key != "model" and episode_numbers(table) is not None
         if key == "name" or is_numbered or not names_runs(key):
             return key

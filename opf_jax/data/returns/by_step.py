@@ -18,7 +18,13 @@ from opf_jax.data.returns.series import (
     seeds_of_rows,
     split,
 )
-from opf_jax.data.returns.step_column import counts_calls, is_wandb_step, step_column, step_columns
+from opf_jax.data.returns.step_column import (
+    counts_calls,
+    is_wandb_step,
+    rival_flags,
+    step_column,
+    step_columns,
+)
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in
 from opf_jax.files.tables import Table
@@ -184,7 +190,9 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
     if not matches.lines:
         runs.refuse_parallel_script(table.path, checkpoints)
         raise _no_match(table, column, steps, list(_steps_by_name(stepped).values()))
-    hits_by_chance = steps.nunique() > 2 * len(stepped)
-    if choices.step_column is None and hits_by_chance and counts_calls(table, column):
-        matches.flags.append(Flag("inexact_steps", _WANDB_STEP))
+    if choices.step_column is None:
+        matches.flags.extend(rival_flags(table, column, stepped))
+        hits_by_chance = steps.nunique() > 2 * len(stepped)
+        if hits_by_chance and counts_calls(table, column):
+            matches.flags.append(Flag("inexact_steps", _WANDB_STEP))
     return matches._replace(by=[table.headers[column]])

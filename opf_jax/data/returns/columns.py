@@ -28,6 +28,10 @@ _ABOUT_RETURN = re.compile(
 )
 # Another word after `reward` may make it a metric of a reward model, as in reward_huber.
 _PLAIN_REWARD = re.compile(r"rewards?( (mean|avg|average|sum|total|eval|test|train|\d+))*$")
+_QUALIFIED = re.compile(
+    r"\b(best|running|target|intrinsic|cost|discounted|random|expert|oracle|baseline)"
+    r"( (eval|test|episode|episodic|ep|mean|avg|policy))* (return|reward|score)|\bbest$"
+)
 _OF_EPISODES = re.compile(r"return|episod|\bep\b")
 _TAG_HEADER = re.compile(r"tags?|metrics?( name)?|key|variable|scalar|quantity|series")
 _VALUE_HEADER = re.compile(r"((metric|scalar|simple) )?values?|val|y")
@@ -83,18 +87,19 @@ def _last_step(table: Table, rows: pd.Series) -> float:
 
 def _likeliest(names: Sequence[str], last_step: Callable[[str], float]) -> list[str]:
     """Narrow headers or tags down to the return. More than one is left if none is evident."""
-    found = list(filter(_may_be_return, names))
+    possible = list(filter(_may_be_return, names))
     # SheepRL and CleanRL log one closing test, at the steps 0, 1, 2 and so on.
-    ends = pd.Series({name: last_step(name) for name in found}, dtype=float)
-    found = [name for name in found if ends[name] >= ends.max() / 100] or found
-    evaluations = [name for name in found if EVALUATION.search(words(name))]
+    ends = pd.Series({name: last_step(name) for name in possible}, dtype=float)
+    possible = [name for name in possible if ends[name] >= ends.max() / 100] or possible
+    evaluations = [name for name in possible if EVALUATION.search(words(name))]
     if evaluations and not any(map(is_return, evaluations)):
-        return found
-    found = evaluations or found
+        return possible
+    found = evaluations or possible
     found = list(filter(is_return, found)) or found
     of_episodes = [name for name in found if _OF_EPISODES.search(words(name))]
     others_are_rewards = all("reward" in words(name) for name in found if name not in of_episodes)
-    return of_episodes if of_episodes and others_are_rewards else found
+    found = of_episodes if of_episodes and others_are_rewards else found
+    return possible if all(_QUALIFIED.search(words(name)) for name in found) else found
 
 
 def _alike(taken: str, names: Iterable[str]) -> list[str]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from opf_jax.data.returns.columns import episode_numbers, words
+from opf_jax.data.returns.events import event_files_under
 from opf_jax.data.returns.series import Series
 from opf_jax.errors import Flag, listed
 from opf_jax.files.tables import Table
@@ -23,14 +24,21 @@ def in_written_order(table: Table, steps: pd.Series) -> pd.Series:
     return steps
 
 
-def _superseded(steps: pd.Series, jitter: float = 0, margin: float = 0) -> pd.Series:
+def _was_launched_again(table: Table) -> bool:
+    """Return whether a run's folder has several event files. Each launch writes its own."""
+    folders = [file.parent for file in event_files_under(table.path)]
+    return len(set(folders)) < len(folders)
+
+
+def _superseded(table: Table, steps: pd.Series, jitter: float = 0, margin: float = 0) -> pd.Series:
     """Mark the rows at steps that a later part of the log went over again, or nearly."""
     marked = pd.Series(False, steps.index)
     part = (steps < steps.shift() * (1 - jitter)).cumsum()
     if part.iloc[-1] > max(1, (steps.diff() != 0).sum() / 3):
         return marked  # So many jumps back are a table in another order.
     parts = [rows for _, rows in steps.groupby(part)]
-    if len(parts) >= _FEWEST_PASSES and len({tuple(rows) for rows in parts}) == 1:
+    are_alike = len(parts) >= _FEWEST_PASSES and len({tuple(rows) for rows in parts}) == 1
+    if are_alike and not _was_launched_again(table):
         return marked  # Each pass is one episode of every checkpoint.
     for number, rows in enumerate(parts):
         marked |= (part < number) & steps.between(rows.min() - margin, rows.max() + margin)
@@ -42,7 +50,7 @@ def _of_evaluations(table: Table, steps: pd.Series, saved_at: np.ndarray) -> pd.
     if numbers is not None and not numbers.is_unique:
         return pd.concat([steps, numbers[steps.index]], axis=1).duplicated(keep="last")
     spacing = steps.diff().where(lambda gaps: gaps > 0).median()
-    marked = _superseded(steps, margin=np.nan_to_num(spacing) / 4)
+    marked = _superseded(table, steps, margin=np.nan_to_num(spacing) / 4)
     # The last evaluation at a checkpoint's very step is that checkpoint's, wherever it stands.
     block = (steps.diff() != 0).cumsum()
     marked &= ~(steps.isin(saved_at) & (block == block.groupby(steps).transform("max")))
@@ -67,7 +75,7 @@ def without_abandoned(
     if series.is_pooled() or steps.empty:
         return steps, []
     if are_episodes:
-        marked = _superseded(steps, _JITTER)
+        marked = _superseded(series.table, steps, _JITTER)
     else:
         marked = _of_evaluations(series.table, steps, saved_at)
         marked &= not _is_sorted_otherwise(steps, series.table.series(returns)[steps.index])

@@ -1,6 +1,7 @@
 """Tell which column of a table counts what the checkpoints' steps count."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from opf_jax.data.returns.columns import EPISODES, STEPS, named, words
 from opf_jax.data.returns.rows import ReturnsQuery
-from opf_jax.errors import InputError, listed
+from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import unit_in_name
 from opf_jax.files.tables import Table
 
@@ -39,14 +40,42 @@ def counts_calls(table: Table, column: str) -> bool:
     return pd.to_numeric(table.cells[column], errors="coerce").diff().median() < _FEW_CALLS
 
 
+def _counts(table: Table, column: str) -> pd.Series:
+    return pd.to_numeric(table.ungrouped(column).cells[column], errors="coerce")
+
+
+def _units(checkpoints: Sequence[ReturnsQuery]) -> set[str]:
+    return {unit_in_name(checkpoint.name, checkpoint.step) or "" for checkpoint in checkpoints}
+
+
 def _of_the_names_unit(table: Table, checkpoints: Sequence[ReturnsQuery]) -> list[str]:
     """Find the columns that the names speak of, such as `epoch` for epoch_3.pt."""
-    units = {unit_in_name(checkpoint.name, checkpoint.step) or "" for checkpoint in checkpoints}
-    kinds = tuple(unit[:4] for unit in units if unit.startswith(("ep", "it", "upd")))
+    units = _units(checkpoints)
+    kinds = tuple(unit[:4] for unit in units if unit.startswith(("ep", "it", "upd", "frame")))
     last_words = {key: words(header).rpartition(" ")[2] for key, header in table.headers.items()}
     return [
         key for key, word in last_words.items() if word.startswith(kinds) and table.is_numeric(key)
     ]
+
+
+def rival_flags(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) -> list[Flag]:
+    """Flag another column that has the same steps in other rows, unless the names settle it."""
+    if _of_the_names_unit(table, checkpoints) or column in _units(checkpoints):
+        return []
+    steps, taken = [checkpoint.step for checkpoint in checkpoints], _counts(table, column)
+    found = taken[taken.isin(steps)]
+    for key in step_columns(table):
+        rival = _counts(table, key)
+        has_them = set(found) <= set(rival) and (rival[found.index] != found).any()
+        if has_them and not counts_calls(table, key):
+            header = table.headers[key]
+            message = (
+                f'"{header}" has the checkpoints\' steps too, in other rows than '
+                f'"{table.headers[column]}". If it is what their names count, add '
+                f"--returns-step-column {shlex.quote(header)}"
+            )
+            return [Flag("inexact_steps", message)]
+    return []
 
 
 def step_column(
@@ -57,7 +86,7 @@ def step_column(
     others = [key for key in table.cells if key != returns and (table.cells[key] != "").any()]
 
     def hits(key: str) -> int:
-        return np.isin(steps, pd.to_numeric(table.ungrouped(key).cells[key], errors="coerce")).sum()
+        return np.isin(steps, _counts(table, key)).sum()
 
     if chosen is not None:
         found = named(chosen, table.headers)

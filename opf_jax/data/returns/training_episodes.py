@@ -24,13 +24,17 @@ _ROUND_STEPS = 100
 
 def says_training(title: str, series: Series) -> bool | None:
     """Return whether the names say training or evaluation, or None if they say neither."""
+    cells = series.table.cells
+    modes = [cells[key].unique() for key in ("mode", "phase") if key in cells]
     labels = [value for key in series.where if key != "run" for value in series.where[key]]
+    labels += [values[0] for values in modes if len(values) == 1]
     for name in (title, *labels):
         if EVALUATION.search(words(name)):
             return False
         if _TRAINING.search(words(name)) or re.search(r"(^|[ /])episode/", name):
             return True
-    return None
+    is_of_rllib = "training_iteration" in cells and _AVERAGED.search(words(title))
+    return True if series.table.path.stem == "train" or is_of_rllib else None
 
 
 def _end_like_episodes(series: Series, steps: pd.Series) -> bool:
