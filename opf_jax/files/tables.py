@@ -78,6 +78,7 @@ class Table(NamedTuple):
                 line = which.idxmax()
                 raise self.refusal(line, f"{column} is {self.cells[column][line]!r}, {cause}.")
 
+        refuse_first(cells.str.startswith("["), "a list; give each number a row of its own")
         cause = "not a plain number; write it without units or thousands separators"
         refuse_first(~cells.str.fullmatch(_NUMBER.pattern), cause)
         commas = cells.str.contains(",")

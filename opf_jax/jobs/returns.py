@@ -94,6 +94,11 @@ def known_returns(options: Options, checkpoints: Sequence[ReturnsQuery]) -> Know
         return KnownReturns({}, ())
     if isinstance(options.returns, Mapping):
         return _given_returns(options.returns, [checkpoint.name for checkpoint in checkpoints])
+    if not is_path(options.returns):
+        raise InputError(
+            f"returns takes a path or a dict by name, not a {type(options.returns).__name__}; "
+            "save a table as CSV."
+        )
     from opf_jax.data.returns.reading import read_returns  # Importing pandas takes a while.
 
     queries = [_with_frames_per_step(checkpoint) for checkpoint in checkpoints]

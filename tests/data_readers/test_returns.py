@@ -6,6 +6,7 @@ import shlex
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from tensorboard.compat.proto.event_pb2 import Event
@@ -429,6 +430,31 @@ class TestTensorBoard:
         with pytest.raises(InputError, match=r"hold no numbers.*half-written"):
             read(file)
 
+    def test_large_events_are_passed_over_but_their_numbers_are_checked(self, tmp_path):
+        videos = [(0, "video", np.zeros(5000)), (0, "x" * 5000, 0.5)]
+        file = write_events(tmp_path / "tfevents", [*videos, *SCALARS], as_tensors=True)
+        assert read(file)[:2] == (RETURNS, [])
+        file.write_bytes(file.read_bytes().replace(b"xxxx", b"xyxx", 1))
+        with pytest.raises(InputError, match="damaged"):
+            read(file)
+
+    def test_a_tag_that_only_another_run_has_is_not_taken(self, tmp_path):
+        write_events(tmp_path / "a/tfevents", [(100, "eval/return", 9)])
+        write_events(tmp_path / "b/tfevents", [(100, "return", 1)])
+        assert read(tmp_path, THREE[:1], "/logs/b")[:2] == ([1], [])
+        with pytest.raises(InputError, match="it has no eval/return"):
+            read(tmp_path, THREE[:1], "/logs/b", column="eval/return")
+
+    @pytest.mark.parametrize("log", ["{}", "{}/tb", "{}/tb/tfevents.{}", "{}/eval.csv"])
+    def test_the_log_of_a_neighbouring_run_is_flagged(self, tmp_path, log):
+        for run in ("a", "b", "train"):
+            write_events(tmp_path / run / f"tb/tfevents.{run}", SCALARS)
+            table("step,return", CURVE, f"{run}/eval.csv")
+        for folder in ("b/models", "saves/b"):
+            assert read(log.format("a", "a"), RUN, tmp_path / folder)[1] == ["moved_returns"]
+            assert read(log.format("b", "b"), RUN, tmp_path / folder)[1] == []
+        assert read(log.format("a", "a"), RUN, tmp_path / "train")[1] == []
+
     def test_tdmpc2_jax_runs_each_get_their_own_episodes(self, tmp_path):
         for run, mean in {"a": 10, "b": 20}.items():
             (tmp_path / run / ".hydra").mkdir(parents=True)
@@ -468,6 +494,42 @@ def test_evaluations_of_stable_baselines(tmp_path):
         read("other.npz")
     with pytest.raises(InputError, match="archive, and a table must be text"):
         read(shutil.copy("other.npz", "book.xlsx"))
+
+
+@pytest.mark.parametrize("envs", [1, 4])
+def test_the_monitors_of_all_environments_count_the_steps_together(tmp_path, envs):
+    for env in range(envs):
+        rows = [(10 * n, 10, n - env) for n in range(env + 1, 1001, envs)]  # A return is its step.
+        header = f'#{{"t_start": {1700000000.5 + env}, "env_id": "None"}}\nr,l,t'
+        table(header, rows, f"{env}.monitor.csv")
+    means, flags, _ = read("0.monitor.csv", ["step_4005", "step_8005"])
+    assert (means, flags) == ([4005, 8005], ["training_returns"])
+    with pytest.raises(InputError, match=r"a table, such as .*0\.monitor\.csv"):
+        read(tmp_path)
+
+
+def test_wandbs_download_of_several_runs():
+    ends = ("", "__MIN", "__MAX")
+    header = ",".join(f"ppo_seed{seed} - eval/return{end}" for seed in (1, 2) for end in ends)
+    log = table(f"Step,{header}", [(step, x, x, x, -x, -x, -x) for step, x in CURVE])
+    negated = [-x for x in RETURNS]
+    names = [f"seed{seed}/{name}" for seed in (1, 2) for name in RUN]
+    assert read(log, names)[:2] == (RETURNS + negated, [])
+    assert read(log, seed=2)[0] == read(log, column="ppo_seed2 - eval/return")[0] == negated
+    assert read(log, where={"run": "ppo_seed1"}, column="eval/return")[0] == RETURNS
+
+
+@pytest.mark.parametrize(
+    ("end", "last", "flags"), [("4", None, ["log_cut_short"]), ("4\n", 4, []), ("4,", 4, [])]
+)
+def test_a_half_written_row_is_left_out(tmp_path, end, last, flags):
+    (tmp_path / "x.csv").write_text(f"step,return,fps\n100,1,9\n200,2,9\n300,{end}")
+    assert read("x.csv", THREE)[:2] == ([1, 2, last], flags)
+
+
+def test_a_table_in_memory_is_refused_with_advice():
+    with pytest.raises(InputError, match="not a DataFrame"):
+        read(pd.DataFrame({"step": [100], "return": [1]}))
 
 
 def costs(names):

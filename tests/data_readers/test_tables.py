@@ -76,6 +76,7 @@ def test_forms_that_people_save_give_the_clean_result(tmp_path, text):
         ("step,reward,seed\n9,1,1\n9,2,2\n", "seeds 1, 2; say with --returns-seed"),
         ("step,reward\n900,1\n1000,2\n", "900 to 1000, match none"),
         ('{"step": 9, "score": 1}\n{"st\n{"step": 10, "score": 1}', "line 2: not a line of JSON"),
+        ('{"step": 9, "returns": [1, 2]}', "line 1.*a list; give each number a row"),
         ("name,return\n", "no rows"),
         ("name,return\nother,1\n", "no return for any checkpoint"),
         ('name,return\n"step_9,1\n', "cannot be read"),

@@ -1,5 +1,6 @@
 """Read the scalars in TensorBoard's event files as a table of steps, tags and values."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from opf_jax.errors import Flag, InputError
 from opf_jax.files.tables import Table
 
 _FRAME_BYTES = 16  # A record has its length and two checksums around it.
+_SMALL_BYTES = 4096
 
 
 class _EventFile(NamedTuple):
@@ -40,21 +42,42 @@ def _scalar(value: Any) -> np.floating | None:
     return array.flat[0] if array.dtype.kind in "iuf" else None
 
 
-def _read_file(file: Path) -> _EventFile:
-    from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-    from tensorboard.compat.proto.event_pb2 import Event
+def _events(file: Path) -> Iterator[tuple[int, Any]]:
+    """Yield each event and its end in the file, up to the first that is cut short or damaged.
 
-    unread, began_at, scalars = file.stat().st_size, 0.0, []
-    for record in RawEventFileLoader(str(file)).Load():
-        unread -= len(record) + _FRAME_BYTES
-        event = Event.FromString(record)
-        began_at = began_at or event.wall_time
+    TensorBoard's own loader sums every byte of a video in Python. So the checksum of a large
+    record is checked here only if it holds a number.
+    """
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
+
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        while (start := stream.tell()) + _FRAME_BYTES <= size:
+            length = int.from_bytes(stream.read(12)[:8], "little")
+            if start + length + _FRAME_BYTES > size:
+                return
+            record, checksum = stream.read(length), int.from_bytes(stream.read(4), "little")
+            try:
+                event = Event.FromString(record)
+            except DecodeError:
+                return
+            numbers = (_scalar(value) is not None for value in event.summary.value)
+            if (length < _SMALL_BYTES or any(numbers)) and masked_crc32c(record) != checksum:
+                return
+            yield stream.tell(), event
+
+
+def _read_file(file: Path) -> _EventFile:
+    size, read, began_at, scalars = file.stat().st_size, 0, 0.0, []
+    for end, event in _events(file):
+        read, began_at = end, began_at or event.wall_time
         for value in event.summary.value:
             if (number := _scalar(value)) is not None:
                 scalars.append((str(event.step), value.tag, str(number)))
-    if unread <= 0:
+    if (unread := size - read) <= 0:
         return _EventFile(began_at, scalars, [])
-    # The loader stops without a word at the first record that is cut short or fails its checksum.
     reached = f"up to step {scalars[-1][0]}" if scalars else "without finding a number"
     message = f"{file} was read {reached}. Its last {unread:,} bytes are half-written or damaged."
     return _EventFile(began_at, scalars, [Flag("log_cut_short", message)])

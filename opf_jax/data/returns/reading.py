@@ -11,7 +11,8 @@ from opf_jax.data.returns import columns
 from opf_jax.data.returns.by_name import match_names, name_column
 from opf_jax.data.returns.by_step import NoStepMatches, match_steps
 from opf_jax.data.returns.rows import Choices, Logged, Matches, ReturnsQuery, joined
-from opf_jax.data.returns.series import keyed, rows_where
+from opf_jax.data.returns.runs import other_run_flags
+from opf_jax.data.returns.series import keyed, of_named_runs, rows_where
 from opf_jax.data.returns.sources import logs_at, read_log
 from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import InputError
@@ -57,11 +58,17 @@ def _of_log(path: Path, checkpoints: Sequence[ReturnsQuery], choices: Choices) -
     names = None if choices.step_column else name_column(table, checkpoints)
     found = columns.find_returns(table, choices, names)
     values = found.table.series(found.column)
+    own = of_named_runs(table, checkpoints)
+    if not values.dropna().index.isin(own.cells.index).any() and "run" not in choices.where:
+        found = columns.find_returns(own, choices, names)  # Only other runs have logged that one.
+        values = found.table.series(found.column)
     if np.isinf(values).any():
         raise table.refusal(np.isinf(values).idxmax(), "the return is infinite; leave it empty.")
     if values.isna().all():
         raise InputError(f"{path}: it gives no return for any checkpoint: {found.title} is empty.")
     matches = _match(found, names, checkpoints, choices)
+    if names is None:
+        flags += other_run_flags(path, [x for x in checkpoints if x.name in matches.lines])
     with_errors = columns.error_column(found.table, found.column)
     errors = found.table.series(with_errors) if with_errors else None
     returns = {}

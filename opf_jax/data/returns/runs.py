@@ -1,11 +1,15 @@
-"""Tie the logs in DreamerV3's and tdmpc2-jax's log folders to the saves of the same run."""
+"""Tie a log to the saves of the same run, by the folders in which they lie."""
 
+import glob
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from opf_jax.data.logs import dreamerv3, tdmpc2_jax
+from opf_jax.data.returns.events import event_files_under, is_event_file
 from opf_jax.data.returns.rows import ReturnsQuery
-from opf_jax.errors import InputError
+from opf_jax.data.returns.series import IN_ANY_PATH
+from opf_jax.errors import Flag, InputError
 
 
 def _run_of(path: Path) -> Path | None:
@@ -45,6 +49,27 @@ def of_the_logs_run(log: Path, checkpoints: Sequence[ReturnsQuery]) -> list[Retu
             "together, copy it out of its run's folder."
         )
     return saves
+
+
+def other_run_flags(log: Path, checkpoints: Sequence[ReturnsQuery]) -> list[Flag]:
+    """Flag a log such as logs/a/eval.csv, if the checkpoints lie in b/ and logs/b has one too."""
+    files = event_files_under(log) if log.is_dir() else [log]
+    if len({file.parent for file in files}) != 1:
+        return []
+    parts = files[0].parent.resolve().parts
+    pattern = "*tfevents*" if is_event_file(files[0]) else glob.escape(log.name)
+    for folder in dict.fromkeys(Path(x.location or x.name).parent for x in checkpoints):
+        names = folder.resolve().parts
+        own = [x for x in names if x not in parts and not IN_ANY_PATH.fullmatch(f"/{x}/")]
+        for (index, part), name in product(enumerate(parts), own):
+            twin = Path(*parts[:index], name, *parts[index + 1 :])
+            if part not in names and any(twin.glob(pattern)):
+                message = (
+                    f"The returns are from {log}, but the checkpoints in {folder} seem to have "
+                    f"their own in {twin}. Check that they are of the same run."
+                )
+                return [Flag("moved_returns", message)]
+    return []
 
 
 def action_repeat(log: Path, checkpoints: Sequence[ReturnsQuery]) -> int | None:

@@ -30,7 +30,7 @@ _COUNTS_EPISODES = re.compile(
     r"|sample|game|goal|start|eval|test|ep|episode|idx|index|id|i|j|n)"
     r"( (id|idx|index|no|num|number))?"
 )
-_IN_ANY_PATH = re.compile(r"/(model|policy|agent|actor|ckpt|checkpoint|run|log|eval|test|train)s?/")
+IN_ANY_PATH = re.compile(r"/(model|policy|agent|actor|ckpt|checkpoint|run|log|eval|test|train)s?/")
 _TRAINING = re.compile(r"train|rollout|expl|collect")
 
 
@@ -212,7 +212,7 @@ def _named_by(checkpoint: ReturnsQuery, values: Sequence[str], anywhere: bool) -
     places = {}
     for value in values:
         part = _spelled(value)
-        if not part.strip("/") or (anywhere and _IN_ANY_PATH.fullmatch(part)):
+        if not part.strip("/") or (anywhere and IN_ANY_PATH.fullmatch(part)):
             continue
         if not anywhere or part.strip("/").isdecimal():  # Numbers turn up in any path.
             places[value] = (name[:-1].rfind(part), len(part))
@@ -231,6 +231,17 @@ def _by_path(series: Series, key: str, anywhere: bool) -> list[Series]:
         if (value := _named_by(checkpoint, values, anywhere)) is not None:
             groups.setdefault(value, []).append(checkpoint)
     return [series.only(key, value, members) for value, members in groups.items()]
+
+
+def of_named_runs(table: Table, checkpoints: Sequence[ReturnsQuery]) -> Table:
+    """Keep the rows of the runs that the checkpoints' paths name, and of those runs' subfolders."""
+    if "run" not in table.cells:
+        return table
+    values = list(table.cells["run"].unique())
+    own = {_named_by(checkpoint, values, anywhere=True) for checkpoint in checkpoints}
+    if None in own:
+        return table
+    return table.rows((table.cells["run"] + "/").str.startswith(tuple(f"{run}/" for run in own)))
 
 
 def by_folder(whole: Series) -> list[Series]:

@@ -1,9 +1,8 @@
-"""Open any log of returns as a table: text, TensorBoard's events or SB3's evaluations."""
+"""Open any log of returns as a table: text, TensorBoard's events or Stable-Baselines3's."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from opf_jax.data.logs.dreamerv3 import SCORES
@@ -11,38 +10,16 @@ from opf_jax.data.returns import columns
 from opf_jax.data.returns.events import event_files_under, is_event_file, read_events
 from opf_jax.data.returns.rows import Choices, ReturnsQuery
 from opf_jax.data.returns.runs import score_logs_under
+from opf_jax.data.returns.stable_baselines import (
+    EVALUATIONS,
+    monitor_start,
+    read_evaluations,
+    read_monitors,
+)
 from opf_jax.errors import Flag, InputError, listed
-from opf_jax.files.arrays import Npz
 from opf_jax.files.paths import existing_file
 from opf_jax.files.table_text import NoHeader, column_key
 from opf_jax.files.tables import Table, read_table_under
-
-_EVALUATIONS = "evaluations.npz"
-
-
-def _read_evaluations(file: Path) -> Table:
-    """Read Stable-Baselines3's `timesteps` [S] and `results` [S, E], as a row for each episode."""
-    arrays = Npz(file)
-    names = list(arrays)
-    if not {"timesteps", "results"} <= set(names):
-        raise InputError(
-            f"{file}: returns in an .npz are `timesteps` and `results`, as Stable-Baselines3 "
-            f"writes them, but it has {listed(names)}."
-        )
-    steps, results = np.asarray(arrays["timesteps"]), np.asarray(arrays["results"])
-    if steps.ndim != 1 or not results.size or results.shape[:1] != steps.shape:
-        raise InputError(
-            f"{file}: `results` needs a row for each of the `timesteps`, but their shapes are "
-            f"{results.shape} and {steps.shape}."
-        )
-    evaluation, episode = np.divmod(np.arange(results.size), results.size // len(steps))
-    cells = {"timesteps": steps[evaluation], "episode": episode, "return": results.ravel()}
-    for name in ("ep_lengths", "successes"):
-        if name in names and np.shape(arrays[name]) == results.shape:
-            cells[name] = np.asarray(arrays[name], float).ravel()
-    text = pd.DataFrame({name: array.astype(str) for name, array in cells.items()})
-    headers = {name: name for name in cells} | {"return": "results"}
-    return Table(file, text.set_axis(text.index + 1), headers, None)
 
 
 def _read_text(file: Path, choices: Choices) -> Table:
@@ -58,11 +35,53 @@ def _read_text(file: Path, choices: Choices) -> Table:
         return read_table_under(file, has_returns, wanted)
 
 
+def _without_half_written_row(table: Table) -> tuple[Table, list[Flag]]:
+    """Leave out a log's last row if the file ends in the midst of it, as 418.9 may after the 4."""
+    *earlier, is_short = table.cells.iloc[:, -1] == ""
+    is_log = table.separator and len(earlier) > 1 and set(columns.STEPS) & set(table.cells)
+    if not (is_log and is_short) or any(earlier):
+        return table, []
+    if table.path.read_bytes()[-1] not in b"0123456789.-":
+        return table, []
+    *lines, last = table.cells.index
+    message = f"{table.path} was read without its line {last}, which is half-written."
+    return table.rows(lines), [Flag("log_cut_short", message)]
+
+
+def _by_wandb_run(table: Table, choices: Choices) -> Table:
+    """Stack the columns `RUN - KEY` of W&B's download, with a column `run`, if it has several."""
+    of_run: dict[str, dict[str, str]] = {}
+    for key, header in table.headers.items():
+        run, _, own = header.rpartition(" - ")
+        of_run.setdefault(run, {})[key] = own
+    shared = of_run.pop("", {})
+    is_download = all("__MIN" in "".join(own.values()) for own in of_run.values())
+    is_chosen = " - " in f"{choices.column}{choices.step_column}"
+    if len(of_run) < 2 or is_chosen or not is_download:
+        return table
+    headers, parts = {"run": "run"}, []
+    for run, own in of_run.items():
+        # W&B's own `Step` is its `_step`, which loses against any other column of steps.
+        keys = {key: "_step" if key == "step" else key for key in shared}
+        keys |= {key: column_key(header) for key, header in own.items()}
+        headers |= {keys[key]: header for key, header in (own | shared).items()}
+        part = {new: table.cells[key] for key, new in keys.items()}
+        parts.append(pd.DataFrame(part).assign(run=run))
+    cells = pd.concat(parts, ignore_index=True).fillna("")
+    return table._replace(cells=cells.set_axis(cells.index + 2), headers=headers)
+
+
+def _such_as(folder: Path) -> str:
+    patterns = ("*.csv", "*.jsonl", "*/*.csv", f"*/{EVALUATIONS}")
+    tables = [str(file) for pattern in patterns for file in sorted(folder.glob(pattern))]
+    return f", such as {listed(tables, 3)}" if tables else ""
+
+
 def logs_at(path: Path, checkpoints: Sequence[ReturnsQuery]) -> list[Path]:
     """List the logs that a path stands for. A folder of TensorBoard's events is one log."""
     if not path.is_dir():
         return [path]
-    evaluations = [path / _EVALUATIONS] if (path / _EVALUATIONS).is_file() else []
+    evaluations = [path / EVALUATIONS] if (path / EVALUATIONS).is_file() else []
     return score_logs_under(path, checkpoints) or evaluations or [path]
 
 
@@ -71,10 +90,15 @@ def read_log(path: Path, choices: Choices) -> tuple[Table, list[Flag]]:
         if files := event_files_under(path):
             return read_events(path, files)
         raise InputError(
-            f"{path}: it holds no TensorBoard events, no {_EVALUATIONS}, and no {SCORES} with "
-            "returns of these checkpoints' runs; give --returns a table."
+            f"{path}: it holds no TensorBoard events, no {EVALUATIONS}, and no {SCORES} with "
+            f"returns of these checkpoints' runs; give --returns a table{_such_as(path)}."
         )
     file = existing_file(path)
     if is_event_file(file):
         return read_events(file, [file])
-    return _read_evaluations(file) if file.suffix == ".npz" else _read_text(file, choices), []
+    if file.suffix == ".npz":
+        return read_evaluations(file), []
+    if monitor_start(file) is not None:
+        return read_monitors(file), []
+    table, flags = _without_half_written_row(_read_text(file, choices))
+    return _by_wandb_run(table, choices), flags

@@ -34,7 +34,8 @@ def says_training(title: str, series: Series) -> bool | None:
         if _TRAINING.search(words(name)) or re.search(r"(^|[ /])episode/", name):
             return True
     is_of_rllib = "training_iteration" in cells and _AVERAGED.search(words(title))
-    return True if series.table.path.stem == "train" or is_of_rllib else None
+    is_named = series.table.path.stem == "train" and "run" not in series.where
+    return True if is_named or is_of_rllib else None
 
 
 def _end_like_episodes(series: Series, steps: pd.Series) -> bool:
