@@ -663,6 +663,8 @@ def stats(
     table: StrPath | Sequence[StrPath],
     against: str,
     *,
+    returns_step_column: str | None = None,
+    returns_where: Mapping[str, Any] | None = None,
     given: str | None = None,
     group: str | None = None,
 ) -> Json:
@@ -671,6 +673,9 @@ def stats(
     Args:
         table: Any table with a row for each model, or a sweep's folder or `results.json`. A list
             of sweeps, one for each task, is pooled with the task as the group.
+        returns_step_column: The table's column of training steps.
+        returns_where: Take only the table's rows with this value, as in task=cheetah-run.
+            Repeatable. A dict of each column's value, or list of values.
         against: The column to correlate all other columns with.
         given: A column to control for, in partial correlations.
         group: A column of groups, such as tasks, to correlate within.

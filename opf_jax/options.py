@@ -218,11 +218,12 @@ class Options:
     )
     returns_step_column: str | None = _option(
         None, "The table's column of training steps, to match the checkpoints by.",
-        values.NAME, RANKING, RETURNS_READERS,
+        values.NAME, RANKING, (*RETURNS_READERS, "stats"),
+        differences={"stats": {"help": "The table's column of training steps."}},
     )
     returns_where: Mapping[str, Any] | None = _option(
         None, "Take only the table's rows with this value, as in task=cheetah-run. Repeatable.",
-        values.ROWS, RANKING, RETURNS_READERS,
+        values.ROWS, RANKING, (*RETURNS_READERS, "stats"),
         in_python="A dict of each column's value, or list of values.",
     )
     returns_seed: int | str | None = _option(

@@ -11,6 +11,7 @@ from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.table_text import column_key
 from opf_jax.jobs.columns import ChosenColumns, SampleTable, from_sweeps, from_table, is_sweep
+from opf_jax.jobs.returns import as_where
 from opf_jax.options import Options
 from opf_jax.results.across.correlation_test import CorrelationTest, correlation_test, rho_ceiling
 from opf_jax.results.across.correlations import (
@@ -42,6 +43,11 @@ def _read(paths: Sequence[Path], chosen: ChosenColumns) -> SampleTable:
         )
     if tables:
         return from_table(tables[0], chosen)
+    if chosen.step or chosen.where:
+        raise InputError(
+            f"{paths[0]}: --returns-step-column and --returns-where choose from a table. A sweep "
+            "takes other returns from `opf report`."
+        )
     if chosen.group and len(paths) == 1:
         raise InputError(f"{paths[0]}: one sweep has no groups; give one folder for each task.")
     return from_sweeps(paths, chosen)
@@ -69,9 +75,10 @@ def stats(table: StrPath | Sequence[StrPath], against: str, *, options: Options)
     sources: Any = [table] if is_path(table) else table
     paths = [Path(source).expanduser() for source in sources]
     against = column_key(against)
-    given = column_key(options.given) if options.given else None
-    group = column_key(options.group) if options.group else None
-    chosen = ChosenColumns(against, given, group)
+    named = (options.given, options.group, options.returns_step_column)
+    given, group, step = (column_key(name) if name else None for name in named)
+    where = {column_key(name): values for name, values in as_where(options.returns_where).items()}
+    chosen = ChosenColumns(against, given, group, step, where)
     samples, standard_errors, series, flags, taken = _read(paths, chosen)
     group = group or ("task" if len(paths) > 1 else None)
     given_values = samples[given][:, 0] if given else None

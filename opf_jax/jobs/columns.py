@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opf_jax.data.returns.columns import NAMES, error_column
+from opf_jax.data.returns.rows import Where, described
+from opf_jax.data.returns.series import rows_where
 from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import steps_in_names
@@ -20,11 +22,13 @@ _SUMMARY_ROW = r"(grand )?(totals?|sum|mean|average|avg|median):?"
 
 
 class ChosenColumns(NamedTuple):
-    """The columns that the user named."""
+    """The columns that the user named, and the rows to take."""
 
     against: str
     given: str | None
     group: str | None
+    step: str | None
+    where: Where
 
     @property
     def numeric(self) -> list[str]:
@@ -69,14 +73,14 @@ def _group_numbers(table: Table, column: str) -> np.ndarray:
 
 
 def _series(
-    table: Table, samples: dict[str, np.ndarray], group: str | None
+    table: Table, samples: dict[str, np.ndarray], chosen: ChosenColumns
 ) -> tuple[RunOrder, str]:
     """Take the training steps from a column, or else from the names, and say which."""
     label = next((key for key in NAMES if key in table.cells), table.cells.columns[0])
     names = table.cells[label].tolist()
-    column = next((key for key in step_columns(table) if key in samples), None)
+    column = chosen.step or next((key for key in step_columns(table) if key in samples), None)
     if column is not None:
-        steps = samples[column][:, 0].tolist()
+        steps = table.numbers(column).tolist()
     elif label in samples:
         steps = [None] * len(names)
     else:
@@ -86,13 +90,14 @@ def _series(
         origin = "no steps"
     # A table of several runs lists them one after the other, if its names do not tell them apart.
     places = names if label not in samples and len(set(names)) == len(names) else table.cells.index
-    groups = _group_numbers(table, group) if group else None
+    groups = _group_numbers(table, chosen.group) if chosen.group else None
     return RunOrder.of(list(map(str, places)), steps, groups), origin
 
 
 def from_table(path: Path, chosen: ChosenColumns) -> SampleTable:
     group = chosen.group
-    table = read_table(path, [*chosen.numeric, group] if group else chosen.numeric)
+    table = read_table(path, [*chosen.numeric, *filter(None, (group, chosen.step, *chosen.where))])
+    table = rows_where(table, chosen.where)
     _check_rows(table)
     columns = list(table.cells.columns)
     interval_ends = {f"{column}_{end}" for column in columns for end in ("low", "high")}
@@ -112,9 +117,10 @@ def from_table(path: Path, chosen: ChosenColumns) -> SampleTable:
     # A column such as reward_error is a metric, and not the standard error of the reward.
     is_known = errors is not None and (chosen.against == "return" or not errors.endswith("_error"))
     standard_errors = table.numbers(str(errors)) if is_known else np.full(len(table.cells), np.nan)
-    series, steps = _series(table, samples, group)
+    series, steps = _series(table, samples, chosen)
     against = table.headers[chosen.against]
-    source = f'Read "{against}" in {table.path}, with {steps}, 1 row for each checkpoint.'
+    rows = f"{table.path}{described(chosen.where)}"
+    source = f'Read "{against}" in {rows}, with {steps}, 1 row for each checkpoint.'
     return SampleTable(samples, standard_errors, series, flags, (source,))
 
 

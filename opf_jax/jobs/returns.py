@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from opf_jax.architectures.store import frames_per_step
-from opf_jax.data.returns.rows import RETURN_FLAGS, Choices, Logged, ReturnsQuery
+from opf_jax.data.returns.rows import RETURN_FLAGS, Choices, Logged, ReturnsQuery, described
 from opf_jax.errors import Flag, InputError, as_option, listed
 from opf_jax.files.paths import StrPath, is_path
 from opf_jax.options import Options
@@ -32,7 +32,7 @@ class KnownReturns(NamedTuple):
     def settings(self, options: Options) -> dict[str, Any]:
         """Return what a result records about its returns."""
         return options.settings(*_TABLE_OPTIONS) | {
-            "returns_where": _where(options.returns_where) or None,
+            "returns_where": as_where(options.returns_where) or None,
             "returns": str(options.returns) if is_path(options.returns) else None,
             "returns_source": self.source,
         }
@@ -43,7 +43,7 @@ def check_returns_options(options: Options) -> None:
         raise InputError(f"{as_option(given[0])} needs a table in --returns.")
 
 
-def _where(given: Mapping[str, Any] | None) -> dict[str, list[str]]:
+def as_where(given: Mapping[str, Any] | None) -> dict[str, list[str]]:
     """Spell each column's value, or list of values, as a list of text."""
     return {
         str(column): list(map(str, values if isinstance(values, list | tuple) else [values]))
@@ -58,10 +58,9 @@ def _source(reading: "Reading") -> dict[str, Any]:
     fewest, most = min(counts), max(counts)
     rows = f"the mean of {most} rows" if fewest == most else f"the mean of {fewest} to {most} rows"
     where = {column: list(values) for column, values in reading.matches.where.items()}
-    chosen = " and ".join(f"{column} is {listed(values, 3)}" for column, values in where.items())
     by = " and ".join(f'"{header}"' for header in reading.matches.by)
     sentence = (
-        f'Returns: "{reading.column}" in {listed(files, 2)}{chosen and f" where {chosen}"}, '
+        f'Returns: "{reading.column}" in {listed(files, 2)}{described(where)}, '
         f"matched by {by}, {'1 row' if most == 1 else rows} for each checkpoint."
     )
     return {
@@ -103,7 +102,7 @@ def known_returns(options: Options, checkpoints: Sequence[ReturnsQuery]) -> Know
 
     queries = [_with_frames_per_step(checkpoint) for checkpoint in checkpoints]
     seed = {} if options.returns_seed is None else {"seed": options.returns_seed}
-    where = _where({**(options.returns_where or {}), **seed})
+    where = as_where({**(options.returns_where or {}), **seed})
     choices = Choices(options.returns_column, options.returns_step_column, where)
     reading = read_returns(options.returns, queries, choices)
     by_name = {name: _summary(logged) for name, logged in reading.returns.items()}

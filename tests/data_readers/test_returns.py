@@ -601,3 +601,13 @@ def test_every_command_says_what_it_took(opf, sample, short_episodes, finished, 
     scores = table("num_steps,Return,full_f", [(*row, 1 / row[0]) for row in CURVE])
     said = opf_jax.stats(scores, "return")["sentences"][-1]
     assert said == 'Read "Return" in x.csv, with steps from "num_steps", 1 row for each checkpoint.'
+
+
+def test_stats_takes_the_chosen_rows_and_steps():
+    rows = [(seed, step, x, x * sign) for seed, sign in ((1, -1), (2, 1)) for step, x in CURVE]
+    scores = table("seed,seen,return,full_f", rows)
+    result = opf_jax.stats(scores, "return", returns_where={"seed": 1}, returns_step_column="Seen")
+    assert result["spearman"]["full_f"]["value"] == pytest.approx(-1)
+    assert 'x.csv where seed is 1, with steps from "seen"' in result["sentences"][-1]
+    with pytest.raises(InputError, match="choose from a table"):
+        opf_jax.stats(".", "return", returns_step_column="seen")

@@ -17,6 +17,7 @@ from opf_jax.data.returns.sources import logs_at, read_log
 from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
+from opf_jax.files.tables import Table
 
 
 class Reading(NamedTuple):
@@ -51,17 +52,24 @@ def _match(
     return matches
 
 
+def _find_returns(
+    table: Table, names: str | None, checkpoints: Sequence[ReturnsQuery], choices: Choices
+) -> columns.Returns:
+    """Find the returns' column or tag, passing over one that only other runs have logged."""
+    found = columns.find_returns(table, choices, names)
+    lines = found.table.series(found.column).dropna().index
+    own = table if "run" in choices.where else of_named_runs(table, checkpoints)
+    return found if lines.isin(own.cells.index).any() else columns.find_returns(own, choices, names)
+
+
 def _of_log(path: Path, checkpoints: Sequence[ReturnsQuery], choices: Choices) -> Reading:
     table, flags = read_log(path, choices)
     choices = choices._replace(where=keyed(table, choices.where))
-    table = rows_where(table, choices.where)
+    # The seed is chosen later, when it is held against each checkpoint's own.
+    table = rows_where(table, {key: x for key, x in choices.where.items() if key != "seed"})
     names = None if choices.step_column else name_column(table, checkpoints)
-    found = columns.find_returns(table, choices, names)
+    found = _find_returns(table, names, checkpoints, choices)
     values = found.table.series(found.column)
-    own = of_named_runs(table, checkpoints)
-    if not values.dropna().index.isin(own.cells.index).any() and "run" not in choices.where:
-        found = columns.find_returns(own, choices, names)  # Only other runs have logged that one.
-        values = found.table.series(found.column)
     if np.isinf(values).any():
         raise table.refusal(np.isinf(values).idxmax(), "the return is infinite; leave it empty.")
     if values.isna().all():

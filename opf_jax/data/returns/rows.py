@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from opf_jax.errors import Flag
+from opf_jax.errors import Flag, listed
 
 RETURN_FLAGS = (
     "unmatched_returns",
@@ -57,6 +57,12 @@ class Matches(NamedTuple):
     flags: list[Flag]
     by: Sequence[str] = ()
     where: Where = _ANY_ROW
+
+
+def described(where: Where) -> str:
+    """Say which rows were chosen, as in " where task is walk". All rows need no words."""
+    chosen = " and ".join(f"{column} is {listed(values, 3)}" for column, values in where.items())
+    return chosen and f" where {chosen}"
 
 
 def joined(parts: Sequence[Matches]) -> Matches:

@@ -70,9 +70,9 @@ def keyed(table: Table, where: Where) -> Where:
 
 
 def rows_where(table: Table, where: Where) -> Table:
-    """Keep the rows that the user chose, of any seed."""
+    """Keep the rows that the user chose."""
     for key, values in where.items():
-        if key == "seed" or ALL in values:
+        if ALL in values:
             continue
         present = list(table.cells[key].unique())
         for value in values:
