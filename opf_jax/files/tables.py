@@ -45,6 +45,10 @@ class Table(NamedTuple):
         """Read a column as `numbers` does, indexed by the line."""
         return pd.Series(self.numbers(column), self.cells.index)
 
+    def parsed(self, column: str) -> pd.Series:
+        """Read a column's plain numbers, with NaN for every other cell. It refuses nothing."""
+        return pd.to_numeric(self.cells[column], errors="coerce")
+
     def ungrouped(self, column: str) -> "Table":
         """Drop the thousands separators from a column of counts, which have no decimals."""
         # Only where semicolons separate the cells is 1.000 likelier a thousand than a one.

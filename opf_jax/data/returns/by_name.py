@@ -47,29 +47,30 @@ def _folder_fit(typed: str, location: str, depth: int) -> Fit:
     return "same"
 
 
-class _Matcher:
-    def __init__(self, checkpoints: Sequence[ReturnsQuery]) -> None:
-        self._by_file: dict[str, list[ReturnsQuery]] = {}
-        for checkpoint in checkpoints:
-            self._by_file.setdefault(self._file(checkpoint.name), []).append(checkpoint)
+def _file(name: str) -> str:
+    return "".join(_parts(name)[-1:]).casefold()
 
-    @staticmethod
-    def _file(name: str) -> str:
-        return "".join(_parts(name)[-1:]).casefold()
 
-    def candidates(self, typed: str) -> list[ReturnsQuery]:
-        """Find the checkpoints that a name can mean, by the strictest rule that finds any."""
-        parts = _parts(typed)
-        rules = (
-            lambda name: name == typed,
-            lambda name: _parts(name) == parts,
-            lambda name: "/".join(_parts(name)).casefold() == "/".join(parts).casefold(),
-            lambda name: _parts(name)[-len(parts) :] == parts,
-            lambda name: parts[-len(_parts(name)) :] == _parts(name),
-        )
-        alike = self._by_file.get(self._file(typed), [])
-        found = ([checkpoint for checkpoint in alike if rule(checkpoint.name)] for rule in rules)
-        return next(filter(None, found), [])
+def _by_file(checkpoints: Sequence[ReturnsQuery]) -> dict[str, list[ReturnsQuery]]:
+    by_file: dict[str, list[ReturnsQuery]] = {}
+    for checkpoint in checkpoints:
+        by_file.setdefault(_file(checkpoint.name), []).append(checkpoint)
+    return by_file
+
+
+def _candidates(typed: str, by_file: dict[str, list[ReturnsQuery]]) -> list[ReturnsQuery]:
+    """Find the checkpoints that a name can mean, by the strictest rule that finds any."""
+    parts = _parts(typed)
+    rules = (
+        lambda name: name == typed,
+        lambda name: _parts(name) == parts,
+        lambda name: "/".join(_parts(name)).casefold() == "/".join(parts).casefold(),
+        lambda name: _parts(name)[-len(parts) :] == parts,
+        lambda name: parts[-len(_parts(name)) :] == _parts(name),
+    )
+    alike = by_file.get(_file(typed), [])
+    found = ([checkpoint for checkpoint in alike if rule(checkpoint.name)] for rule in rules)
+    return next(filter(None, found), [])
 
 
 def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
@@ -83,7 +84,7 @@ def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
 
 def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None:
     """Find the column that names checkpoints. A name that recurs at many steps is a run's."""
-    matcher = _Matcher(checkpoints)
+    by_file = _by_file(checkpoints)
     steps = step_columns(table)[:1]
     usual = [key for key in NAMES if key in table.cells]
 
@@ -91,7 +92,7 @@ def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None
         cells = table.cells[key]
         if key not in usual:  # A number in any other column is no name, even beside 100.pt.
             cells = cells[cells.str.contains(r"[^\d\s.,eE+-]")]
-        return any(map(matcher.candidates, filter(None, cells.unique())))
+        return any(_candidates(typed, by_file) for typed in cells.unique() if typed)
 
     def names_runs(key: str) -> bool:
         filled = table.cells[table.cells[key] != ""]
@@ -109,13 +110,11 @@ def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None
 
 
 def _named_lines(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) -> Matches:
-    matcher = _Matcher(checkpoints)
+    by_file = _by_file(checkpoints)
     found: dict[Fit, dict[str, list[int]]] = {"same": {}, "moved": {}}
     strangers = []
     for typed, lines in table.cells.groupby(column, sort=False).groups.items():
-        fits = {
-            checkpoint.name: _fit(typed, checkpoint) for checkpoint in matcher.candidates(typed)
-        }
+        fits = {x.name: _fit(typed, x) for x in _candidates(typed, by_file)}
         names = [name for name, fit in fits.items() if fit != "other"]
         if len(names) > 1:
             cause = f"{typed!r} could be {listed(names)}; give the whole name."

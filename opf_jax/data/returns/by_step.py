@@ -79,12 +79,7 @@ def _reach(step: int, saved_at: np.ndarray) -> float:
     return float(gaps.min()) / 2 if len(gaps) else step / 10
 
 
-def _steps_by_name(checkpoints: Sequence[ReturnsQuery]) -> dict[str, int]:
-    return {checkpoint.name: checkpoint.step or 0 for checkpoint in checkpoints}
-
-
-def _nearest_rows(step_of: dict[str, int], logged: pd.Series) -> Matches:
-    saved_at = np.unique(list(step_of.values()))
+def _nearest_rows(step_of: dict[str, int], saved_at: np.ndarray, logged: pd.Series) -> Matches:
     factor = _factor(logged, saved_at)
     lines, inexact = {}, []
     for name, step in step_of.items():
@@ -106,9 +101,10 @@ def _nearest_rows(step_of: dict[str, int], logged: pd.Series) -> Matches:
     return Matches(lines, [Flag("inexact_steps", message.strip())])
 
 
-def _nearby_episodes(step_of: dict[str, int], logged: pd.Series, repeat: int | None) -> Matches:
+def _nearby_episodes(
+    step_of: dict[str, int], saved_at: np.ndarray, logged: pd.Series, repeat: int | None
+) -> Matches:
     """Match training episodes. With a `repeat`, the log counts the simulator's steps."""
-    saved_at = np.unique(list(step_of.values()))
     lines = {}
     for name, step in step_of.items():
         # DreamerV3's episodes end in rounds, which may all lie on one side of a save.
@@ -129,14 +125,14 @@ def _match_series(series: Series, returns: Returns, steps: pd.Series) -> Matches
     if are_episodes:
         checkpoints = runs.of_the_logs_run(table.path, checkpoints)
     _refuse_several_runs(table, checkpoints)
-    step_of = _steps_by_name(checkpoints)
+    step_of = {checkpoint.name: checkpoint.step or 0 for checkpoint in checkpoints}
     saved_at = np.unique(list(step_of.values()))
     logged, flags = without_abandoned(series, returns.column, logged, saved_at, are_episodes)
     repeat = runs.action_repeat(table.path, checkpoints) if title == _DREAMER_RETURNS else None
     if are_episodes and (repeat or _factor(logged, saved_at) == 1):
-        matches = _nearby_episodes(step_of, logged, repeat)
+        matches = _nearby_episodes(step_of, saved_at, logged, repeat)
     else:
-        matches = _nearest_rows(step_of, logged)
+        matches = _nearest_rows(step_of, saved_at, logged)
     if are_episodes or training_episodes.says_training(title, series):
         flags.append(training_episodes.training_flag(are_episodes))
     return Matches(matches.lines, [*flags, *matches.flags], where=where)
@@ -189,7 +185,7 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
     matches = joined([_match_series(series, returns, steps) for series in every])
     if not matches.lines:
         runs.refuse_parallel_script(table.path, checkpoints)
-        raise _no_match(table, column, steps, list(_steps_by_name(stepped).values()))
+        raise _no_match(table, column, steps, [checkpoint.step or 0 for checkpoint in stepped])
     if choices.step_column is None:
         matches.flags.extend(rival_flags(table, column, stepped))
         hits_by_chance = steps.nunique() > 2 * len(stepped)

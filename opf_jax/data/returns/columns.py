@@ -82,7 +82,7 @@ def is_return(header: str) -> bool:
 
 def _last_step(table: Table, rows: pd.Series) -> float:
     column = next((key for key in STEPS if key in table.cells), None)
-    return pd.to_numeric(table.cells[column][rows], errors="coerce").max() if column else 0
+    return table.parsed(column)[rows].max() if column else 0
 
 
 def _likeliest(names: Sequence[str], last_step: Callable[[str], float]) -> list[str]:
@@ -194,10 +194,10 @@ def error_column(table: Table, returns: str) -> str | None:
 def episode_lengths(table: Table) -> pd.Series:
     """Read the episodes' lengths from a column or a tag, if the table has them."""
     if column := next(filter(LENGTH.fullmatch, table.cells), None):
-        return pd.to_numeric(table.cells[column], errors="coerce").dropna()
+        return table.parsed(column).dropna()
     if {"tag", "value"} <= set(table.cells):
         of_lengths = table.cells["tag"].str.fullmatch(LENGTH.pattern, case=False)
-        return pd.to_numeric(table.cells["value"][of_lengths], errors="coerce").dropna()
+        return table.parsed("value")[of_lengths].dropna()
     return pd.Series(dtype=float)
 
 

@@ -18,7 +18,7 @@ def in_written_order(table: Table, steps: pd.Series) -> pd.Series:
     """Sort the rows' steps by the clock, if the table has one."""
     for key, header in table.headers.items():
         if words(header) in _CLOCKS:
-            times = pd.to_numeric(table.cells[key][steps.index], errors="coerce")
+            times = table.parsed(key)[steps.index]
             if times.notna().all():
                 return steps[times.sort_values(kind="stable").index]
     return steps

@@ -37,11 +37,11 @@ def counts_calls(table: Table, column: str) -> bool:
     """Return whether W&B's step rises as slowly as a count of calls does."""
     if not is_wandb_step(table, column):
         return False
-    return pd.to_numeric(table.cells[column], errors="coerce").diff().median() < _FEW_CALLS
+    return table.parsed(column).diff().median() < _FEW_CALLS
 
 
 def _counts(table: Table, column: str) -> pd.Series:
-    return pd.to_numeric(table.ungrouped(column).cells[column], errors="coerce")
+    return table.ungrouped(column).parsed(column)
 
 
 def _units(checkpoints: Sequence[ReturnsQuery]) -> set[str]:
