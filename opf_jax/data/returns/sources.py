@@ -52,8 +52,8 @@ def _by_wandb_run(table: Table, choices: Choices) -> Table:
     """Stack the columns `RUN - KEY` of W&B's download, with a column `run`, if it has several."""
     of_run: dict[str, dict[str, str]] = {}
     for key, header in table.headers.items():
-        run, _, own = header.rpartition(" - ")
-        of_run.setdefault(run, {})[key] = own
+        run, _, metric = header.rpartition(" - ")
+        of_run.setdefault(run, {})[key] = metric
     shared = of_run.pop("", {})
     is_download = all("__MIN" in "".join(own.values()) for own in of_run.values())
     is_chosen = " - " in f"{choices.column}{choices.step_column}"
