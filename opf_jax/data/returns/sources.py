@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from opf_jax.data.logs.dreamerv3 import SCORES
+from opf_jax.data.logs.dreamerv3_torch import returns_log
 from opf_jax.data.returns import columns
 from opf_jax.data.returns.events import event_files_under, is_event_file, read_events
 from opf_jax.data.returns.rows import Choices, ReturnsQuery
@@ -89,6 +90,8 @@ def read_log(path: Path, choices: Choices) -> tuple[Table, list[Flag]]:
     if path.is_dir():
         if files := event_files_under(path):
             return read_events(path, files)
+        if log := returns_log(path):
+            return _read_text(log, choices), []
         raise InputError(
             f"{path}: it holds no TensorBoard events, no {EVALUATIONS}, and no {SCORES} with "
             f"returns of these checkpoints' runs; give --returns a table{_such_as(path)}."
