@@ -138,16 +138,19 @@ def _match_series(series: Series, returns: Returns, steps: pd.Series) -> Matches
     return Matches(matches.lines, [*flags, *matches.flags], where=where)
 
 
-def _no_match(table: Table, column: str, steps: pd.Series, saved_at: list[int]) -> InputError:
+def _no_match(
+    table: Table, column: str, steps: pd.Series, saved_at: list[int], is_training: bool
+) -> InputError:
     others = [table.headers[key] for key in step_columns(table) if key != column]
     advice = "Check that both count the same thing."
     if others:
         advice = f"Name another column with --returns-step-column: {listed(others)}."
     elif is_wandb_step(table, column):
         advice = _WANDB_STEP
+    cause = "no training episode in it ended near a save, as " if is_training else ""
     return NoStepMatches(
-        f"{table.path}: its steps, {steps.min():.0f} to {steps.max():.0f}, match none of the "
-        f"checkpoints', {min(saved_at)} to {max(saved_at)}. {advice}"
+        f"{table.path}: {cause}its steps, {steps.min():.0f} to {steps.max():.0f}, match none of "
+        f"the checkpoints', {min(saved_at)} to {max(saved_at)}. {advice}"
     )
 
 
@@ -185,7 +188,9 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
     matches = joined([_match_series(series, returns, steps) for series in every])
     if not matches.lines:
         runs.refuse_parallel_script(table.path, checkpoints)
-        raise _no_match(table, column, steps, [checkpoint.step or 0 for checkpoint in stepped])
+        saved_at = [checkpoint.step or 0 for checkpoint in stepped]
+        is_training = any(flag.code == "training_returns" for flag in matches.flags)
+        raise _no_match(table, column, steps, saved_at, is_training)
     if choices.step_column is None:
         matches.flags.extend(rival_flags(table, column, stepped))
         hits_by_chance = steps.nunique() > 2 * len(stepped)
