@@ -6,6 +6,7 @@ import shlex
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from tensorboard.compat.proto.event_pb2 import Event
@@ -99,6 +100,15 @@ class TestWhichColumn:
         assert (means, known.source["column"]) == ([10, 50, 90], "train/episode_return")
         assert known.source["passed_over"] == [other]
 
+    @pytest.mark.parametrize(
+        "other",
+        ["best_eval_return", "eval/return_best", "target_return", "eval/random_policy_return"],
+    )
+    def test_a_qualified_return_wins_over_nothing(self, other):
+        with pytest.raises(InputError, match=f"several columns.*{other}, reward"):
+            read(text(f"step,{other},reward 100,9,1"), THREE[:1])
+        assert read(text(f"step,{other},eval_return 100,9,1"), THREE[:1], column=other)[0] == [9]
+
     def test_dreamers_main_log(self, tmp_path):
         lines = [
             json.dumps(line)
@@ -131,6 +141,18 @@ class TestWhichRows:
         means, flags, known = read(table(f"step,{column},return", rows), folder=folder)
         assert (means, flags, known.source["where"]) == (RETURNS, [], {column: [mine]})
 
+    @pytest.mark.parametrize("typed", ["3e-4", 0.0003, ".00030"])
+    def test_one_of_many_settings_is_chosen_in_any_spelling(self, typed):
+        rates = (1e-5, 1e-4, 3e-4, 1e-3, 1e-2)
+        log = table("step,lr,return", [(x, lr, x + n) for x in STEPS for n, lr in enumerate(rates)])
+        with pytest.raises(InputError, match="lr tells rows apart"):
+            read(log)
+        assert read(log, where={"lr": typed})[0] == [step + 2 for step in STEPS]
+
+    def test_an_empty_column_names_no_seed(self):
+        means, _, known = read(text("step,seed,return 100,,1"), THREE[:1], "/seed1")
+        assert (means, known.source["where"]) == ([1], {})
+
     def test_a_word_that_any_path_may_have_is_no_evidence(self):
         with pytest.raises(InputError, match="source=model, source=real"):
             read(
@@ -148,6 +170,8 @@ class TestWhichRows:
         [
             "step,return,success 100,1,True 100,3,False 200,4,True 200,6,True",
             "step,return,env 100,1,0 100,3,1 200,4,0 200,6,1",
+            "step,return,trial_id 100,1,0 100,3,1 200,4,0 200,6,1",
+            "step,return,falls 100,1,0 100,2,0 100,3,1 200,4,0 200,5,1 200,6,1",
             "step,return,id 100,1,f3 100,3,a9 200,4,c1 200,6,d7",
             "step,episode,return,why 100,0,1,fell 200,0,4,fell 100,1,3,ok 200,1,6,ok",
             "step,return,run 100,1,first 100,3,first 200,4,second 200,6,second",
@@ -206,6 +230,10 @@ class TestWhichRows:
         names = ["step_100.npz", "step_200.npz", "step_200_ema.npz"]
         assert read(text(log), names)[:2] == ([10, 20, 80], [])
 
+    def test_a_column_that_names_another_checkpoint_is_passed_over(self):
+        log = text("step,return,resumed_from 100,1, 200,2,step_100.pt 300,3,step_200.pt")
+        assert read(log, THREE)[:2] == ([1, 2, 3], [])
+
     def test_rows_without_a_name_go_by_step(self):
         log = text("step,return,file 100,1, 200,2,best.pt 300,3,")
         assert read(log, ["step_100.pt", "best.pt", "step_300.pt"])[:2] == ([1, 2, 3], [])
@@ -222,6 +250,16 @@ class TestWhichSteps:
         rows = [(call, 10 * call, call) for call in range(400)]
         assert read(table(f"Step,{header},a - return", rows), THREE)[:2] == ([10, 20, 30], [])
         assert read(table(f"{header},return", CURVE))[:2] == (RETURNS, [])
+
+    def test_two_columns_that_both_have_the_steps(self):
+        log = table("frame,step,return", [(2 * x, x, x) for x in range(0, 500, 50)])
+        assert read(log, THREE)[:2] == ([100, 200, 300], [])
+        assert read(log, ["frame_100", "frame_200"])[:2] == ([50, 100], [])
+        names = ["snapshot_100", "snapshot_200"]
+        means, _, known = read(log, names)
+        assert means == [100, 200]
+        assert known.flags[0].message.endswith("--returns-step-column frame")
+        assert read(log, names, step_column="frame")[:2] == ([50, 100], [])
 
     @pytest.mark.parametrize("mark", [",", ".", " ", "\xa0", "_"])
     @pytest.mark.parametrize("header", ["step", "seen"])
@@ -331,6 +369,18 @@ class TestTrainingEpisodes:
         assert known.by_name[RUN[-1]].standard_error == pytest.approx(stats.sem(418.9 * spread))
         assert known.source["rows"] == [8, 8]
 
+    @pytest.mark.parametrize(
+        ("header", "cell", "file"),
+        [
+            ("reward,fps", 9, "train.csv"),
+            ("reward,mode", "train", "x.csv"),
+            ("episode_reward_mean,training_iteration", 1, "progress.csv"),
+        ],
+    )
+    def test_the_file_or_a_column_may_say_training(self, header, cell, file):
+        log = table(f"step,{header}", [(*row, cell) for row in CURVE], file)
+        assert read(log)[:2] == (RETURNS, ["training_returns"])
+
     def test_episodes_of_one_length_show_by_their_count(self):
         rows = [(500 * n, n, 10 * (n % 2)) for n in range(1, 85)]
         means, flags, _ = read(table("step,episode,episode_reward", rows), RUN[-2:])
@@ -362,6 +412,12 @@ class TestTensorBoard:
         write_events(tmp_path / "events.out.tfevents.a", SCALARS[-12:], began_at=2.0)
         assert read(tmp_path)[:2] == (RETURNS, ["resumed_run"])
 
+    def test_launches_into_one_folder_are_no_episodes(self, tmp_path):
+        for launch in (2, 1, 0):
+            scalars = [(step, "eval/return", mean + launch) for step, mean in CURVE]
+            write_events(tmp_path / f"events.out.tfevents.{launch}", scalars, began_at=9 - launch)
+        assert read(tmp_path)[:2] == (RETURNS, ["resumed_run"])
+
     def test_a_file_that_is_cut_or_damaged_is_read_that_far(self, tmp_path):
         file = write_events(tmp_path / "events.out.tfevents.1", SCALARS)
         whole = file.read_bytes()
@@ -373,6 +429,31 @@ class TestTensorBoard:
         file.write_bytes(whole[:50])
         with pytest.raises(InputError, match=r"hold no numbers.*half-written"):
             read(file)
+
+    def test_large_events_are_passed_over_but_their_numbers_are_checked(self, tmp_path):
+        videos = [(0, "video", np.zeros(5000)), (0, "x" * 5000, 0.5)]
+        file = write_events(tmp_path / "tfevents", [*videos, *SCALARS], as_tensors=True)
+        assert read(file)[:2] == (RETURNS, [])
+        file.write_bytes(file.read_bytes().replace(b"xxxx", b"xyxx", 1))
+        with pytest.raises(InputError, match="damaged"):
+            read(file)
+
+    def test_a_tag_that_only_another_run_has_is_not_taken(self, tmp_path):
+        write_events(tmp_path / "a/tfevents", [(100, "eval/return", 9)])
+        write_events(tmp_path / "b/tfevents", [(100, "return", 1)])
+        assert read(tmp_path, THREE[:1], "/logs/b")[:2] == ([1], [])
+        with pytest.raises(InputError, match="it has no eval/return"):
+            read(tmp_path, THREE[:1], "/logs/b", column="eval/return")
+
+    @pytest.mark.parametrize("log", ["{}", "{}/tb", "{}/tb/tfevents.{}", "{}/eval.csv"])
+    def test_the_log_of_a_neighbouring_run_is_flagged(self, tmp_path, log):
+        for run in ("a", "b", "train"):
+            write_events(tmp_path / run / f"tb/tfevents.{run}", SCALARS)
+            table("step,return", CURVE, f"{run}/eval.csv")
+        for folder in ("b/models", "saves/b"):
+            assert read(log.format("a", "a"), RUN, tmp_path / folder)[1] == ["moved_returns"]
+            assert read(log.format("b", "b"), RUN, tmp_path / folder)[1] == []
+        assert read(log.format("a", "a"), RUN, tmp_path / "train")[1] == []
 
     def test_tdmpc2_jax_runs_each_get_their_own_episodes(self, tmp_path):
         for run, mean in {"a": 10, "b": 20}.items():
@@ -415,6 +496,42 @@ def test_evaluations_of_stable_baselines(tmp_path):
         read(shutil.copy("other.npz", "book.xlsx"))
 
 
+@pytest.mark.parametrize("envs", [1, 4])
+def test_the_monitors_of_all_environments_count_the_steps_together(tmp_path, envs):
+    for env in range(envs):
+        rows = [(10 * n, 10, n - env) for n in range(env + 1, 1001, envs)]  # A return is its step.
+        header = f'#{{"t_start": {1700000000.5 + env}, "env_id": "None"}}\nr,l,t'
+        table(header, rows, f"{env}.monitor.csv")
+    means, flags, _ = read("0.monitor.csv", ["step_4005", "step_8005"])
+    assert (means, flags) == ([4005, 8005], ["training_returns"])
+    with pytest.raises(InputError, match=r"a table, such as .*0\.monitor\.csv"):
+        read(tmp_path)
+
+
+def test_wandbs_download_of_several_runs():
+    ends = ("", "__MIN", "__MAX")
+    header = ",".join(f"ppo_seed{seed} - eval/return{end}" for seed in (1, 2) for end in ends)
+    log = table(f"Step,{header}", [(step, x, x, x, -x, -x, -x) for step, x in CURVE])
+    negated = [-x for x in RETURNS]
+    names = [f"seed{seed}/{name}" for seed in (1, 2) for name in RUN]
+    assert read(log, names)[:2] == (RETURNS + negated, [])
+    assert read(log, seed=2)[0] == read(log, column="ppo_seed2 - eval/return")[0] == negated
+    assert read(log, where={"run": "ppo_seed1"}, column="eval/return")[0] == RETURNS
+
+
+@pytest.mark.parametrize(
+    ("end", "last", "flags"), [("4", None, ["log_cut_short"]), ("4\n", 4, []), ("4,", 4, [])]
+)
+def test_a_half_written_row_is_left_out(tmp_path, end, last, flags):
+    (tmp_path / "x.csv").write_text(f"step,return,fps\n100,1,9\n200,2,9\n300,{end}")
+    assert read("x.csv", THREE)[:2] == ([1, 2, last], flags)
+
+
+def test_a_table_in_memory_is_refused_with_advice():
+    with pytest.raises(InputError, match="not a DataFrame"):
+        read(pd.DataFrame({"step": [100], "return": [1]}))
+
+
 def costs(names):
     rows = [(name, plan, plan, plan) for name in names for plan in (0, 1)]
     return table("model,candidate,true,predicted", rows, "costs.csv")
@@ -430,6 +547,10 @@ def costs(names):
         "step,episode_type,return 100,plan,1 100,pi,9 200,plan,2 200,pi,5",
         "step,use_mpc,return 100,1,1 100,0,9 200,1,2 200,0,5",
         "step,lr,return 100,0.01,1 100,0.1,9 200,0.01,2 200,0.1,5",
+        "step,horizon,return 100,1,1 100,2,9 100,3,8 200,1,2 200,2,5 200,3,6",
+        "step,horizon,return 100,1,1 200,1,2 300,1,3 100,2,9 200,2,5",
+        "step,width,return 100,8,1 100,8,1 100,64,9 200,8,2 200,64,5",
+        "name,step,k,return step_100,100,0,1 step_100,100,1,9 step_200,200,0,2 step_200,200,1,5",
         "step,algo,return 100,a,1 101,b,9 200,a,2 201,b,5",
         "step,algo,task,return 100,a,x,1 100,a,y,7 100,b,x,9 200,a,x,2 200,a,y,8 200,b,x,5",
         "name,task,return step_100,x,1 step_100,y,9 step_200,x,2 step_200,y,5",
@@ -480,3 +601,13 @@ def test_every_command_says_what_it_took(opf, sample, short_episodes, finished, 
     scores = table("num_steps,Return,full_f", [(*row, 1 / row[0]) for row in CURVE])
     said = opf_jax.stats(scores, "return")["sentences"][-1]
     assert said == 'Read "Return" in x.csv, with steps from "num_steps", 1 row for each checkpoint.'
+
+
+def test_stats_takes_the_chosen_rows_and_steps():
+    rows = [(seed, step, x, x * sign) for seed, sign in ((1, -1), (2, 1)) for step, x in CURVE]
+    scores = table("seed,seen,return,full_f", rows)
+    result = opf_jax.stats(scores, "return", returns_where={"seed": 1}, returns_step_column="Seen")
+    assert result["spearman"]["full_f"]["value"] == pytest.approx(-1)
+    assert 'x.csv where seed is 1, with steps from "seen"' in result["sentences"][-1]
+    with pytest.raises(InputError, match="choose from a table"):
+        opf_jax.stats(".", "return", returns_step_column="seen")

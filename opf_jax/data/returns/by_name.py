@@ -10,16 +10,24 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from opf_jax.data.returns.columns import NAMES, Returns, episode_numbers
+from opf_jax.data.returns.columns import NAMES, Returns, episode_numbers, words
 from opf_jax.data.returns.resumed import without_abandoned
 from opf_jax.data.returns.rows import Matches, ReturnsQuery, Where, joined
-from opf_jax.data.returns.series import Series, by_seed, seed_refusal, seeds_of_rows, split
+from opf_jax.data.returns.series import (
+    Series,
+    by_seed,
+    is_a_setting,
+    seed_refusal,
+    seeds_of_rows,
+    split,
+)
 from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in, without_suffix
 from opf_jax.files.tables import Table
 
 Fit = Literal["same", "moved", "other"]
+_OF_ANOTHER = re.compile(r"\b(resumed?|parent|prev|previous|init|teacher|opponent|best)\b")
 
 
 def _parts(path: str) -> list[str]:
@@ -39,29 +47,30 @@ def _folder_fit(typed: str, location: str, depth: int) -> Fit:
     return "same"
 
 
-class _Matcher:
-    def __init__(self, checkpoints: Sequence[ReturnsQuery]) -> None:
-        self._by_file: dict[str, list[ReturnsQuery]] = {}
-        for checkpoint in checkpoints:
-            self._by_file.setdefault(self._file(checkpoint.name), []).append(checkpoint)
+def _file(name: str) -> str:
+    return "".join(_parts(name)[-1:]).casefold()
 
-    @staticmethod
-    def _file(name: str) -> str:
-        return "".join(_parts(name)[-1:]).casefold()
 
-    def candidates(self, typed: str) -> list[ReturnsQuery]:
-        """Find the checkpoints that a name can mean, by the strictest rule that finds any."""
-        parts = _parts(typed)
-        rules = (
-            lambda name: name == typed,
-            lambda name: _parts(name) == parts,
-            lambda name: "/".join(_parts(name)).casefold() == "/".join(parts).casefold(),
-            lambda name: _parts(name)[-len(parts) :] == parts,
-            lambda name: parts[-len(_parts(name)) :] == _parts(name),
-        )
-        alike = self._by_file.get(self._file(typed), [])
-        found = ([checkpoint for checkpoint in alike if rule(checkpoint.name)] for rule in rules)
-        return next(filter(None, found), [])
+def _by_file(checkpoints: Sequence[ReturnsQuery]) -> dict[str, list[ReturnsQuery]]:
+    by_file: dict[str, list[ReturnsQuery]] = {}
+    for checkpoint in checkpoints:
+        by_file.setdefault(_file(checkpoint.name), []).append(checkpoint)
+    return by_file
+
+
+def _candidates(typed: str, by_file: dict[str, list[ReturnsQuery]]) -> list[ReturnsQuery]:
+    """Find the checkpoints that a name can mean, by the strictest rule that finds any."""
+    parts = _parts(typed)
+    rules = (
+        lambda name: name == typed,
+        lambda name: _parts(name) == parts,
+        lambda name: "/".join(_parts(name)).casefold() == "/".join(parts).casefold(),
+        lambda name: _parts(name)[-len(parts) :] == parts,
+        lambda name: parts[-len(_parts(name)) :] == _parts(name),
+    )
+    alike = by_file.get(_file(typed), [])
+    found = ([checkpoint for checkpoint in alike if rule(checkpoint.name)] for rule in rules)
+    return next(filter(None, found), [])
 
 
 def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
@@ -75,7 +84,7 @@ def _fit(typed: str, checkpoint: ReturnsQuery) -> Fit:
 
 def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None:
     """Find the column that names checkpoints. A name that recurs at many steps is a run's."""
-    matcher = _Matcher(checkpoints)
+    by_file = _by_file(checkpoints)
     steps = step_columns(table)[:1]
     usual = [key for key in NAMES if key in table.cells]
 
@@ -83,13 +92,15 @@ def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None
         cells = table.cells[key]
         if key not in usual:  # A number in any other column is no name, even beside 100.pt.
             cells = cells[cells.str.contains(r"[^\d\s.,eE+-]")]
-        return any(map(matcher.candidates, filter(None, cells.unique())))
+        return any(_candidates(typed, by_file) for typed in cells.unique() if typed)
 
     def names_runs(key: str) -> bool:
         filled = table.cells[table.cells[key] != ""]
         return any(filled.groupby(key)[step].nunique().max() > 1 for step in steps)
 
-    for key in filter(names_any, dict.fromkeys([*usual, *table.cells])):
+    # Beside a step, resumed_from or best_checkpoint names another checkpoint than the row's.
+    own = [key for key in table.cells if not (steps and _OF_ANOTHER.search(words(key)))]
+    for key in filter(names_any, dict.fromkeys([*usual, *own])):
         is_numbered = key in usual and key != "model" and episode_numbers(table) is not None
         if key == "name" or is_numbered or not names_runs(key):
             return key
@@ -99,13 +110,11 @@ def name_column(table: Table, checkpoints: Sequence[ReturnsQuery]) -> str | None
 
 
 def _named_lines(table: Table, column: str, checkpoints: Sequence[ReturnsQuery]) -> Matches:
-    matcher = _Matcher(checkpoints)
+    by_file = _by_file(checkpoints)
     found: dict[Fit, dict[str, list[int]]] = {"same": {}, "moved": {}}
     strangers = []
     for typed, lines in table.cells.groupby(column, sort=False).groups.items():
-        fits = {
-            checkpoint.name: _fit(typed, checkpoint) for checkpoint in matcher.candidates(typed)
-        }
+        fits = {x.name: _fit(typed, x) for x in _candidates(typed, by_file)}
         names = [name for name, fit in fits.items() if fit != "other"]
         if len(names) > 1:
             cause = f"{typed!r} could be {listed(names)}; give the whole name."
@@ -138,7 +147,7 @@ def _named_lines(table: Table, column: str, checkpoints: Sequence[ReturnsQuery])
     return Matches({name: sorted(lines) for name, lines in (found["same"] | moved).items()}, flags)
 
 
-def _own_rows(whole: Series, names: str, returns: Returns) -> Matches:
+def _own_rows(whole: Series, names: str, returns: Returns, settings: Sequence[str]) -> Matches:
     """Choose among the rows that name one checkpoint, which may be of several seeds or actors."""
     table, (checkpoint,), _ = whole
     seeds = seeds_of_rows(table, returns.title)
@@ -150,7 +159,7 @@ def _own_rows(whole: Series, names: str, returns: Returns) -> Matches:
         if not of_seed:
             return Matches({}, [])
         (whole,) = of_seed
-    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns.column])
+    (series,) = split(whole, pd.Series(0, table.cells.index), [names, returns.column], settings)
     lines, numbers = series.table.cells.index, episode_numbers(series.table)
     steps = series.table.cells[step_columns(table)[:1]].replace("", None)
     are_of_one_step = numbers is None and (steps.nunique() == 1).any()
@@ -172,8 +181,9 @@ def match_names(
     table = returns.table
     named = _named_lines(table, column, checkpoints)
     found = [checkpoint for checkpoint in checkpoints if checkpoint.name in named.lines]
+    settings = [key for key in table.headers if is_a_setting(table, key, table.cells[column])]
     own = [
-        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns)
+        _own_rows(Series(table.rows(named.lines[x.name]), [x], where), column, returns, settings)
         for x in found
     ]
     matches = joined([Matches({}, named.flags, [table.headers[column]]), *own])

@@ -18,7 +18,13 @@ from opf_jax.data.returns.series import (
     seeds_of_rows,
     split,
 )
-from opf_jax.data.returns.step_column import counts_calls, is_wandb_step, step_column, step_columns
+from opf_jax.data.returns.step_column import (
+    counts_calls,
+    is_wandb_step,
+    rival_flags,
+    step_column,
+    step_columns,
+)
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.names import seed_in
 from opf_jax.files.tables import Table
@@ -73,12 +79,7 @@ def _reach(step: int, saved_at: np.ndarray) -> float:
     return float(gaps.min()) / 2 if len(gaps) else step / 10
 
 
-def _steps_by_name(checkpoints: Sequence[ReturnsQuery]) -> dict[str, int]:
-    return {checkpoint.name: checkpoint.step or 0 for checkpoint in checkpoints}
-
-
-def _nearest_rows(step_of: dict[str, int], logged: pd.Series) -> Matches:
-    saved_at = np.unique(list(step_of.values()))
+def _nearest_rows(step_of: dict[str, int], saved_at: np.ndarray, logged: pd.Series) -> Matches:
     factor = _factor(logged, saved_at)
     lines, inexact = {}, []
     for name, step in step_of.items():
@@ -100,9 +101,10 @@ def _nearest_rows(step_of: dict[str, int], logged: pd.Series) -> Matches:
     return Matches(lines, [Flag("inexact_steps", message.strip())])
 
 
-def _nearby_episodes(step_of: dict[str, int], logged: pd.Series, repeat: int | None) -> Matches:
+def _nearby_episodes(
+    step_of: dict[str, int], saved_at: np.ndarray, logged: pd.Series, repeat: int | None
+) -> Matches:
     """Match training episodes. With a `repeat`, the log counts the simulator's steps."""
-    saved_at = np.unique(list(step_of.values()))
     lines = {}
     for name, step in step_of.items():
         # DreamerV3's episodes end in rounds, which may all lie on one side of a save.
@@ -123,29 +125,32 @@ def _match_series(series: Series, returns: Returns, steps: pd.Series) -> Matches
     if are_episodes:
         checkpoints = runs.of_the_logs_run(table.path, checkpoints)
     _refuse_several_runs(table, checkpoints)
-    step_of = _steps_by_name(checkpoints)
+    step_of = {checkpoint.name: checkpoint.step or 0 for checkpoint in checkpoints}
     saved_at = np.unique(list(step_of.values()))
     logged, flags = without_abandoned(series, returns.column, logged, saved_at, are_episodes)
     repeat = runs.action_repeat(table.path, checkpoints) if title == _DREAMER_RETURNS else None
     if are_episodes and (repeat or _factor(logged, saved_at) == 1):
-        matches = _nearby_episodes(step_of, logged, repeat)
+        matches = _nearby_episodes(step_of, saved_at, logged, repeat)
     else:
-        matches = _nearest_rows(step_of, logged)
+        matches = _nearest_rows(step_of, saved_at, logged)
     if are_episodes or training_episodes.says_training(title, series):
         flags.append(training_episodes.training_flag(are_episodes))
     return Matches(matches.lines, [*flags, *matches.flags], where=where)
 
 
-def _no_match(table: Table, column: str, steps: pd.Series, saved_at: list[int]) -> InputError:
+def _no_match(
+    table: Table, column: str, steps: pd.Series, saved_at: list[int], is_training: bool
+) -> InputError:
     others = [table.headers[key] for key in step_columns(table) if key != column]
     advice = "Check that both count the same thing."
     if others:
         advice = f"Name another column with --returns-step-column: {listed(others)}."
     elif is_wandb_step(table, column):
         advice = _WANDB_STEP
+    cause = "no training episode in it ended near a save, as " if is_training else ""
     return NoStepMatches(
-        f"{table.path}: its steps, {steps.min():.0f} to {steps.max():.0f}, match none of the "
-        f"checkpoints', {min(saved_at)} to {max(saved_at)}. {advice}"
+        f"{table.path}: {cause}its steps, {steps.min():.0f} to {steps.max():.0f}, match none of "
+        f"the checkpoints', {min(saved_at)} to {max(saved_at)}. {advice}"
     )
 
 
@@ -183,8 +188,12 @@ def match_steps(returns: Returns, checkpoints: Sequence[ReturnsQuery], choices: 
     matches = joined([_match_series(series, returns, steps) for series in every])
     if not matches.lines:
         runs.refuse_parallel_script(table.path, checkpoints)
-        raise _no_match(table, column, steps, list(_steps_by_name(stepped).values()))
-    hits_by_chance = steps.nunique() > 2 * len(stepped)
-    if choices.step_column is None and hits_by_chance and counts_calls(table, column):
-        matches.flags.append(Flag("inexact_steps", _WANDB_STEP))
+        saved_at = [checkpoint.step or 0 for checkpoint in stepped]
+        is_training = any(flag.code == "training_returns" for flag in matches.flags)
+        raise _no_match(table, column, steps, saved_at, is_training)
+    if choices.step_column is None:
+        matches.flags.extend(rival_flags(table, column, stepped))
+        hits_by_chance = steps.nunique() > 2 * len(stepped)
+        if hits_by_chance and counts_calls(table, column):
+            matches.flags.append(Flag("inexact_steps", _WANDB_STEP))
     return matches._replace(by=[table.headers[column]])

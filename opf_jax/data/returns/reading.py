@@ -11,11 +11,13 @@ from opf_jax.data.returns import columns
 from opf_jax.data.returns.by_name import match_names, name_column
 from opf_jax.data.returns.by_step import NoStepMatches, match_steps
 from opf_jax.data.returns.rows import Choices, Logged, Matches, ReturnsQuery, joined
-from opf_jax.data.returns.series import keyed, rows_where
+from opf_jax.data.returns.runs import other_run_flags
+from opf_jax.data.returns.series import keyed, of_named_runs, rows_where
 from opf_jax.data.returns.sources import logs_at, read_log
 from opf_jax.data.returns.step_column import step_columns
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
+from opf_jax.files.tables import Table
 
 
 class Reading(NamedTuple):
@@ -50,18 +52,31 @@ def _match(
     return matches
 
 
+def _find_returns(
+    table: Table, names: str | None, checkpoints: Sequence[ReturnsQuery], choices: Choices
+) -> columns.Returns:
+    """Find the returns' column or tag, passing over one that only other runs have logged."""
+    found = columns.find_returns(table, choices, names)
+    lines = found.table.series(found.column).dropna().index
+    own = table if "run" in choices.where else of_named_runs(table, checkpoints)
+    return found if lines.isin(own.cells.index).any() else columns.find_returns(own, choices, names)
+
+
 def _of_log(path: Path, checkpoints: Sequence[ReturnsQuery], choices: Choices) -> Reading:
     table, flags = read_log(path, choices)
     choices = choices._replace(where=keyed(table, choices.where))
-    table = rows_where(table, choices.where)
+    # The seed is chosen later, when it is held against each checkpoint's own.
+    table = rows_where(table, {key: x for key, x in choices.where.items() if key != "seed"})
     names = None if choices.step_column else name_column(table, checkpoints)
-    found = columns.find_returns(table, choices, names)
+    found = _find_returns(table, names, checkpoints, choices)
     values = found.table.series(found.column)
     if np.isinf(values).any():
         raise table.refusal(np.isinf(values).idxmax(), "the return is infinite; leave it empty.")
     if values.isna().all():
         raise InputError(f"{path}: it gives no return for any checkpoint: {found.title} is empty.")
     matches = _match(found, names, checkpoints, choices)
+    if names is None:
+        flags += other_run_flags(path, [x for x in checkpoints if x.name in matches.lines])
     with_errors = columns.error_column(found.table, found.column)
     errors = found.table.series(with_errors) if with_errors else None
     returns = {}
