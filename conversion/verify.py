@@ -85,6 +85,8 @@ def verify(checkpoint: str | Path, task: str = "cheetah-run", **settings: Any) -
     with tempfile.TemporaryDirectory() as scratch:
         store.save(Path(scratch, "converted"), BuiltInLoader(options=settings).read_weights(path))
         weights = store.load(Path(scratch, "converted"))
+    if weights.architecture not in ("lewm", "tdmpc2"):
+        raise InputError(f"{path}: only TD-MPC2 and LeWM have a PyTorch version here.")
     marker = lewm.MARKER if weights.architecture == "lewm" else tdmpc2.MARKER
     tensors = CheckpointFile(path).state_dict(marker).tensors
     state = {
