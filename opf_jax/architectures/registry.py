@@ -12,6 +12,7 @@ _FOLDERS = (
     "lewm",
     "dreamerv3",
     "tdmpc2_jax",
+    "newt",
 )
 ARCHITECTURES: list[Architecture] = [
     import_module(f"{__package__}.{folder}").ARCHITECTURE for folder in _FOLDERS

@@ -49,6 +49,51 @@ _OTHER_DM_CONTROL = """
 """
 _GYM = ("mujoco-walker", "mujoco-halfcheetah", "bipedal-walker", "lunarlander-continuous")
 _MANISKILL = ("lift-cube", "pick-cube", "stack-cube", "pick-ycb", "turn-faucet")
+# Newt's tasks after the 19 that it shares with TD-MPC2, in its order: prefix, discount and names.
+_NEWT = (
+    ("", 0.99, """
+        quadruped-walk quadruped-run walker-walk-backward walker-run-backward cheetah-run-backward
+        cheetah-run-front cheetah-run-back cheetah-jump hopper-hop-backward reacher-three-easy
+        reacher-three-hard cup-spin pendulum-spin jumper-jump spinner-spin spinner-spin-backward
+        spinner-jump giraffe-run
+    """),
+    ("mw-", 0.95, _META_WORLD.replace("shelf-place", "")),
+    ("ms-", 0.99, """
+        ant-walk ant-run cartpole-balance cartpole-swingup hopper-stand hopper-hop
+    """),
+    ("ms-", 0.95, """
+        pick-cube pick-cube-eepose pick-cube-so poke-cube push-cube pull-cube pull-cube-tool
+        stack-cube place-sphere lift-peg pick-apple pick-banana pick-can pick-hammer pick-fork
+        pick-knife pick-mug pick-orange pick-screwdriver pick-spoon pick-tennis-ball pick-baseball
+        pick-cube-xarm6 pick-sponge anymal-reach reach reach-eepose reach-xarm6
+    """),
+    ("ms-", 0.99, "cartpole-balance-sparse cartpole-swingup-sparse"),
+    ("mujoco-", 0.99, "ant halfcheetah hopper inverted-pendulum"),
+    ("mujoco-", 0.95, "reacher"),
+    ("mujoco-", 0.99, "walker"),
+    ("", 0.99, """
+        bipedal-walker-flat bipedal-walker-uneven bipedal-walker-rugged bipedal-walker-hills
+        bipedal-walker-obstacles lunarlander-land lunarlander-hover lunarlander-takeoff
+    """),
+    ("rd-", 0.95, "push-red push-green push-blue open-slide open-drawer flat-block-in-bin"),
+    ("og-", 0.99, "ant"),
+    ("og-", 0.975, "antball"),
+    ("og-", 0.95, "point-arena point-maze point-bottleneck point-circle point-spiral"),
+    ("og-", 0.975, "ant-arena ant-maze ant-bottleneck ant-circle ant-spiral"),
+    ("pygame-", 0.99, "cowboy coinrun spaceship pong bird-attack highway"),
+    ("pygame-", 0.975, "landing"),
+    ("pygame-", 0.99, """
+        air-hockey rocket-collect chase-evade coconut-dodge cartpole-balance cartpole-swingup
+        cartpole-balance-sparse cartpole-swingup-sparse cartpole-tremor
+    """),
+    ("pygame-", 0.975, "point-maze-var1 point-maze-var2 point-maze-var3"),
+    ("atari-", 0.99, """
+        alien assault asterix atlantis bank-heist battle-zone beamrider boxing chopper-command
+        crazy-climber double-dunk gopher ice-hockey jamesbond kangaroo krull ms-pacman
+        name-this-game phoenix pong road-runner robotank seaquest space-invaders tutankham upndown
+        yars-revenge
+    """),
+)  # fmt: skip
 # dm_control's order of an observation's entries, which is alphabetical in the other domains.
 _ORDERS = {
     "dog": "joint_angles joint_velocites torso_pelvis_height z_projection torso_com_velocity "
@@ -97,6 +142,10 @@ TASKS = (
     ),
     *(BenchmarkTask(f"mw-{name}", 39, 4) for name in _META_WORLD.split()),
 )
+# Each of Newt's tasks with its discount, in the order of a multitask model's rows.
+NEWT_TASKS = {task.name: DISCOUNT for task in TASKS[:19]} | {
+    prefix + name: discount for prefix, discount, names in _NEWT for name in names.split()
+}
 
 
 def canonical(name: str) -> str:
@@ -110,9 +159,10 @@ def is_same_task(first: str, second: str) -> bool:
 
 
 def is_known(task: str) -> bool:
-    """Return whether TD-MPC2, dm_control's suite or Gymnasium has this task."""
+    """Return whether TD-MPC2, Newt, dm_control's suite or Gymnasium has this task."""
     names = {*(known.name for known in TASKS), *_OTHER_DM_CONTROL.split(), *_GYM, *_MANISKILL}
-    return canonical(task) in names or canonical(task).startswith(("myo-", GYMNASIUM))
+    name = canonical(task)
+    return name in names or name in NEWT_TASKS or name.startswith(("myo-", GYMNASIUM))
 
 
 def action_repeat_of(task: str | None) -> int:
@@ -122,9 +172,9 @@ def action_repeat_of(task: str | None) -> int:
 
 
 def discount_of(task: str | None) -> float:
-    """Return a task's usual discount, 1 - 5/T, for episodes of 500 steps or of 100."""
-    short = ("mw-", "myo-", *_MANISKILL)
-    return 0.95 if task and canonical(task).startswith(short) else DISCOUNT
+    """Return a task's usual discount, 1 - 5/T, for episodes of T steps."""
+    name, short = canonical(task or ""), ("mw-", "myo-", *_MANISKILL)
+    return 0.95 if name.startswith(short) else NEWT_TASKS.get(name, DISCOUNT)
 
 
 def in_suite_order(task: str, entries: Iterable[str]) -> list[str] | None:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from opf_jax.architectures.checkpoint_file import CheckpointFile
 
 MARKER = "_pi.0.weight"
+# Newt has most of TD-MPC2's names, but keeps each Q head as a network of its own.
+NEWT_MARKER = "_Qs.online._Qs.0.0.weight"
 
 
 class TDMPC2Architecture(Architecture):
@@ -23,7 +25,7 @@ class TDMPC2Architecture(Architecture):
     takes_unit_actions = True
 
     def recognises(self, file: CheckpointFile) -> bool:
-        return bool(file.prefixes_of(MARKER))
+        return bool(file.prefixes_of(MARKER)) and not file.prefixes_of(NEWT_MARKER)
 
     def read(self, file: CheckpointFile, options: OptionValues) -> Weights:
         from opf_jax.architectures.tdmpc2.keys import to_flax

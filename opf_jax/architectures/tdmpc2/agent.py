@@ -86,16 +86,16 @@ def _act(
     return in_full_batch(act, seen.is_running, *episodes)
 
 
-def _check_fit(name: str, config: TDMPC2Config, spec: Spec) -> None:
+def _check_fit(name: str, config: TDMPC2Config, spec: Spec, widths: tuple[int, int] | None) -> None:
     takes_vectors = not spec.is_discrete and len(spec.action_shape) == 1
     if not (takes_vectors and (config.channels or np.ndim(spec.obs) == 1)):
         raise InputError(
             f"{name}: its observations and continuous actions are vectors, and those of "
             f"{spec.task} are not; check --task."
         )
-    trained = (config.obs_dim, config.action_dim)
+    trained = widths or (config.obs_dim, config.action_dim)
     simulated = (0 if config.channels else len(spec.obs), *spec.action_shape)
-    if not config.num_tasks and trained != simulated:
+    if (widths or not config.num_tasks) and trained != simulated:
         raise InputError(
             f"{name}: it takes observations and actions of widths {trained}, but {spec.task} has "
             f"{simulated}; check --task."
@@ -108,8 +108,10 @@ def make_agent(
     checkpoint: Checkpoint,
     acting: Acting,
     mppi: MPPI = UPSTREAM_MPPI,
+    widths: tuple[int, int] | None = None,
 ) -> Agent:
-    _check_fit(name, config, acting.spec)
+    """Make the agent. `widths` are those of its task's observations and actions, before padding."""
+    _check_fit(name, config, acting.spec, widths)
     check_can_act(name, checkpoint.params)
     mppi = mppi.resized(acting.sizes)
     return Agent(

@@ -47,7 +47,8 @@ def _width_flags(
 
 
 def count_learned(params: Params) -> int:
-    return count_parameters({name: tree for name, tree in params.items() if name != "action_mask"})
+    masks = ("action_mask", "action_masks")
+    return count_parameters({name: tree for name, tree in params.items() if name not in masks})
 
 
 def bind(weights: Weights, request: BindRequest, stored_config: Mapping[str, Any]) -> Checkpoint:

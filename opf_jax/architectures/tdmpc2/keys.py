@@ -46,7 +46,8 @@ def _infer(state: StateDict) -> TDMPC2Config:
     return config
 
 
-def _mlp(state: StateDict, name: str, widths: list[int], *lead: int, latent: bool = False) -> Tree:
+def mlp(state: StateDict, name: str, widths: list[int], *lead: int, latent: bool = False) -> Tree:
+    """Take layers of these widths, with any `lead` axes. The last has a norm if it is `latent`."""
     layers = {}
     for index in range(len(widths) - 1):
         inputs, outputs = widths[index : index + 2]
@@ -59,7 +60,7 @@ def _mlp(state: StateDict, name: str, widths: list[int], *lead: int, latent: boo
 def _encoder(state: StateDict, c: TDMPC2Config) -> Tree:
     if not c.channels:
         widths = [c.obs_dim + c.task_dim, *[c.encoder_dim] * c.encoder_layers, c.latent_dim]
-        return _mlp(state, "_encoder.state", widths, latent=True)
+        return mlp(state, "_encoder.state", widths, latent=True)
     layers = {}
     inputs = 3 * FRAME_STACK
     for index, convolution in enumerate(CONVOLUTIONS):
@@ -77,7 +78,19 @@ def q_heads(ensemble: Tree, config: TDMPC2Config) -> Tree:
     }
 
 
-def _assumptions(state: StateDict, config: TDMPC2Config) -> tuple[Flag, ...]:
+def networks(state: StateDict, c: TDMPC2Config) -> Tree:
+    """Take the encoder, the dynamics, the reward and the policy."""
+    hidden = [c.hidden_dim, c.hidden_dim]
+    joined = c.latent_dim + c.task_dim + c.action_dim
+    return {
+        "encoder": _encoder(state, c),
+        "dynamics": mlp(state, "_dynamics", [joined, *hidden, c.latent_dim], latent=True),
+        "reward_head": mlp(state, "_reward", [joined, *hidden, c.num_bins]),
+        "policy_head": mlp(state, "_pi", [c.latent_dim + c.task_dim, *hidden, 2 * c.action_dim]),
+    }
+
+
+def assumptions(state: StateDict, config: TDMPC2Config) -> tuple[Flag, ...]:
     flags = []
     if config.num_bins == 1:
         message = "The reward and Q heads have one output, read as num_bins=1 (symlog), not 0."
@@ -103,18 +116,13 @@ def to_flax(state: StateDict) -> Weights:
     c = _infer(state)
     hidden = [c.hidden_dim, c.hidden_dim]
     joined = c.latent_dim + c.task_dim + c.action_dim
-    params: Tree = {
-        "encoder": _encoder(state, c),
-        "dynamics": _mlp(state, "_dynamics", [joined, *hidden, c.latent_dim], latent=True),
-        "reward_head": _mlp(state, "_reward", [joined, *hidden, c.num_bins]),
-        "policy_head": _mlp(state, "_pi", [c.latent_dim + c.task_dim, *hidden, 2 * c.action_dim]),
-    }
-    params |= q_heads(_mlp(state, "_Qs.params", [joined, *hidden, c.num_bins], c.num_q), c)
+    params = networks(state, c)
+    params |= q_heads(mlp(state, "_Qs.params", [joined, *hidden, c.num_bins], c.num_q), c)
     if c.termination:
-        params["termination_head"] = _mlp(state, "_termination", [c.latent_dim, *hidden, 1])
+        params["termination_head"] = mlp(state, "_termination", [c.latent_dim, *hidden, 1])
     if c.num_tasks:
         params["task_embedding"] = state.take("_task_emb.weight", c.num_tasks, c.task_dim)
     else:
         params["action_mask"] = np.ones(c.action_dim, np.float32)
     state.refuse_leftovers(r"_(encoder|dynamics|reward|pi|Qs)\.")
-    return Weights("tdmpc2", c, params, _assumptions(state, c))
+    return Weights("tdmpc2", c, params, assumptions(state, c))

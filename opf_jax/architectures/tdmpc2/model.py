@@ -1,6 +1,6 @@
 """TD-MPC2 as a world model. Flax is imported only once something is traced.
 
-The model is always single-task: `select_task` folds a multitask model's task vector into the
+The model is always single-task: `fold_task` folds a multitask model's task vector into the
 first bias of each network, so every task of every checkpoint of one shape runs the same program.
 """
 
@@ -42,6 +42,11 @@ def select_task(config: TDMPC2Config, tree: Params, task: int, action_dim: int) 
     vector = tree["task_embedding"][task]
     norm = np.linalg.norm(vector)
     vector = vector / (norm + np.float32(1e-7)) if norm > 1 else vector
+    return fold_task(config, tree, vector, action_dim)
+
+
+def fold_task(config: TDMPC2Config, tree: Params, vector: np.ndarray, action_dim: int) -> Params:
+    """Return the networks of one task, which has this vector and so many actions."""
     params: Params = {"action_mask": np.float32(np.arange(config.action_dim) < action_dim)}
     for name, network in tree.items():
         if not isinstance(network, dict):
