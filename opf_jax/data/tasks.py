@@ -1,5 +1,6 @@
 """The benchmark tasks: their names, positions, widths, settings and the order of their entries."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -94,21 +95,52 @@ _NEWT = (
         yars-revenge
     """),
 )  # fmt: skip
-# dm_control's order of an observation's entries, which is alphabetical in the other domains.
-_ORDERS = {
-    "dog": "joint_angles joint_velocites torso_pelvis_height z_projection torso_com_velocity "
-    "inertial_sensors foot_forces touch_sensors actuator_state ball_state target_position",
-    "finger": "position velocity touch target_position dist_to_target",
-    "fish": "joint_angles upright target velocity",
-    "hopper": "position velocity touch",
-    "humanoid": "joint_angles head_height extremities torso_vertical com_velocity "
-    "position velocity",
-    "manipulator": "arm_pos arm_vel touch hand_pos object_pos object_vel target_pos",
-    "quadruped": "egocentric_state torso_velocity torso_upright imu force_torque origin "
-    "rangefinder ball_state target_position",
-    "stacker": "arm_pos arm_vel touch hand_pos box_pos box_vel target_pos",
-    "swimmer": "joints to_target body_velocities",
-    "walker": "orientations height velocity",
+# Each domain's arrays in the suite's order, with their shapes. Its tasks differ in the whole width.
+_HUMANOID = "head_height extremities:12 torso_vertical:3 com_velocity:3"
+_QUADRUPED = "egocentric_state:44 torso_velocity:3 torso_upright imu:6 force_torque:24"
+_ARM = "arm_pos:8:2 arm_vel:8 touch:5 hand_pos:4"
+_DOG = (
+    "joint_angles:73 joint_velocites:73 torso_pelvis_height:2 z_projection:9 torso_com_velocity:3 "
+    "inertial_sensors:9 foot_forces:12 touch_sensors:4 actuator_state:38"
+)
+_LAYOUTS = {
+    "acrobot": ["orientations:4 velocity:2"],
+    "cartpole": ["position:3 velocity:2", "position:5 velocity:3", "position:7 velocity:4"],
+    "cheetah": ["position:8 velocity:9"],
+    "cup": ["position:4 velocity:4"],
+    "dog": [_DOG, f"{_DOG} ball_state:6 target_position:3"],
+    "finger": [
+        "position:4 velocity:3 touch:2",
+        "position:4 velocity:3 touch:2 target_position:2 dist_to_target",
+    ],
+    "fish": [
+        "joint_angles:7 upright velocity:13",
+        "joint_angles:7 upright target:3 velocity:13",
+    ],
+    "hopper": ["position:6 velocity:7 touch:2"],
+    "humanoid": [
+        f"joint_angles:21 {_HUMANOID} velocity:27",
+        f"joint_angles:56 {_HUMANOID} velocity:62",
+        "position:28 velocity:27",
+    ],
+    "manipulator": [f"{_ARM} object_pos:4 object_vel:3 target_pos:4"],
+    "pendulum": ["orientation:2 velocity:1"],
+    "pointmass": ["position:2 velocity:2"],
+    "quadruped": [
+        _QUADRUPED,
+        f"{_QUADRUPED} origin:3 rangefinder:20",
+        f"{_QUADRUPED} ball_state:9 target_position:3",
+    ],
+    "reacher": ["position:2 to_target:2 velocity:2"],
+    "stacker": [
+        f"{_ARM} box_pos:2:4 box_vel:6 target_pos:2",
+        f"{_ARM} box_pos:4:4 box_vel:12 target_pos:2",
+    ],
+    "swimmer": [
+        "joints:5 to_target:2 body_velocities:18",
+        "joints:14 to_target:2 body_velocities:45",
+    ],
+    "walker": ["orientations:14 height velocity:9"],
 }
 
 
@@ -177,9 +209,25 @@ def discount_of(task: str | None) -> float:
     return 0.95 if name.startswith(short) else NEWT_TASKS.get(name, DISCOUNT)
 
 
+def _layouts(task: str) -> list[dict[str, tuple[int, ...]]]:
+    """List the shapes of the arrays in each kind of observation that a task's domain has."""
+    domain, _, _ = canonical(task).partition("-")
+    layouts = []
+    for layout in _LAYOUTS.get(domain, ()):
+        arrays = (array.split(":") for array in layout.split())
+        layouts.append({name: tuple(map(int, axes)) for name, *axes in arrays})
+    return layouts
+
+
+def suite_shapes(task: str | None, width: int) -> dict[str, tuple[int, ...]] | None:
+    """Return the arrays that a flat observation of the suite joins, with their shapes."""
+    layouts = _layouts(task) if task and is_known(task) else []
+    return next((x for x in layouts if sum(map(math.prod, x.values())) == width), None)
+
+
 def in_suite_order(task: str, entries: Iterable[str]) -> list[str] | None:
     """Order the entries of a task of the suite, unless one of them is not the suite's."""
-    domain, _, _ = canonical(task).partition("-")
-    names = sorted(entries)
-    order = _ORDERS[domain].split() if domain in _ORDERS else names
-    return sorted(names, key=order.index) if set(names) <= set(order) else None
+    names, orders = sorted(entries), [list(layout) for layout in _layouts(task)]
+    if all(order == sorted(order) for order in orders):
+        return names
+    return next((sorted(names, key=x.index) for x in orders if set(names) <= set(x)), None)
