@@ -80,6 +80,7 @@ class Checkpoint:
         reads_vectors: Whether it takes each observation and action as one float32 vector, and not
             with the keys and types of the file.
         takes_unit_actions: Whether an environment's actions are mapped onto [-1, 1] for it.
+        convert: What turns a simulator's episodes into the form that a user's model takes.
         frame_size: The side at which it encodes frames, if that is known.
         screens_in_bfloat16: Whether bfloat16 is known to leave the order of such models alone.
         program: The `Preflight.program` of a user's own code. Compiled code is shared only by
@@ -95,6 +96,7 @@ class Checkpoint:
     discount: float
     reads_vectors: bool = True
     takes_unit_actions: bool = False
+    convert: Callable[[Episodes], Episodes] | None = None
     frame_size: int | None = None
     screens_in_bfloat16: bool = False
     program: str | None = None
@@ -110,6 +112,8 @@ class Checkpoint:
 
     def episodes_of(self, recording: Recording) -> Episodes:
         """Return the recording's episodes in the form that this model takes."""
+        if self.convert is not None:
+            return self.convert(recording.episodes)
         recording = recording.in_unit_range if self.takes_unit_actions else recording
         return recording.flat if self.reads_vectors else recording.episodes
 
