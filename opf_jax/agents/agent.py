@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opf_jax.errors import Flag
 from opf_jax.kernel.choices import PlanSizes, Precision
 
 
@@ -116,6 +117,7 @@ class Agent(NamedTuple):
         frame_size: The side of the frames that it needs to see, if it needs any.
         plans: Whether it acts by a planner, and not by a policy.
         has_policy: Whether it could act by a policy.
+        flags: What had to be assumed for it to act.
     """
 
     name: str
@@ -125,6 +127,7 @@ class Agent(NamedTuple):
     frame_size: int | None = None
     plans: bool = False
     has_policy: bool = False
+    flags: tuple[Flag, ...] = ()
 
     @property
     def description(self) -> str:

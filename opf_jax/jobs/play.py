@@ -12,9 +12,10 @@ import numpy as np
 
 from opf_jax.agents.agent import Acting, Agent
 from opf_jax.architectures.own.imports import sources_digest
+from opf_jax.architectures.own.observations import dummy_of
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.data.episodes import obs_arrays
-from opf_jax.data.recording import Recording, dummy_episode
+from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import GYMNASIUM, canonical
 from opf_jax.errors import Flag, InputError, listed
 from opf_jax.files.arrays import under_prefix
@@ -180,7 +181,7 @@ class PlayEnv:
         return record(self.task, count, options.seed, self.behaviour(agent), camera, advice)
 
     def dummy_episode(self, frame_size: int | None = None) -> Recording:
-        return dummy_episode(self.task.spec, frame_size)
+        return dummy_of(self.task.spec, frame_size)
 
     def settings(self) -> Json:
         return self.options.settings(*names_for("agent"), "steps")

@@ -113,11 +113,13 @@ class _Batch:
             "so their returns count only those steps. Raise --steps, or wrap the environment in a "
             "TimeLimit."
         )
+        agent = self._behaviour.agent
+        flags = [Flag("episodes_cut", message)] if is_cut else []
         return Played(
             obs=_stacked(self._obs[index]),
             action=np.stack([actions[index] for actions in self._actions]),
             reward=np.array(self._rewards[index], np.float32),
-            flags=(Flag("episodes_cut", message),) if is_cut else (),
+            flags=(*flags, *(agent.flags if agent else ())),
         )
 
     def advance(self, step: int) -> Iterator[tuple[int, Played]]:

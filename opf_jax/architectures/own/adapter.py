@@ -31,6 +31,7 @@ class Adapter:
         action_range: The lowest and the highest action that the model takes.
         pattern: A glob of the names that are checkpoints in a folder.
         frame_size: The side at which frames are rendered for the model.
+        from_simulator: A function from a simulator's observation and frame to the model's own.
     """
 
     model: AnyModel
@@ -42,6 +43,7 @@ class Adapter:
     action_range: Sequence[float] | None = None
     pattern: str | None = None
     frame_size: int | None = None
+    from_simulator: Callable[[Any, Any], Any] | None = None
 
     @property
     def name(self) -> str:
@@ -51,6 +53,9 @@ class Adapter:
         self._require("model", self.model, AnyModel, "an opf.WorldModel or opf.TorchWorldModel")
         if self.load is not None and not callable(self.load):
             self._require("load", self.load, type(None), "a function of a checkpoint's path")
+        if self.from_simulator is not None and not callable(self.from_simulator):
+            expected = "a function of an observation and a frame"
+            self._require("from_simulator", self.from_simulator, type(None), expected)
         for functional in self.functionals:
             self._require("each of the functionals", functional, Functional, "an opf.Functional")
         self._require("discount", self.discount, int | float | None, "a number")
@@ -91,6 +96,7 @@ def _run(file: Path) -> Adapter:
         action_range=names.get("action_range"),
         pattern=names.get("pattern"),
         frame_size=names.get("frame_size"),
+        from_simulator=names.get("from_simulator"),
     )
 
 

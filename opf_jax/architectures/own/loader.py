@@ -5,26 +5,30 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from opf_jax.agents.agent import Acting, Agent
+from opf_jax.agents.agent import Acting, Agent, Seen
 from opf_jax.agents.player import model_agent
 from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Opened, Source
 from opf_jax.architectures.fit import action_range_flags
 from opf_jax.architectures.loading import BuiltInLoader, discount_for, task_flags
 from opf_jax.architectures.own.adapter import Adapter, Load, ModelArgument, open_adapter
+from opf_jax.architectures.own.conversion import Conversion
 from opf_jax.architectures.own.imports import sources_digest
+from opf_jax.architectures.own.matching import Form
+from opf_jax.architectures.own.observations import dummy_of, fitting_conversion, is_simulated
 from opf_jax.architectures.own.weights import count_weights, weights_digest
-from opf_jax.data.recording import Recording, dummy_episode
+from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import TrainingEnv
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.digests import text_digest
 from opf_jax.files.weights import load_weights
+from opf_jax.kernel.episodes import Episodes
 from opf_jax.models.model import Functional, TorchWorldModel
-from opf_jax.models.preflight import preflight
+from opf_jax.models.preflight import Preflight, preflight
 from opf_jax.models.sampling import sampler_of
 from opf_jax.users_code import faults_of
 
@@ -44,7 +48,9 @@ class AdapterLoader:
         functionals: Sequence[Functional] = (),
         task: str | None = None,
         discount: float | None = None,
+        form: Form | None = None,
     ) -> None:
+        self._form = form
         self._arguments = (model, load, functionals)
         self._task = task
         self._discount = discount
@@ -52,7 +58,11 @@ class AdapterLoader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send another host the arguments alone, so that it runs the adapter file itself."""
-        return type(self), (*self._arguments, self._task, self._discount)
+        return type(self), (*self._arguments, self._task, self._discount, self._form)
+
+    def observe_as_in(self, recording: Recording) -> None:
+        """Have the model get all later observations of a simulator in the form of these."""
+        self._form = Form.of(recording.episodes)
 
     @cached_property
     def adapter(self) -> Adapter:
@@ -84,18 +94,28 @@ class AdapterLoader:
             self._last_networks = WeakSet(modules_in(params))
         return params
 
+    def _preflight(self, source: Source, params: Any, episodes: Episodes) -> Preflight:
+        model, functionals = self.adapter.model, self.adapter.functionals
+        with faults_of(source, "the model"):
+            checked = preflight(model, params, episodes, functionals)
+        if (sampler := sampler_of(model)) != model:
+            with suppress(Exception):  # A fault in sampling matters only with --samples.
+                sampled = preflight(sampler, params, episodes, functionals)
+                return checked._replace(program=checked.program + sampled.program)
+        return checked
+
     def _load(self, source: Source, recording: Recording | None) -> Checkpoint:
         adapter = self.adapter
         params = self._params(source)
-        program, flags = None, task_flags(self._task, recording)
+        program, conversion, flags = None, None, task_flags(self._task, recording)
         if recording is not None:
-            with faults_of(source, "the model"):
-                checked = preflight(adapter.model, params, recording.episodes, adapter.functionals)
+            check = partial(self._preflight, source, params)
+            if is_simulated(recording):
+                conversion, checked = fitting_conversion(adapter, self._form, recording, check)
+                flags += conversion.flags
+            else:
+                checked = check(recording.episodes)
             program, flags = checked.program, flags + checked.flags
-            if (sampler := sampler_of(adapter.model)) != adapter.model:
-                with suppress(Exception):  # A fault in sampling matters only with --samples.
-                    sampled = preflight(sampler, params, recording.episodes, adapter.functionals)
-                    program += sampled.program
             if adapter.action_range is not None:
                 flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount
@@ -105,6 +125,7 @@ class AdapterLoader:
             num_parameters=count_weights(adapter.model, params),
             discount=discount_for(given_discount, self._task, recording),
             reads_vectors=False,
+            convert=conversion,
             program=program,
             frame_size=adapter.frame_size,
             functionals=adapter.functionals,
@@ -113,7 +134,7 @@ class AdapterLoader:
         )
 
     def _sources(self) -> str:
-        """Digest a Torch model's sources, since its few recorded calls may miss a branch."""
+        """Digest the sources of code that is not traced, since a few calls may miss a branch."""
         script = getattr(sys.modules["__main__"], "__file__", None)
         has_objects = self.adapter.digest is None
         files = [self.adapter.file, Path(script) if script and has_objects else None]
@@ -128,7 +149,8 @@ class AdapterLoader:
             "discount": checkpoint.discount,
             "action_range": self.adapter.action_range,
             "frame_size": self.adapter.frame_size,
-            "sources": self._sources() if self._is_torch else None,
+            "conversion": repr(checkpoint.convert),
+            "sources": self._sources() if self._is_torch or self.adapter.from_simulator else None,
         }
         settings = {
             "model": self.adapter.name,
@@ -139,15 +161,18 @@ class AdapterLoader:
 
     def open_agent(self, source: Source, acting: Callable[[], Acting]) -> Opened[Agent]:
         how = acting()
-        frame_size = self.training_env(source).frame_size
+        frame_size = self._frame_size()
         steps = how.steps if self._is_torch and self.adapter.model.has_memory else 0
-        opened = self.open(source, dummy_episode(how.spec, frame_size, steps))
+        opened = self.open(source, dummy_of(how.spec, frame_size, steps))
         checkpoint = opened.load()
         if any(flag.code == "action_range" for flag in checkpoint.flags):
             raise InputError(
                 f"{source}: its action_range is {self.adapter.action_range}, and the actions of "
                 f"{how.spec.task} have other bounds. Rescale them in the model's functions."
             )
+        conversion = checkpoint.convert
+        assert isinstance(conversion, Conversion)
+        needs_frames = conversion.needs_frames(checkpoint.model.reads_pixels)
         with faults_of(source, "acting"):
             agent = model_agent(
                 source.name,
@@ -155,20 +180,27 @@ class AdapterLoader:
                 checkpoint.params,
                 how,
                 discount=checkpoint.discount,
-                frame_size=frame_size,
+                frame_size=frame_size if needs_frames else None,
                 program=checkpoint.program,
             )
 
-        def act(*arguments: Any) -> tuple[Any, Any]:
+        def act(params: Any, memory: Any, seen: Seen, keys: Any, step: int) -> tuple[Any, Any]:
             with faults_of(source, "acting"):
-                return agent.act(*arguments)
+                return agent.act(params, memory, conversion.of_seen(seen), keys, step)
 
-        return Opened(opened.key, lambda: agent._replace(act=act), opened.settings)
+        converting = agent._replace(act=act, flags=conversion.flags)
+        return Opened(opened.key, lambda: converting, opened.settings)
+
+    def _frame_size(self) -> int | None:
+        """Return the side of the frames that the model may need."""
+        adapter = self.adapter
+        in_file = self._form.frame_size if self._form else None
+        if adapter.model.reads_pixels:
+            return adapter.frame_size or in_file or FRAME_SIZE
+        return adapter.frame_size if adapter.from_simulator else in_file
 
     def training_env(self, source: Source) -> TrainingEnv:
-        if not self.adapter.model.reads_pixels:
-            return TrainingEnv()
-        return TrainingEnv(frame_size=self.adapter.frame_size or FRAME_SIZE)
+        return TrainingEnv(frame_size=self._frame_size())
 
     def trained_task(self, source: Source) -> None:
         return None
