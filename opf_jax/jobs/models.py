@@ -16,6 +16,7 @@ from opf_jax.architectures.own.weights import weights_digest
 from opf_jax.architectures.refs import CheckpointRef, LatentsRef, Loader, MemoryRef, SaveRef, ref_at
 from opf_jax.data.latents import holds_latents
 from opf_jax.data.layouts.detect import has_replay
+from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import GYMNASIUM
 from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath, is_path
@@ -98,6 +99,11 @@ class Models:
             )
             self.adapter = self._through_adapter.adapter
             self.functionals = self.adapter.functionals
+
+    def observe_as_in(self, recording: Recording | None) -> None:
+        """Have a user's model get a simulator's observations in the form of these episodes."""
+        if self._through_adapter and recording:
+            self._through_adapter.observe_as_in(recording)
 
     def _kind(self, mixed: bool) -> Kind:
         return of_own_model(self.adapter.pattern, mixed=mixed) if self.adapter else BUILT_IN

@@ -93,6 +93,8 @@ def run_sweep(
     group_of = _group_of(queries, options)
     known = known_returns(options, queries)
     scoring = _scoring(refs, options)
+    if scoring and (options.bank or _plays(options)):
+        models.observe_as_in(scoring.recording)
     on_bank = OnBank.of(options.bank, options) if options.bank else None
     play_env, flags = _play_env(refs, options, scoring) if _plays(options) else (None, [])
     inputs = input_files(refs, *option_files(options))
