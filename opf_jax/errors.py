@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 _TOO_LARGE = 1 << 63
 _UNBOUNDED = ("seed", "max_episodes", "chunk")
+ADAPTER_ADVICE = (
+    "For a model of your own, run `opf adapter torch` or `opf adapter jax`, fill in the commented "
+    "adapter.py that it writes, and add --model adapter.py"
+)
 
 
 class InputError(ValueError):

@@ -87,6 +87,10 @@ def _layout(pickled: bytes) -> Any:
     return load_inert(io.BytesIO(pickled), _without_parameter)
 
 
+class NotTorch(InputError):
+    """A file is of another format."""
+
+
 class TorchFile:
     """A Torch file: its storages, and the pickle that says how they make up the saved object.
 
@@ -105,7 +109,7 @@ class TorchFile:
         with self.path.open("rb") as stream:
             zipped = stream.peek(2)[:2] == b"PK"
             if not zipped and stream.peek(1)[:1] != b"\x80":
-                raise InputError(f"{self.path}: not a file that torch.save wrote; check the path.")
+                raise NotTorch(f"{self.path}: not a file that torch.save wrote; check the path.")
             with self._reading():
                 self._bytes: Any = (
                     mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
@@ -174,7 +178,7 @@ class TorchFile:
         archive = zipfile.ZipFile(stream)
         members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
         if "data.pkl" not in members:
-            raise InputError(f"{self.path}: a zip archive, but not one that torch.save wrote.")
+            raise NotTorch(f"{self.path}: a zip archive, but not one that torch.save wrote.")
         if members["data.pkl"].file_size > MAX_PICKLE_BYTES:
             raise InputError(
                 f"{self.path}: its pickle is above the limit of {MAX_PICKLE_BYTES >> 20} MiB; "
