@@ -17,7 +17,8 @@ from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.registry import ARCHITECTURES, architecture_named, save_at
 from opf_jax.data.recording import Recording
 from opf_jax.data.tasks import DISCOUNT, TrainingEnv, discount_of, is_known, is_same_task
-from opf_jax.errors import Flag, InputError
+from opf_jax.errors import ADAPTER_ADVICE, Flag, InputError
+from opf_jax.files.torch_file import NotTorch
 from opf_jax.models.model import Functional
 from opf_jax.models.preflight import preflight
 from opf_jax.users_code import faults_of
@@ -32,8 +33,7 @@ def _recognise(file: CheckpointFile) -> Architecture:
     seen = ", ".join(sorted({name.split(".")[0] for name in file.tensors})[:8])
     content = f"holds {seen or 'no tensors'}" if file.pickled is None else "is a plain pickle"
     raise InputError(
-        f"{file.path}: it is no checkpoint of {titles} (it {content}). For a model of your "
-        "own, add --model adapter.py, a short file that says how to load and call it."
+        f"{file.path}: it is no checkpoint of {titles} (it {content}). {ADAPTER_ADVICE}."
     )
 
 
@@ -117,7 +117,10 @@ class BuiltInLoader:
             weights = store.load(path)
             options = self._options[weights.architecture]
             return architecture_named(weights.architecture).reopen(path, weights, options)
-        file = CheckpointFile(path, self._weights)
+        try:
+            file = CheckpointFile(path, self._weights)
+        except NotTorch as error:
+            raise InputError(f"{error} {ADAPTER_ADVICE}.") from None
         architecture = _recognise(file)
         if self._weights and not file.tensors:
             raise InputError(f"{path}: a save of {architecture.title} has one set; drop --weights.")
