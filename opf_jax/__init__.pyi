@@ -4,6 +4,7 @@ from opf_jax.architectures.lewm.binding import save_lewm as save_lewm
 from opf_jax.architectures.lewm.config import LeWMConfig as LeWMConfig
 from opf_jax.architectures.lewm.model import lewm_world_model as lewm_world_model
 from opf_jax.architectures.lewm.networks import LeWM as LeWM
+from opf_jax.commands.adapter import adapter as adapter
 from opf_jax.commands.race import race as race
 from opf_jax.commands.regret_from_costs import regret_from_costs as regret_from_costs
 from opf_jax.data.episodes import load_episodes as load_episodes

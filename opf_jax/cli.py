@@ -233,3 +233,12 @@ def export(**keywords: Any) -> None:
 def convert(**keywords: Any) -> None:
     """Store a checkpoint as a Flax parameter tree in Orbax."""
     _run("convert", **keywords)
+
+
+@main.command()
+@click.argument("framework", type=click.Choice(["torch", "jax"]))
+@click.argument("out", metavar="[FILE.py]", default="adapter.py")
+def adapter(**keywords: Any) -> None:
+    """Write a commented adapter for a model of your own, by default to adapter.py."""
+    file = click.format_filename(_call("adapter", keywords)["out"])
+    click.echo(f"Wrote {file}. Fill in its three steps, and then pass it as --model.")
