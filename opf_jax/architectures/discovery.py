@@ -12,7 +12,7 @@ from opf_jax.architectures.naming import named
 from opf_jax.architectures.registry import companion_names, save_at
 from opf_jax.architectures.store import is_converted
 from opf_jax.data.layouts.detect import holds_episodes
-from opf_jax.errors import InputError
+from opf_jax.errors import ADAPTER_ADVICE, InputError
 from opf_jax.files.names import natural
 from opf_jax.files.orbax_folders import is_orbax
 from opf_jax.files.paths import StrPath, existing_file, local_path
@@ -74,7 +74,7 @@ def is_of_a_sweep(path: Path) -> bool:
 BUILT_IN = Kind(
     lambda path: is_converted(path) or _has_suffix(path, _SUFFIXES),
     f"{', '.join(_SUFFIXES)}, a converted folder or a run's log folder",
-    "check the path, or add --model adapter.py for a model of your own",
+    f"check the path. {ADAPTER_ADVICE}",
 )
 LATENTS = Kind(lambda path: _has_suffix(path, (".npz",)), "an .npz of latents", finds_saves=False)
 
@@ -127,7 +127,7 @@ def locate(checkpoint: StrPath, kind: Kind = BUILT_IN) -> Path:
     others = (".safetensors", *_SHARED_SUFFIXES)
     held = [inner for inner in held if not inner.name.endswith(others)] or held
     if len(held) != 1:
-        remedy = "name one, or give the folder to `opf sweep`" if held else "check the path"
+        remedy = "name one, or give the folder to `opf sweep`" if held else kind.remedy
         raise InputError(f"{path}: this folder holds {len(held)} checkpoints; {remedy}.")
     return held[0]
 
