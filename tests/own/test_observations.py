@@ -156,6 +156,11 @@ def test_what_the_simulator_lacks_is_named():
         agent_of(lambda p, o: o["velocity"] + o["clock"], file)
 
 
+def test_a_model_that_takes_neither_form_gets_both_causes():
+    with pytest.raises(opf_jax.InputError, match=r"TypeError.*KeyError: 'image'.*from_simulator"):
+        agent_of(lambda p, o: o["image"])
+
+
 def test_without_a_file_a_model_that_takes_both_forms_is_told_which_it_got():
     def encode(params, obs):
         return jax.numpy.hstack(jax.tree.leaves(obs))[:9]

@@ -69,7 +69,7 @@ def test_the_advice_leads_to_a_score(opf, framework):
     assert scored()["full_f"] == pytest.approx(true_error(0.9, 0.8), rel=1e-4)
     optional = r"# (?=\w+=lambda|pattern =|discount =|def |    return)"
     write(adapter, re.sub(optional, "", Path(adapter).read_text()))
-    assert "reward_error" in scored()
+    assert {"reward_error", "value_only_error"} <= scored().keys()
 
 
 @pytest.mark.parametrize("name", ["model.npz", "model.pkl", "orbax", "folder"])

@@ -72,7 +72,7 @@ class Picture:
         if frames.shape[2:4] != (height, width):
             images = (Image.fromarray(frame) for episode in frames for frame in episode)
             resized = [image.resize((width, height), Image.Resampling.BILINEAR) for image in images]
-            frames = np.stack(resized).reshape(*frames.shape[:2], height, width, 3)
+            frames = np.array(resized).reshape(*frames.shape[:2], height, width, 3)
         frames = np.moveaxis(frames, -1, -1 if self.shape[-1] == 3 else 2)
         return _as_type(frames, self.dtype, self.divisor)
 

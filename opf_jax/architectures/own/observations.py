@@ -88,7 +88,9 @@ def fitting_conversion(
         if conversion is unchanged and reads_obs:
             conversion = _with_order_flag(conversion, simulated, check)
         return conversion, checked
-    cause, traceback = refusals[0]
-    notes = [flag.message for flag in conversions[0].flags] or [ADVICE] * (len(conversions) > 1)
-    message = " ".join([cause, *notes])
+    (cause, traceback), (last_cause, _) = refusals[0], refusals[-1]
+    notes = [flag.message for flag in conversions[0].flags]
+    if not notes and last_cause != cause:
+        notes = [f"It fails on both a dict and a vector ({last_cause}). {ADVICE}"]
+    message = " ".join([f"{cause.removesuffix('.')}.", *notes]) if notes else cause
     raise InputError(message) if traceback is None else CodeFault(message, traceback)
