@@ -95,7 +95,7 @@ _NEWT = (
         yars-revenge
     """),
 )  # fmt: skip
-# Each domain's arrays in the suite's order, with their shapes. Its tasks differ in the whole width.
+# Each domain's arrays in dm_control's order, as NAME:AXIS:AXIS. Its tasks differ in their width.
 _HUMANOID = "head_height extremities:12 torso_vertical:3 com_velocity:3"
 _QUADRUPED = "egocentric_state:44 torso_velocity:3 torso_upright imu:6 force_torque:24"
 _ARM = "arm_pos:8:2 arm_vel:8 touch:5 hand_pos:4"
