@@ -13,6 +13,7 @@ _FOLDERS = (
     "dreamerv3",
     "dreamerv3_torch",
     "tdmpc2_jax",
+    "newt",
 )
 ARCHITECTURES: list[Architecture] = [
     import_module(f"{__package__}.{folder}").ARCHITECTURE for folder in _FOLDERS
