@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, redirect_stdout
 from contextvars import copy_context
 from functools import partial
 from pathlib import Path
@@ -67,7 +68,10 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
     with_listener = copy_context()
     if not as_json:
         with_listener.run(startup.BEFORE_DRAWING.set, partial(_print, command, as_json))
-    result = with_listener.run(_call, command, keywords)
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():  # A watch prints as it goes.
+        result = with_listener.run(_call, command, keywords)
+    if keywords.get("watch") and not as_json and not result["checkpoints"]:
+        return  # It has said why there is no report.
     if as_json or "ranking" not in result:
         _print(command, as_json, result)
     else:

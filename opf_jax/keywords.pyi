@@ -727,6 +727,9 @@ def sweep(
     groups: Groups | None = None,
     screen: bool = False,
     leaders: int = 10,
+    watch: bool = False,
+    idle: float | None = None,
+    keep: int = 5,
     horizon: int = 5,
     stride: int = 1,
     protocol: Protocol = "episode",
@@ -771,6 +774,9 @@ def sweep(
     Without `episodes`, a sample of those that `plan_episodes` plays is used, or else of the run's
     own replay. With `race`, episodes of random actions are the last resort.
 
+    With `watch`, `paths` is one run, which is followed until `idle` seconds pass without a new
+    save, or until Ctrl-C. If no save came, the result has no "checkpoints".
+
     Args:
         paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its
             values can also be the weights of `model`. Latents files can stand in for them all.
@@ -799,6 +805,9 @@ def sweep(
             dict, as in {"mine": "seed_*"}.
         screen: Score in rounds on ever more anchors, and only the leaders in full.
         leaders: The most checkpoints that a screened sweep scores in full.
+        watch: Follow a running training: score each new save, and keep copies of the best.
+        idle: Stop watching after so long without a new save. Default: watch until Ctrl-C.
+        keep: The number of best saves to keep in OUT/kept.
         horizon: Steps to predict ahead.
         stride: Rows from one anchor, where a rollout starts, to the next.
         protocol: The unit to split and resample: whole episodes, or anchors as in the paper.

@@ -60,6 +60,7 @@ RETURNS_READERS = (*SWEEPS, "report", "regret")
 # The headings of `--help`.
 INPUTS = "Inputs and outputs"
 RANKING = "Returns and ranking"
+WATCHING = "Following a training run"
 SCORING = "Scoring"
 READING = "Reading episodes"
 BANKS = "A new bank"
@@ -271,6 +272,18 @@ class Options:
     leaders: int = _option(
         10, "The most checkpoints that a screened sweep scores in full.",
         values.COUNT, RANKING, SWEEPS,
+    )
+    watch: bool = _option(
+        False, "Follow a running training: score each new save, and keep copies of the best.",
+        values.SWITCH, WATCHING, ("sweep",),
+    )
+    idle: float | None = _option(
+        None, "Stop watching after so long without a new save.",
+        at_least(0, float, "SECONDS"), WATCHING, ("sweep",), default_means="watch until Ctrl-C",
+    )
+    keep: int = _option(
+        5, "The number of best saves to keep in OUT/kept.",
+        values.COUNT, WATCHING, ("sweep",),
     )
     against: str | None = _option(
         None, "The column to correlate all other columns with.",
