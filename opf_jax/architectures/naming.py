@@ -32,7 +32,7 @@ def named(depths: dict[Path | Save, int]) -> dict[str, Path]:
     # A resumed run saves some steps twice.
     uses = Counter((save.run, save.name) for save in saves)
     for save in saves:
-        run = f"{names[save.run]}/" if len(names) > 1 else ""
+        run = f"{names[save.run]}/" if len(names) > 1 and names[save.run] != save.name else ""
         place = f"_{save.place.name}" if uses[save.run, save.name] > 1 else ""
         found[f"{run}{save.name}{place}"] = save.source
     return found
