@@ -176,6 +176,11 @@ def _depth(found: Path | Save, folder: Path) -> int:
     return max(1, len(path.parts) - len(folder.parts))
 
 
+def found_at(given: StrPath, kind: Kind, *, skip: Sequence[StrPath] = ()) -> list[Path | Save]:
+    """List the checkpoints that are there now, if any, with the saves that are unfinished."""
+    return list(_Search(kind, skip).expand(given))
+
+
 def discover(
     paths: Sequence[StrPath], kind: Kind = BUILT_IN, *, skip: Sequence[StrPath] = ()
 ) -> dict[str, Path]:

@@ -1,5 +1,7 @@
 """`opf sweep`: score many checkpoints on the same episodes, and write a verdict and a report."""
 
+from functools import partial
+
 from opf_jax.commands.report import publish
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import output_path
@@ -14,6 +16,11 @@ from opf_jax.signatures import command
 def sweep_into(out: StrPath, paths: Checkpoints, options: Options) -> Json:
     """Run a sweep, write its files into the folder `out`, and return its `results.json`."""
     folder = output_path(out).absolute()
+    if options.watch:
+        from opf_jax.watching.watch import watch
+
+        with users_imports(options):
+            return watch(paths, folder, options, partial(publish, folder))
     with users_imports(options), run_sweep(paths, folder, options) as (result, explain_best):
         return publish(folder, result, explain_best)
 
@@ -33,6 +40,9 @@ def sweep(
 
     Without `episodes`, a sample of those that `plan_episodes` plays is used, or else of the run's
     own replay. With `race`, episodes of random actions are the last resort.
+
+    With `watch`, `paths` is one run, which is followed until `idle` seconds pass without a new
+    save, or until Ctrl-C. If no save came, the result has no "checkpoints".
 
     Args:
         paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its

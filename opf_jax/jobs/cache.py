@@ -58,7 +58,8 @@ def write_result(path: Path, result: CachedResult) -> None:
     write_npz(path, {"format": FORMAT, "json": np.frombuffer(text.encode(), np.uint8), **stacks})
 
 
-def _read_result(path: Path) -> CachedResult | None:
+def read_result(path: Path) -> CachedResult | None:
+    """Return what `write_result` wrote, or None if the file is missing or damaged."""
     try:
         file = Npz(path)
         about = json.loads(file["json"].tobytes())
@@ -95,7 +96,7 @@ class Cache:
     def read(self, kind: str, key: Json) -> CachedResult | None:
         """Return the result for a key, or None if it is missing or damaged."""
         file = self._file(kind, key)
-        return _read_result(file) if file else None
+        return read_result(file) if file else None
 
     def write(self, kind: str, key: Json, result: CachedResult) -> None:
         if file := self._file(kind, key):

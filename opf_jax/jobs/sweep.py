@@ -15,12 +15,14 @@ from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
 from opf_jax.errors import Flag, InputError
 from opf_jax.files.arrays import write_npz
+from opf_jax.files.paths import is_path
 from opf_jax.jobs.advice import scoring_advice
 from opf_jax.jobs.cache import Cache
 from opf_jax.jobs.cluster import run_job
 from opf_jax.jobs.devices import Job
 from opf_jax.jobs.explain import keep_worst_moment
 from opf_jax.jobs.failures import as_error, as_failure, first_that_fits, require_a_success
+from opf_jax.jobs.fixed_episodes import are_fixed, fixed_episodes_of, scoring_on_fixed
 from opf_jax.jobs.groups import copy_flags, group_members, without_copies
 from opf_jax.jobs.latents import most_typical, score_latents, scoring_like
 from opf_jax.jobs.models import (
@@ -85,7 +87,7 @@ def run_sweep(
     comes a function of its JSON that finds the best checkpoint's worst moment.
     """
     models = Models(options)
-    _check(options, models)
+    check_options(options, models)
     refs = _find(given, out, models, options)
     options = _with_episodes(options, refs)
     steps = steps_of(refs)
@@ -119,8 +121,8 @@ def run_sweep(
         results = without_copies(results, group_of, built_in_loader(options), cache)
         flags += lock_flags + _played_flags(played) + copy_flags(results)
         flags += missing_flags(results) if options.returns else []
-        flags += _unused_flags(options, scoring, results, refs)
-        results, run = _run_of(results, scoring, on_bank, options)
+        flags += unused_flags(options, scoring, results, refs)
+        results, run = run_of(results, scoring, on_bank, options)
         settings = {**run.settings, **known.settings(options)}
         run = replace(run, flags=[*run.flags, *flags], settings=settings)
 
@@ -145,7 +147,7 @@ def _plays(options: Options) -> bool:
     return bool(options.plan_episodes or options.race)
 
 
-def _check(options: Options, models: Models) -> None:
+def check_options(options: Options, models: Models) -> None:
     """Refuse options that do not go together."""
     metric = options.metric
     check_budget("--race", options.race)
@@ -179,9 +181,11 @@ def _find(given: Checkpoints, out: Path, models: Models, options: Options) -> li
 
 
 def _with_episodes(options: Options, refs: Sequence[CheckpointRef]) -> Options:
-    """Fall back on the run's own replay, if there are no other episodes to score on."""
+    """Without episodes, take the run's own replay, or those of the watch that kept the saves."""
     if options.plan_episodes or isinstance(refs[0], LatentsRef):
         return options
+    if options.episodes is None and (fixed := fixed_episodes_of(refs)):
+        return replace(options.without_reading(), episodes=fixed)
     options = with_runs_replay(options, refs)
     if options.episodes is None and not options.race:
         raise InputError(
@@ -207,6 +211,8 @@ def _group_of(checkpoints: Sequence[ReturnsQuery], options: Options) -> dict[str
 
 def _scoring(refs: Sequence[CheckpointRef], options: Options) -> Scoring | None:
     """Read what the checkpoints are scored on, unless the sweep has to play that first."""
+    if is_path(options.episodes) and are_fixed(Path(options.episodes)):
+        return scoring_on_fixed(Path(options.episodes), options)
     if options.episodes is not None:
         return scoring_on(options.episodes, options)
     if _plays(options):
@@ -289,7 +295,7 @@ def _result(
     )
 
 
-def _run_of(
+def run_of(
     results: list[CheckpointResult], scoring: Scoring, on_bank: OnBank | None, options: Options
 ) -> tuple[list[CheckpointResult], Run]:
     """Describe what the checkpoints have in common, and add the metric that depends on them all."""
@@ -361,15 +367,16 @@ def _bank_flags(scoring: Scoring, on_bank: OnBank) -> list[Flag]:
     return flags
 
 
-def _unused_flags(
+def unused_flags(
     options: Options,
     scoring: Scoring,
     results: Sequence[CheckpointResult],
     refs: Sequence[CheckpointRef],
 ) -> list[Flag]:
+    """Flag the options that were given and had no effect."""
     changed = options.changed
     scored = [result.scored for result in results if result.scored]
-    flags = []
+    flags = [] if options.watch else unused(changed("idle", "keep"), "there is no --watch")
     if options.array is None:
         flags += unused(changed("cluster", "slurm"), "there is no array job without --array")
     elif options.cluster != "slurm":
