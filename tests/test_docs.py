@@ -83,6 +83,7 @@ def test_the_list_of_options_agrees_with_the_table():
         (command, option)
         for option, commands, _ in listed
         for command in commands.replace("sweep", "sweep compare")
+        .replace("sweep compare alone", "sweep")
         .replace("export", "export explain")
         .replace(",", " ")
         .split()
