@@ -39,7 +39,8 @@ def logged_step(sighting: Sighting, log: Path, step_column: str | None = None) -
     """Return the step at which a save that is still in its place was written, if the log tells.
 
     That is the log's last step, unless the log has gone on since. A log that opens each round of
-    training with a line of only the step, as dreamerv3-torch does, tells it even then.
+    training with a line of only the step, as dreamerv3-torch does, tells it even then for
+    the latest save.
     """
     try:
         table, _ = read_log(logs_at(log, [])[0], Choices(step_column=step_column))
@@ -52,7 +53,7 @@ def logged_step(sighting: Sighting, log: Path, step_column: str | None = None) -
         return None
     is_bare = (table.cells.loc[steps.index] != "").sum(axis=1) == 1
     openings = steps[is_bare].tolist()
-    if openings and logged_at > saved_at:
+    if openings and logged_at > saved_at and (sighting.is_new or "latest" in sighting.name):
         has_ended_round = (
             len(openings) > 1 and last - openings[-1] >= openings[-1] - openings[-2] > 0
         )

@@ -38,8 +38,8 @@ def revision_of(found: Path | Save) -> str | None:
     return text_digest(str([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]))
 
 
-def _is_finished(found: Path | Save) -> bool:
-    return found.is_finished if isinstance(found, Save) else not _TEMPORARY.search(found.name)
+def _is_finished(found: Path | Save, name: str) -> bool:
+    return found.is_finished if isinstance(found, Save) else not _TEMPORARY.search(name)
 
 
 @dataclass(eq=False)
@@ -122,7 +122,7 @@ class Lookout:
         there = {
             place_of(found): (found, name, revision)
             for found, name in self._find().items()
-            if _is_finished(found) and (revision := revision_of(found))
+            if _is_finished(found, name) and (revision := revision_of(found))
         }
         with self._lock:
             for place in self._pending.keys() - there.keys():

@@ -73,7 +73,7 @@ def _conclude(
     kept = [entry for entry in history.best() if (history.kept / entry.loaded).exists()]
     rows = []
     for entry in _shown(history, steps):
-        location = str(history.kept / entry.loaded) if entry in kept else entry.source
+        location = str(history.kept / entry.loaded)  # Its place in the run may hold a later save.
         settings = {"checkpoint": location, "episodes": scoring.settings["episodes"]}
         rows.append(
             CheckpointResult(

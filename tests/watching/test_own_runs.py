@@ -47,6 +47,8 @@ def test_each_save_is_scored_on_the_first_episodes_and_the_best_are_kept(watched
     assert kept() == ["model_20.npz", "model_40.npz"]
     assert results["settings"]["watch"]["kept"] == ["model_20.npz", "model_40.npz"]
     assert "model_30.npz: full_f" in capsys.readouterr().out
+    assert len({(row["method"], row["seed"]) for row in results["checkpoints"]}) == 1
+    assert scores(opf_jax.report("out", out="redone")) == scores(results)
     again = opf_jax.sweep("out/kept", out="again", model="adapter.py", **linear_run.QUICK)
     assert scores(again) == {name: scores(results)[name] for name in kept()}
 
@@ -315,3 +317,13 @@ def test_refusals(watched, options, cause):
     with pytest.raises(opf_jax.InputError, match=cause):
         watched(**options)
     assert os.listdir("run") == ["step_1.npz"]
+
+
+def test_a_stored_watch_resumes(watched, data):
+    shutil.copytree(data / "stored/v1_watch", "out")
+    about = Path("out/.opf-watch/watch.json")
+    about.write_text(about.read_text().replace("PROJECT", str(Path.cwd().resolve())))
+    save("step_3.npz", gain=0.5)
+    gains = {"step_1.npz": 0.2, "step_2.npz": 0.9, "step_3.npz": 0.5}
+    assert scores(watched()) == {name: error_of(gain) for name, gain in gains.items()}
+    assert kept() == list(gains)
