@@ -1,4 +1,4 @@
-from contextlib import suppress
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,22 @@ from tests.own import linear_run
 
 
 @pytest.fixture
-def follow(monkeypatch, no_figures):
+def await_a_look(monkeypatch):
+    """Return a function that waits until the lookout's thread has seen the run as it is now."""
+    begun, look = [], lookout.Lookout.look
+    monkeypatch.setattr(lookout.Lookout, "look", lambda self: begun.append(None) or look(self))
+
+    def wait():
+        count, deadline = len(begun) + 2, time.monotonic() + 60
+        while len(begun) < count:
+            assert time.monotonic() < deadline
+            time.sleep(0.002)
+
+    return wait
+
+
+@pytest.fixture
+def follow(monkeypatch, no_figures, await_a_look):
     """Watch a run that a generator trains: it goes on to its next `yield` when the watch idles."""
     monkeypatch.setattr(lookout, "POLL_SECONDS", 0.005)
     monkeypatch.setattr(lookout, "SETTLE_SECONDS", 0.02)
@@ -28,9 +43,8 @@ def follow(monkeypatch, no_figures):
                 return False
             if next(stages, "end") == "end":
                 return True
+            await_a_look()
             state.worked_at = watch.monotonic()
-            with suppress(OSError):
-                state.lookout.look()
             return False
 
         monkeypatch.setattr(watch._Watch, "_is_idle", has_ended)

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -134,7 +133,7 @@ def test_a_save_that_changes_under_the_copy_is_never_scored(watched, monkeypatch
     assert contents("out/kept") == contents("run")
 
 
-def test_saves_that_come_and_go_during_a_score_are_named(watched, monkeypatch):
+def test_saves_that_come_and_go_during_a_score_are_named(watched, monkeypatch, await_a_look):
     save("step_1.npz", gain=0.5)
     score = turn.score_checkpoint
 
@@ -143,7 +142,7 @@ def test_saves_that_come_and_go_during_a_score_are_named(watched, monkeypatch):
         for step in (2, 3, 4):
             Path(f"run/step_{step - 1}.npz").unlink()
             save(f"step_{step}.npz", gain=step / 5)
-            time.sleep(0.3)
+            await_a_look()
         return score(*arguments)
 
     monkeypatch.setattr(turn, "score_checkpoint", slowly)
@@ -171,7 +170,6 @@ def test_a_full_disk_or_a_lost_server_is_waited_for(watched, capsys, owner, name
         with pytest.MonkeyPatch.context() as patch:
             save("step_2.npz", gain=0.8)
             patch.setattr(owner, name, fail)
-            time.sleep(0.1)
             yield
         yield
 
