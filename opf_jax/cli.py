@@ -31,8 +31,9 @@ def _refuse(cause: str, traceback: str = "") -> NoReturn:
 def _call(command: str, keywords: dict[str, Any]) -> dict[str, Any]:
     """Call the Python function of a command, and exit with one message if it refuses."""
     given = {name: value for name, value in keywords.items() if value is not None}
+    function = getattr(opf_jax, command)
     try:
-        return getattr(opf_jax, command).plain(**given)
+        return getattr(function, "plain", function)(**given)
     except CodeFault as fault:
         _refuse(str(fault), fault.traceback)
     except InputError as error:
