@@ -295,6 +295,11 @@ def test_a_sweep_of_a_log_folder_needs_no_option(run, tmp_path):
     assert returns == pytest.approx(expected)
 
 
+def test_nobody_is_told_to_store_the_repeat_with_a_runs_episodes(run):
+    result = opf.score(run, task="walker-walk", controls=False)
+    assert "Store" not in messages(result, "assumed_setting")
+
+
 def test_a_log_folder_without_events_gives_its_evaluations(folder):
     reading = read_returns(folder / "walker", [ReturnsQuery("kept", step=1600)], Choices())
     assert reading.returns["kept"].values == pytest.approx([4.358049780130386])
