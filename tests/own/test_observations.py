@@ -55,6 +55,7 @@ def assert_same(found, expected):
 SUITE, SORTED = flat(*WALKER), flat(*sorted(WALKER))
 GRID = RNG.integers(2, size=(4, 9, 5, 5, 3), dtype=np.uint8)
 COUNTS = RNG.integers(9, size=(4, 9))
+APART = {name: WALKER["velocity"] + 10 * index for index, name in enumerate("abc")}
 ORDER = ["assumed_obs_order"]
 CASES = {
     "the suite's dict": ("walker-run", SUITE, WALKER, []),
@@ -64,7 +65,8 @@ CASES = {
     "joined by sorted keys": ("walker-run", SUITE, SORTED, ORDER),
     "other names": ("walker-run", SUITE, {"z": SUITE[..., :15], "a": SUITE[..., 15:]}, ORDER),
     "a dict flattened": ("gym:x", WALKER, SORTED, ORDER),
-    "in the environment's order": ("gym:x", WALKER, SUITE, ORDER),
+    "the only order that fits": ("gym:x", APART, np.dstack([APART[x] for x in "cab"]), ORDER),
+    "either order fits": ("walker-run", 0 * SUITE, 0 * SUITE, ORDER),
     "a vector split": ("gym:x", SUITE, WALKER, ORDER),
     "split by sorted keys": ("gym:x", SORTED, WALKER, ORDER),
     "nested": ("gym:x", {"a/b": SUITE, "c/0": COUNTS}, {"a": {"b": SUITE}, "c": (COUNTS,)}, []),
@@ -95,6 +97,18 @@ def test_pixels_come_from_where_the_files_came_from(in_file, expected):
     assert_same(found.pixels, expected)
 
 
+@pytest.mark.parametrize("in_file", [SUITE / 100, {"velocity": WALKER["velocity"] / 10}])
+def test_scaled_values_get_a_flag(in_file):
+    assert "simulator_obs" in converted(episodes(in_file), "walker-run", episodes(SUITE))[1]
+
+
+def test_a_file_that_was_recorded_here_keeps_its_order_whatever_its_ranges():
+    played = {"task": "walker-run", "policy": "random", "action_repeat": 2}
+    agent = agent_of(lambda p, o: o[:9], episodes(SORTED), stated=played)
+    assert_same(np.asarray(action_of(agent)), SUITE[:, 0, :9])
+    assert not agent.flags
+
+
 def test_frames_of_another_size_are_resized_with_a_flag():
     grey = np.full((4, 9, 16, 16, 3), 7, np.uint8)
     found, flags = converted(episodes(None, FRAMES), "x", episodes(SUITE, grey), reads_pixels=True)
@@ -110,11 +124,15 @@ def test_the_table_of_shapes_is_the_suites(simulator, task):
     assert list(suite_shapes(task, len(played.observe())).items()) == expected
 
 
-def agent_of(encode, in_file=None, kind=opf_jax.WorldModel, params=WEIGHTS["only"], **fields):
+def agent_of(
+    encode, in_file=None, kind=opf_jax.WorldModel, params=WEIGHTS["only"], stated=(), **fields
+):
     model = kind(encode=encode, step=lambda p, z, a: z, policy=lambda p, z: z, **fields)
     loader = AdapterLoader(model)
     if in_file:
-        loader.observe_as_in(Recording(episodes=in_file, name="file", numbers=range(4)))
+        loader.observe_as_in(
+            Recording(episodes=in_file, name="file", numbers=range(4), **dict(stated))
+        )
     spec = Spec("walker-run", SUITE[0, 0], -np.ones(9), np.ones(9), 2)
     return loader.open_agent(InMemory("only", params), lambda: Acting(spec, 2)).load()
 

@@ -62,7 +62,7 @@ class AdapterLoader:
 
     def observe_as_in(self, recording: Recording) -> None:
         """Have the model get all later observations of a simulator in the form of these."""
-        self._form = Form.of(recording.episodes)
+        self._form = Form.of(recording.episodes, is_simulated(recording))
 
     @cached_property
     def adapter(self) -> Adapter:

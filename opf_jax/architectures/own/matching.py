@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any
 
 import jax
@@ -24,6 +25,8 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.kernel.numerics.arrays import PyTree
 
 _SLACK = 0.05  # A value is still within a range if it passes it by this share of its length.
+_MOST = 0.5  # By chance, a start seldom has a larger share of its values outside their ranges.
+_MOST_PERMUTED = 6  # Every order of so many arrays can be tried.
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
@@ -59,26 +62,29 @@ class Form:
         entries: Those entries in the file's order.
         pixels: The frames, if the file has any.
         pixels_are_beside: Whether these lie beside other images in the observation.
+        is_simulated: Whether the file was recorded here, so that its order is the simulator's.
     """
 
     obs: PyTree
     entries: tuple[Entry, ...]
     pixels: Entry | None
     pixels_are_beside: bool
+    is_simulated: bool
 
     @classmethod
-    def of(cls, episodes: Episodes) -> "Form":
+    def of(cls, episodes: Episodes, is_simulated: bool = False) -> "Form":
         leaves = named_leaves(episodes.obs, PLAIN)
         entries = {name: Entry.of(name, leaf, episodes) for name, leaf in leaves.items()}
         tokens = jax.tree.map(lambda _: object(), episodes.obs)
         entry_of = {token: entries[name] for name, token in named_leaves(tokens, PLAIN).items()}
         obs = jax.tree.map(entry_of.get, tokens)
         if episodes.pixels is None:
-            return cls(obs, tuple(entries.values()), None, False)
+            return cls(obs, tuple(entries.values()), None, False, is_simulated)
         pixels = Entry.of("pixels", episodes.pixels, episodes)
         images = [entry for entry in entries.values() if _is_image(entry.shape)]
         is_an_entry = any(np.array_equal(np.sort(x.low), np.sort(pixels.low)) for x in images)
-        return cls(obs, tuple(entries.values()), pixels, bool(images) and not is_an_entry)
+        are_beside = bool(images) and not is_an_entry
+        return cls(obs, tuple(entries.values()), pixels, are_beside, is_simulated)
 
     @property
     def frame_size(self) -> int | None:
@@ -97,6 +103,10 @@ def _fits(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     return axes[0] == axes[1] or is_flattened
 
 
+def _flat_starts(array: Any) -> np.ndarray:
+    return np.asarray(array)[:, 0].reshape(array.shape[0], -1)
+
+
 def _share_outside(entries: Sequence[Entry], starts: np.ndarray) -> float:
     """Return the share of some flat observations [E, width] that these entries' ranges miss."""
     low = np.concatenate([entry.low for entry in entries])
@@ -108,8 +118,9 @@ def _share_outside(entries: Sequence[Entry], starts: np.ndarray) -> float:
 class _Matching:
     """Finds the source of each of a file's arrays among the arrays of a simulator."""
 
-    def __init__(self, task: str, simulated: Episodes) -> None:
+    def __init__(self, task: str, simulated: Episodes, order_is_known: bool) -> None:
         self.arrays = simulator_arrays(task, simulated)
+        self._order_is_known = order_is_known
         self.shapes = {name: tuple(array.shape[2:]) for name, array in self.arrays.items()}
         self.flags: list[Flag] = []
         self._is_suite = isinstance(simulated.obs, np.ndarray) and PLAIN not in self.arrays
@@ -144,28 +155,41 @@ class _Matching:
         return in_obs if len(in_obs) == 1 else [RENDERED]
 
     def _starts(self, names: Sequence[str]) -> np.ndarray:
-        firsts = [np.asarray(self.arrays[name])[:, 0] for name in names]
-        return np.hstack([first.reshape(len(first), -1) for first in firsts])
+        return np.hstack([_flat_starts(self.arrays[name]) for name in names])
 
-    def _in_order(self, entries: Sequence[Entry], names: Sequence[str]) -> dict[str, Values]:
-        """Join these arrays and cut them into the entries, in the usual order of each.
+    def _only_fit(self, entries: Sequence[Entry], names: Sequence[str]) -> Sequence[str] | None:
+        """Find the order of these arrays that fits every range, if there is exactly one."""
+        joins = permutations(names) if len(names) <= _MOST_PERMUTED else ()
+        fitting = [join for join in joins if not _share_outside(entries, self._starts(join))]
+        return fitting[0] if len(fitting) == 1 else None
 
-        Another order is taken only if the file's ranges speak clearly for it.
-        """
+    def _guess_order(
+        self, entries: Sequence[Entry], names: Sequence[str]
+    ) -> tuple[Sequence[Entry], Sequence[str]]:
+        """Put both in their usual order, unless the file's ranges speak clearly for another."""
         by_name = sorted(entries, key=lambda entry: entry.name)
         # Gymnasium flattens a dict in the order of its sorted keys.
-        joins = [names, sorted(names)] if self._is_suite else [sorted(names), names]
+        joins = [names, sorted(names)] if self._is_suite else [sorted(names)]
         orders = [(cuts, join) for cuts in (entries, by_name) for join in joins]
         shares = [_share_outside(cuts, self._starts(join)) for cuts, join in orders]
         choice = int(np.argmin(shares)) if 2 * min(shares) < shares[0] else 0
         cuts, join = orders[choice]
-        if len(cuts) > 1 or choice or (len(join) > 1 and not self._is_suite):
+        if shares[choice] > _MOST:
+            join = self._only_fit(cuts, names) or join
+        has_rival = self._is_suite and names != sorted(names) and shares[1] <= shares[0]
+        is_suites = self._is_suite and join == names and not has_rival
+        if len(cuts) > 1 or (len(join) > 1 and not is_suites):
             wanted = ", ".join(entry.name for entry in cuts)
             message = (
                 f"The simulator's {', '.join(join)} was taken for the episodes' {wanted}, in that "
                 f"order. {ADVICE}"
             )
             self.flags.append(Flag("assumed_obs_order", message))
+        return cuts, join
+
+    def _in_order(self, entries: Sequence[Entry], names: Sequence[str]) -> dict[str, Values]:
+        """Join these arrays, and cut them into the entries."""
+        cuts, join = (entries, names) if self._order_is_known else self._guess_order(entries, names)
         starts = np.cumsum([0, *(math.prod(entry.shape) for entry in cuts)]).tolist()
         return {
             entry.name: Values(tuple(join), entry.shape, entry.dtype, start)
@@ -194,14 +218,27 @@ class _Matching:
             makers |= self._in_order(left, unused)
         return makers
 
+    def check_ranges(self, entries: Sequence[Entry], makers: Mapping[str, Any]) -> None:
+        """Flag a file whose vectors are unlike the simulator's, as after scaling them."""
+        vectors = [entry for entry in entries if entry.name in makers and len(entry.shape) <= 1]
+        starts = [_flat_starts(makers[entry.name](self.arrays)) for entry in vectors]
+        if vectors and (share := _share_outside(vectors, np.hstack(starts))) > _MOST:
+            message = (
+                f"{share:.0%} of the simulator's first values lie outside their ranges in the "
+                f"episodes, which may be scaled or in another order. {ADVICE}"
+            )
+            self.flags.append(Flag("simulator_obs", message))
+
 
 def like_file(
     form: Form, task: str, simulated: Episodes, *, reads_obs: bool, reads_pixels: bool
 ) -> Iterator[Conversion]:
     """Yield the conversion to a file's form, or the nearest ones if the simulator lacks some."""
-    matching = _Matching(task, simulated)
+    matching = _Matching(task, simulated, form.is_simulated)
     entries = form.entries if reads_obs else ()
     makers = matching.makers(entries)
+    if not form.is_simulated:
+        matching.check_ranges(entries, makers)
     missing = {entry.name: entry.shape for entry in entries if entry.name not in makers}
     pixels = None
     if reads_pixels and form.pixels:

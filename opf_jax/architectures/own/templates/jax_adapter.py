@@ -22,6 +22,7 @@ def load(path):
 # Step 3: say how it is called; these calls are Flax's. Each function gets what `load` returned, and
 # then one item without a batch axis. Observations and actions are as the episode file has them, so
 # `obs` may be a dict.
+# A dict's keys are sorted, whatever their order in the file.
 model = opf.WorldModel(
     encode=lambda params, obs: net.apply(params, obs, method="encode"),
     step=lambda params, z, action: net.apply(params, z, action, method="step"),

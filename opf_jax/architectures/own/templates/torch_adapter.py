@@ -20,6 +20,7 @@ def load(path):
 
 # Step 3: say how it is called. Each function gets what `load` returned, and then batches of
 # tensors. Observations and actions are as the episode file has them, so `obs` may be a dict.
+# A dict's keys are sorted, whatever their order in the file.
 model = opf.TorchWorldModel(
     encode=lambda net, obs: net.encode(obs),
     step=lambda net, state, action: net.step(state, action),
