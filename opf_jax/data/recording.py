@@ -223,8 +223,9 @@ def dummy_episode(spec: Spec, frame_size: int | None, steps: int = _DUMMY_STEPS)
     def wobbling(first: np.ndarray) -> np.ndarray:
         """Vary an observation a little, so that it matters how many of them a model remembers."""
         rows = np.stack([first] * (steps + 1))[None]
-        is_float = rows.dtype.kind == "f"
-        return rows * rng.uniform(0.99, 1, rows.shape).astype(rows.dtype) if is_float else rows
+        if rows.dtype.kind == "f":  # The first stays real, to be held against a file's ranges.
+            rows[:, 1:] *= rng.uniform(0.99, 1, rows[:, 1:].shape)
+        return rows
 
     pixels = np.zeros((1, steps + 1, frame_size, frame_size, 3), np.uint8) if frame_size else None
     episodes = Episodes(

@@ -109,6 +109,11 @@ def test_a_file_that_was_recorded_here_keeps_its_order_whatever_its_ranges():
     assert not agent.flags
 
 
+def test_values_that_never_change_are_within_their_ranges():
+    constant = {name: np.tile(x[:1, :1], (4, 9, 1)) for name, x in WALKER.items() if x.ndim == 3}
+    assert not agent_of(lambda p, o: o["velocity"], episodes(constant)).flags
+
+
 def test_frames_of_another_size_are_resized_with_a_flag():
     grey = np.full((4, 9, 16, 16, 3), 7, np.uint8)
     found, flags = converted(episodes(None, FRAMES), "x", episodes(SUITE, grey), reads_pixels=True)
