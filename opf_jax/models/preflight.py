@@ -18,6 +18,7 @@ from opf_jax.models.model import AnyModel, Functional, TorchWorldModel, WorldMod
 from opf_jax.models.params import Params
 from opf_jax.models.runner import ModelRunner, by_step
 from opf_jax.models.running import host_loop, on_host
+from opf_jax.models.sampling import can_sample, with_noisy_step
 
 _EPISODES = 3  # No width is likely to be mistaken for a batch of this size.
 _TIMES = 32  # at which a model with memory is read along a whole episode
@@ -37,8 +38,12 @@ _MIXES_BATCH = Flag(
 
 
 class Preflight(NamedTuple):
-    """The digest of what a model computes, apart from its weights, and the caveats on its code."""
+    """The digest of what a model computes, apart from its weights, and the caveats on its code.
 
+    `model` is the one to run, which samples if a Torch `step` was seen to draw without a key.
+    """
+
+    model: AnyModel
     program: str
     flags: tuple[Flag, ...] = ()
 
@@ -100,8 +105,8 @@ def _of_jax(
         traced = jax.jit(run, keep_unused=True).trace(Params.split(params), np.uint32(0), *arrays)
     text = traced.lower().as_text()
     if "callback" in text:  # What a callback does is not in the program, so nothing is reused.
-        return Preflight(uuid.uuid4().hex)
-    return Preflight(_digest(text, traced.jaxpr.consts))
+        return Preflight(model, uuid.uuid4().hex)
+    return Preflight(model, _digest(text, traced.jaxpr.consts))
 
 
 def _agree(first: PyTree, second: PyTree) -> bool:
@@ -160,6 +165,12 @@ def _of_torch(
         with_another_first = one_step(longest[[1, 1, 2]])[1]
         return not _agree(take(results, others), take(with_another_first, others))
 
+    def step_is_noisy() -> bool:
+        excerpt = _excerpt(model, episodes, longest, model.action_rows)
+        block = take(by_step(model.action_rows, excerpt.action), 0)
+        first, *others = (calls.features(calls.step(states, block)) for _ in range(_REPEATS))
+        return not all(_agree(first, other) for other in others)
+
     with calls.running("float32", seed=0):
         before, actions, flags = calls.random_state(), None, []
         with Listener():
@@ -169,14 +180,15 @@ def _of_torch(
                 actions = calls.policy(states)
             with suppress(Exception):  # The same holds for `decode`, and an explanation.
                 calls.decode(states)
-        if not all(
-            _agree(results, one_step(longest)[1]) for _ in range(_REPEATS if samples else 1)
-        ):
+        to_run, repeats = model, _REPEATS if samples else 1
+        if all(_agree(results, one_step(longest)[1]) for _ in range(repeats)):
+            flags += [_MIXES_BATCH] if mixes_batch() else []
+        elif not can_sample(model):
             flags.append(_NOT_DETERMINISTIC)
-        elif mixes_batch():
-            flags.append(_MIXES_BATCH)
+            to_run = with_noisy_step(model) if step_is_noisy() else model
         memory = remembered() if model.has_memory else None
-    return Preflight(_digest("\n".join(operations), (results, actions, memory)), tuple(flags))
+    program = _digest("\n".join(operations), (results, actions, memory))
+    return Preflight(to_run, program, tuple(flags))
 
 
 def preflight(

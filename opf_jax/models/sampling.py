@@ -33,6 +33,19 @@ class _WithKey:
         return self.function(*arguments, key=key)
 
 
+@dataclass(frozen=True)
+class _IgnoringKey:
+    function: Function
+
+    def __call__(self, *arguments: Any, key: Any) -> Any:
+        return self.function(*arguments)
+
+
+def with_noisy_step(model: Model) -> Model:
+    """Return the model, marked as one that samples although its `step` takes no key."""
+    return model if _has_optional_key(model.step) else replace(model, step=_IgnoringKey(model.step))
+
+
 def sampler_of(model: Model) -> Model:
     """Return the model whose functions with `key=None` get a key, if it then samples."""
     functions = {name: getattr(model, name) for name in _MAY_SAMPLE}

@@ -128,11 +128,22 @@ def in_torch(**memory):
     return opf_jax.TorchWorldModel(encode=lambda net, obs: obs, step=step, **memory)
 
 
+def with_distribution(has_key=False):
+    """A Torch model that draws from the global generator, as most do."""
+    torch = pytest.importorskip("torch")
+
+    def step(net, z, a):
+        return torch.distributions.Normal(0.9 * z + 0.3 * a, float(net["noise"])).sample()
+
+    return replace(in_torch(), step=(lambda net, z, a, key: step(net, z, a)) if has_key else step)
+
+
 MEMORY = {"initial": lambda p, seen: seen, "update": lambda p, z, a, seen: seen}
 KINDS = {
     "JAX": lambda: MODEL,
     "JAX with memory": lambda: replace(MODEL, **MEMORY),
     "Torch": in_torch,
+    "Torch without a key": with_distribution,
     "Torch with memory": lambda: in_torch(observe=lambda net, seen, actions: seen),
 }
 
@@ -176,6 +187,23 @@ def test_without_the_option_a_flag_names_it():
     assert "--samples" in messages(result, "one_sample")
     assert "ignores_actions" not in codes(result)
     assert "crps_f" not in result["metrics"]
+
+
+@pytest.mark.parametrize("has_key", [False, True])
+def test_a_torch_model_may_draw_from_the_global_generator(has_key):
+    model = with_distribution(has_key)
+    found = codes(score(CALIBRATED, model))
+    assert found == {"one_sample"} | (set() if has_key else {"not_deterministic"})
+    plan = opf_jax.make_plan(EPISODES, horizon=HORIZON, samples=4, controls=False, resamples=0)
+    scores = opf_jax.evaluate(model, CALIBRATED, EPISODES, plan)
+    assert scores.metrics["crps_f"].value == pytest.approx(gaussian_crps_f(1), rel=0.08)
+
+
+def test_a_noisy_encoder_gives_no_samples_of_the_rollout():
+    torch = pytest.importorskip("torch")
+    model = opf_jax.TorchWorldModel(encode=lambda _, x: x + torch.randn_like(x) / 9, step=MEAN.step)
+    result = score(CALIBRATED, model, FEW_EPISODES, samples=4)
+    assert {"not_deterministic", "unused_option"} <= codes(result)
 
 
 def test_a_model_that_cannot_sample_keeps_its_scores(tmp_path):

@@ -87,11 +87,11 @@ class AdapterLoader:
     def _load(self, source: Source, recording: Recording | None) -> Checkpoint:
         adapter = self.adapter
         params = self._params(source)
-        program, flags = None, task_flags(self._task, recording)
+        model, program, flags = adapter.model, None, task_flags(self._task, recording)
         if recording is not None:
             with faults_of(source, "the model"):
                 checked = preflight(adapter.model, params, recording.episodes, adapter.functionals)
-            program, flags = checked.program, flags + checked.flags
+            model, program, flags = checked.model, checked.program, flags + checked.flags
             if (sampler := sampler_of(adapter.model)) != adapter.model:
                 with suppress(Exception):  # A fault in sampling matters only with --samples.
                     sampled = preflight(sampler, params, recording.episodes, adapter.functionals)
@@ -100,7 +100,7 @@ class AdapterLoader:
                 flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount
         return Checkpoint(
-            model=adapter.model,
+            model=model,
             params=params,
             num_parameters=count_weights(adapter.model, params),
             discount=discount_for(given_discount, self._task, recording),
