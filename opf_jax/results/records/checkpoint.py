@@ -75,6 +75,7 @@ class Scored:
         total_episodes: The number of episodes in both halves.
         episode_numbers: The labels of the episodes that were evaluated on.
         episode_errors: The headline metrics within each of those episodes.
+        reward_spread: The SD of the logged rewards, or 0 if that is not known.
         settings: All that a rerun needs.
     """
 
@@ -92,6 +93,7 @@ class Scored:
     curve: Curve | None = None
     probes: Mapping[str, ProbeFit] | None = None
     probe_samples: ProbeSamples | None = None
+    reward_spread: float = 0
     parameters: int | None = None
     flags: tuple[Flag, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)

@@ -95,5 +95,6 @@ def summarise(scores: Scores, data: Described) -> Scored:
         curve=_curve(scores, design.horizon),
         probes=_probe_fits(scores, data.observables),
         probe_samples=_probe_samples(scores),
+        reward_spread=as_float(scores.sample.reward_spread) if scores.sample else 0,
         flags=tuple(score_flags(scores, data)),
     )

@@ -67,6 +67,7 @@ def read_scored(
         curve=_curve(result.get("curve")),
         probes=_probe_fits(result.get("probes")),
         probe_samples=probe_samples,
+        reward_spread=result.get("reward_spread", 0),
         parameters=result.get("parameters"),
         flags=read_flags(result["flags"]),
         settings=result["settings"],

@@ -92,6 +92,8 @@ def scored_json(scored: Scored) -> Json:
             name: plain({"r2": fit.r2, "lambda": fit.strength, "error": fit.error})
             for name, fit in scored.probes.items()
         }
+    if scored.reward_spread:
+        result["reward_spread"] = scored.reward_spread
     if scored.parameters is not None:
         result["parameters"] = scored.parameters
     return result | {"flags": flags_json(scored.flags), "settings": plain(scored.settings)}
@@ -263,6 +265,8 @@ def _ranked_checkpoints(sweep: SweepResult) -> list[Json]:
     def scoring_of(checkpoint: CheckpointResult) -> Json:
         if not sweep.settings.get("screen"):
             return {}
+        if checkpoint.scored is None:
+            return {"scoring": None}
         return {"scoring": "screened" if checkpoint.screened else "full"}
 
     return [
