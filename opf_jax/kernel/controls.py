@@ -37,7 +37,7 @@ class Controls(NamedTuple):
     model: Sums
     shuffled_actions: Sums
     logged_reward: Array | None  # [U], the sums of the squared errors against logged rewards
-    negated_reward: Array | None  # the mean of the same for the negative of the model's reward
+    reward_products: Array | None  # [3], the means of r̂², r̂ r and r², where r is the logged reward
     curve: Curve | None
     alignment: dict[str, Array]  # mean one-step errors, one for each of `SHIFTS`
 
@@ -80,7 +80,7 @@ def _anchors_first(kinds: list[SquaredErrors]) -> SquaredErrors:
 
 @light
 def _reward_terms(predicted: Array, terminal: Array | None, logged: Array) -> tuple[Array, ...]:
-    """Return the squared errors against the logged rewards [N], their negative, and shifts [N, 3].
+    """Return the squared errors against the logged rewards [N], products [N, 3] and shifts [N, 3].
 
     `logged` [N, 1 + H + 1] also has the rows before and after the anchor's own.
     """
@@ -91,7 +91,7 @@ def _reward_terms(predicted: Array, terminal: Array | None, logged: Array) -> tu
     nearby = stack([logged[:, 1 + shift :][:, :rows].sum(1) for shift in SHIFTS], axis=1)
     return (
         ((expected - earned) ** 2).mean(1),
-        ((expected + earned) ** 2).mean(1),
+        stack([expected**2, expected * earned, earned**2], axis=1).mean(2),
         (predicted[0][:, None] - nearby) ** 2,
     )
 
@@ -124,16 +124,16 @@ def _terms(
         targets.functionals(rollout.last), targets.at(chunk.end), targets.yardstick
     )
     reached = chunk.path[:, rows - 1 :: rows].T  # [S, N]
-    curve = logged_reward = negated_reward = None
+    curve = logged_reward = products = None
     if rollout.every_step is not None and spreads is not None:
         curve = _curve_terms(targets, chunk.start, rollout.every_step, reached, spreads)
     alignment = {"action": _action_alignment(targets, episodes, chunk.start, reached[0])}
     if rollout.rewards is not None and episodes.reward is not None:
         logged = episodes.reward[plan.frames.rows_after(chunk.start, plan.horizon + 2, shift=-1)]
-        logged_reward, negated_reward, alignment["reward"] = _reward_terms(
+        logged_reward, products, alignment["reward"] = _reward_terms(
             rollout.rewards, rollout.terminal, logged
         )
-    return Sums((errors.by_unit, logged_reward), (errors.overall, curve, alignment, negated_reward))
+    return Sums((errors.by_unit, logged_reward), (errors.overall, curve, alignment, products))
 
 
 def run_controls(targets: Targets, episodes: Episodes, anchors: ControlAnchors) -> Controls:
@@ -147,14 +147,14 @@ def run_controls(targets: Targets, episodes: Episodes, anchors: ControlAnchors) 
     by_unit, logged_reward = sums.by_unit
     overall, *totals = sums.overall
     count = anchors.weight[: plan.num_controlled].sum()
-    curve, alignment, negated_reward = jax.tree.map(lambda total: total / count, totals)
+    curve, alignment, products = jax.tree.map(lambda total: total / count, totals)
     return Controls(
         model=Sums(by_unit, overall),
         shuffled_actions=targets.sum_errors(
             lambda chunk: predict(targets, episodes, chunk.start, chunk.shuffled_from), anchors
         ),
         logged_reward=logged_reward,
-        negated_reward=negated_reward,
+        reward_products=products,
         curve=None if spreads is None else Curve(curve, spreads.variance),
         alignment=alignment,
     )

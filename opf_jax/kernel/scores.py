@@ -243,7 +243,7 @@ class Scores(_Unpackable):
         all_episodes: Each metric [1+R′] on both halves together and on their resamples, which
             `paired_difference` takes. It is empty unless episodes are resampled.
         is_rank_estimated: Whether "effective_rank" is an estimate, as it is for wide latents.
-        negated_reward_error: "logged_reward_error" for the negative of the model's reward.
+        reward_products: The means [3] of r̂², r̂ r and r², for the model's and the logged rewards.
     """
 
     _fields: ClassVar = (
@@ -274,7 +274,7 @@ class Scores(_Unpackable):
     sample: Sample | None = field(default=None, repr=False)
     pooled_probe_errors: dict[str, jax.Array] = field(default_factory=dict, repr=False)
     is_rank_estimated: jax.Array | bool = field(default=False, repr=False)
-    negated_reward_error: jax.Array | None = field(default=None, repr=False)
+    reward_products: jax.Array | None = field(default=None, repr=False)
 
     @property
     def units(self) -> int | None:
@@ -312,7 +312,7 @@ jax.tree_util.register_dataclass(
         "sample",
         "pooled_probe_errors",
         "is_rank_estimated",
-        "negated_reward_error",
+        "reward_products",
     ],
     meta_fields=["design"],
 )

@@ -216,10 +216,9 @@ def score(
         controls = run_controls(targets, episodes, plan.control_anchors)
     by_kind = _sum_errors(targets, episodes, controls, errors_of_mean)
     overall = stack([kind.overall for kind in by_kind.values()])
-    logged_reward = negated_reward_error = None
+    logged_reward = None
     if controls is not None and controls.logged_reward is not None:
         logged_reward = controls.logged_reward, controls.model.by_unit.anchors
-        negated_reward_error = root(controls.negated_reward)
     sums = UnitSums(
         targets=targets.sum_targets(overall.distance),
         predictions=stack([kind.by_unit for kind in by_kind.values()], axis=1),
@@ -272,6 +271,6 @@ def score(
         pooled_probe_errors=probe_errors(all_episodes),
         design=_design(runner, plan),
         is_rank_estimated=basis.is_rank_estimated,
-        negated_reward_error=negated_reward_error,
+        reward_products=None if controls is None else controls.reward_products,
     )
     return _hidden_unless_ok(scores)._replace(sample=_sample(episodes, plan))

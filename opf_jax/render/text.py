@@ -69,7 +69,9 @@ def legends_of(checkpoints: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     legends = {name: metric.meaning for name, metric in METRICS.items()}
     scored = {name for checkpoint in checkpoints for name in checkpoint.get("functionals", ())}
     heads = [head for head in ("reward", "value") if head in scored]
-    legends["full_f"] = f"Error of predicting some steps ahead, on {joined([*heads, 'state'])}."
+    is_sampled = any("crps_f" in checkpoint.get("metrics", ()) for checkpoint in checkpoints)
+    predictor = "the samples' mean in predicting" if is_sampled else "predicting"
+    legends["full_f"] = f"Error of {predictor} the {joined([*heads, 'state'])} some steps ahead."
     if heads:
         legends["value_slice"] = f"The part of full_f on {joined(heads)}."
     if counts := {checkpoint.get("directions", 0) for checkpoint in checkpoints} - {0}:

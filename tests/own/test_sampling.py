@@ -199,6 +199,16 @@ def test_a_torch_model_may_draw_from_the_global_generator(has_key):
     assert scores.metrics["crps_f"].value == pytest.approx(gaussian_crps_f(1), rel=0.08)
 
 
+def test_the_noise_of_few_samples_is_not_taken_for_a_lack_of_skill(tmp_path, no_figures):
+    options = {"horizon": HORIZON, "samples": 2, "metric": "crps_f", "out": tmp_path}
+    named = {"calibrated": CALIBRATED, "narrow": OVERCONFIDENT}
+    results = opf_jax.sweep(named, EPISODES, model=MODEL, **options)
+    found = values(results["checkpoints"][0])
+    assert found["full_f"] > found["persistence.full_f"]
+    assert codes(results["checkpoints"][0]) == set()
+    assert results["verdict"]["keep"][0].startswith("Keep calibrated.")
+
+
 def test_a_noisy_encoder_gives_no_samples_of_the_rollout():
     torch = pytest.importorskip("torch")
     model = opf_jax.TorchWorldModel(encode=lambda _, x: x + torch.randn_like(x) / 9, step=MEAN.step)

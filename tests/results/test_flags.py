@@ -90,7 +90,7 @@ CAUSES = {
         {"probes": PROBES._replace(squared_errors={"": np.array([[0.1, np.nan]])})},
         "probe: observables[1].",
     ),
-    "flipped_reward": ({"negated_reward_error": np.float32(0.01)}, "wrong sign"),
+    "flipped_reward": ({"reward_products": np.float32([1, -1, 1]) / 400}, "wrong sign"),
     "probe_not_converged": ({"probes": PROBES._replace(converged=np.False_)}, "still improving"),
 }
 

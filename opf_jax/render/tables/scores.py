@@ -15,6 +15,7 @@ from opf_jax.results.words.numbers import (
 )
 
 KEEP = "keep"
+_WITH_A_FAULT = "yes, but"
 _PERSISTENCE = "Error of predicting that nothing changes. A useful model lies far below."
 _RANKING_NOTES = {
     KEEP: "Yes if these episodes cannot rule the checkpoint out as the best by this metric.",
@@ -81,7 +82,7 @@ def probe_table(result: Json) -> TextTable:
 def _scoring(checkpoint: Json) -> str:
     if checkpoint.get("scoring") == "screened":
         return f"screened on {checkpoint['anchors']['evaluated']:,}"
-    return str(checkpoint.get("scoring", ""))
+    return checkpoint.get("scoring") or ""
 
 
 def _median_r2(checkpoint: Json) -> str:
@@ -106,7 +107,7 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
         is_kept = checkpoint["shortlist"] if says_what_to_keep else None
         shows_gap = wide and checkpoint["rank"] > 1
         others = [name for name in (*beside, "regret") if name != metric]
-        kept = "yes, but" if checkpoint["diagnosis"] else "yes"
+        kept = _WITH_A_FAULT if checkpoint["diagnosis"] else "yes"
         return {
             "#": str(checkpoint["rank"]),
             "checkpoint": checkpoint["name"],
@@ -122,7 +123,10 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
         }
 
     notes = legends_of(results["checkpoints"]) | _RANKING_NOTES
-    return table_of([line(checkpoint) for checkpoint in ranked(results)], notes)
+    lines = [line(checkpoint) for checkpoint in ranked(results)]
+    if any(each[KEEP] == _WITH_A_FAULT for each in lines):
+        notes[KEEP] += f' "{_WITH_A_FAULT.capitalize()}" points to a weakness.'
+    return table_of(lines, notes)
 
 
 def all_metrics_table(results: Json) -> TextTable:

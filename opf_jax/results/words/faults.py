@@ -10,7 +10,8 @@ from typing import NamedTuple
 from opf_jax.results.records.checkpoint import CheckpointResult
 from opf_jax.results.words.numbers import shown
 
-_FAR_BEHIND = 3  # A rival must be better by this factor, and beyond both intervals.
+_FAR_BEHIND = {"logged_reward_error": 2, "regret": 3}  # A rival must be better by this factor.
+_SLIGHT = 1 / 4  # A reward error below this share of the logged rewards' SD is no fault.
 _ROUNDING = 1e-4  # Errors below this count as equal.
 
 
@@ -30,6 +31,7 @@ _OF_FLAGS = {
     "overconfident": Fault("overconfident", "it is overconfident"),
     "underconfident": Fault("underconfident", "its samples spread too widely"),
 }
+FAULTS_OF_SPREAD = {_OF_FLAGS["overconfident"], _OF_FLAGS["underconfident"]}
 
 
 def flagged_faults(checkpoint: CheckpointResult) -> list[Fault]:
@@ -45,7 +47,7 @@ def _far_behind(
     ahead = [
         rival
         for rival in rivals
-        if value > _FAR_BEHIND * max(rival.value(metric), _ROUNDING)
+        if value > _FAR_BEHIND[metric] * max(rival.value(metric), _ROUNDING)
         and not low <= rival.estimate(metric).high
     ]
     if not ahead:
@@ -59,7 +61,9 @@ def _far_behind(
 def _measured_faults(
     checkpoint: CheckpointResult, rivals: Sequence[CheckpointResult]
 ) -> Iterator[Fault]:
-    if clause := _far_behind(checkpoint, rivals, "logged_reward_error"):
+    spread = checkpoint.scored.reward_spread if checkpoint.scored else 0
+    matters = checkpoint.value("logged_reward_error") > _SLIGHT * spread > 0
+    if matters and (clause := _far_behind(checkpoint, rivals, "logged_reward_error")):
         yield Fault("misses the logged rewards", clause)
     regret, by_chance = checkpoint.estimate("regret"), checkpoint.value("random_regret")
     if regret.low > by_chance > 0:

@@ -1,5 +1,6 @@
 """The caveats on a score, so that no misleading number looks clean. This needs only JAX."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -24,7 +25,8 @@ SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below
 PLAINLY_SHIFTED = 0.25  # the same share, where no setting would take that row
 FEW_RESAMPLES = 100
 CALIBRATED = (0.8, 0.97)  # A coverage outside these is flagged, unless it may be chance.
-FLIPPED = 0.5  # Negating the reward must lower its error below this share.
+MENDED = 0.5  # Negating or rescaling the reward must lower its error below this share.
+SCALED = 1.5  # A reward is on another scale if it is off by more than this factor.
 _MISFITS_OF_REWARDS = ("foreign_rewards", "shifted_rewards")
 _HEADLINES = ("full_f", "shared_f", "custom_f")
 
@@ -71,15 +73,23 @@ def status_flag(status: Status) -> Flag | None:
     return Flag("non_finite", f"No score: the model's {cause} NaN or inf.{weights}")
 
 
-def skill_flags(metrics: Mapping[str, Estimate], name: str) -> list[Flag]:
-    """Flag an operator error that is no better than that of a trivial predictor."""
-    flags = []
+def skill_flags(
+    metrics: Mapping[str, Estimate], name: str, samples: int | None = None
+) -> list[Flag]:
+    """Flag an operator error that is no better than that of a trivial predictor.
+
+    The mean of N calibrated `samples` has 1 + 1/N times the squared error of the true mean.
+    """
+    flags, error = [], metrics[name].value
+    is_narrow = "coverage" in metrics and metrics["coverage"].value < CALIBRATED[0]
+    if samples and not is_narrow:
+        error = error / math.sqrt(1 + 1 / samples)
     consequence = "the order among such models means nothing."
-    if metrics[name].value >= 1:
+    if error >= 1:
         message = f"{name} is 1 or more, no better than predicting the mean; {consequence}"
         flags.append(Flag("worse_than_mean", message))
     persistence = metrics.get(f"persistence.{name}")
-    if persistence is not None and metrics[name].value >= persistence.value:
+    if persistence is not None and error >= persistence.value:
         message = f"{name} is no better than predicting no change; {consequence}"
         flags.append(Flag("no_better_than_persistence", message))
     return flags
@@ -156,16 +166,32 @@ def _control_flags(scores: Scores) -> Iterator[Flag]:
         yield Flag("non_finite_reward", message)
 
 
-def _flipped_reward(scores: Scores) -> Flag | None:
-    if scores.negated_reward_error is None:
+def _misscaled_reward(scores: Scores) -> Flag | None:
+    """Flag a reward that fits the logged ones far better with another sign or scale."""
+    if scores.reward_products is None or not scores.reward_products[0] > 0:
         return None
-    missed, negated = scores.metrics["logged_reward_error"].value, scores.negated_reward_error
-    if not negated < FLIPPED * missed:
+    own, shared, logged = map(float, scores.reward_products)
+    missed = scores.metrics["logged_reward_error"].value
+
+    def error_at(factor: float) -> float:
+        return math.sqrt(max(factor**2 * own - 2 * factor * shared + logged, 0))
+
+    best = shared / own
+    is_off = not 1 / SCALED < best < SCALED and not skill_flags(scores.metrics, "full_f")
+    can_be_mended = is_off and error_at(best) < min(MENDED * missed, math.sqrt(logged / 2))
+    misses = f"it misses the logged rewards by {shown(missed)}"
+    if error_at(-1) < MENDED * missed:
+        return Flag(
+            "flipped_reward",
+            f"The model's reward seems to have the wrong sign: {misses}, and its negative by "
+            f"{shown(error_at(-1))}. It may be a cost.",
+        )
+    if not can_be_mended:
         return None
     return Flag(
-        "flipped_reward",
-        f"The model's reward seems to have the wrong sign: it misses the logged rewards by "
-        f"{shown(missed)}, and its negative by {shown(float(negated))}. It may be a cost.",
+        "foreign_rewards",
+        f"The model's reward seems to be on another scale: {misses}, and multiplied by "
+        f"{shown(best)} by {shown(error_at(best))}. Check the units, and any action repeat.",
     )
 
 
@@ -299,14 +325,14 @@ def score_flags(scores: Scores, data: Described) -> list[Flag]:
     flags = list(_functional_flags(scores))
     for name in _HEADLINES:
         if name in scores.metrics:
-            flags += skill_flags(scores.metrics, name)
+            flags += skill_flags(scores.metrics, name, _samples(scores))
     flags += _sampling_flags(scores)
     flags += _control_flags(scores)
     logged_spread = float(scores.sample.reward_spread) if scores.sample else 0
     flags += _reward_flags(scores.metrics, logged_spread)
     flags += _alignment_flags(scores, data.alignment)
-    if flipped := _flipped_reward(scores):  # It explains any other misfit of the rewards.
-        flags = [flipped, *(flag for flag in flags if flag.code not in _MISFITS_OF_REWARDS)]
+    if misscaled := _misscaled_reward(scores):  # It explains any other misfit of the rewards.
+        flags = [misscaled, *(flag for flag in flags if flag.code not in _MISFITS_OF_REWARDS)]
     flags += _dominance_flags(scores, data.labels(scores))
     if scores.probes and scores.design and scores.design.probe:
         flags += _probe_flags(scores.probes, scores.design.probe, data.observables)

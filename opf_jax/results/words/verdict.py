@@ -13,7 +13,7 @@ from opf_jax.results.records.checkpoint import CheckpointResult, has_interval
 from opf_jax.results.records.conclusions import Comparison, Ranking, Ratio, Tracking, Verdict
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.words.correlations import ceiling_sentences, correlation_sentences
-from opf_jax.results.words.faults import Fault, faults_of, flagged_faults
+from opf_jax.results.words.faults import FAULTS_OF_SPREAD, Fault, faults_of, flagged_faults
 from opf_jax.results.words.flags import skill_flags
 from opf_jax.results.words.numbers import shown, shown_return
 
@@ -112,9 +112,23 @@ class Evidence:
         is_vindicated = self.best_plays_best and self.ranking.order[0] in self.faults
         if self.was_raced or is_vindicated or not self.faults:
             return None
-        candidates = (self.checkpoints[index] for index in self.scored)
-        sound = (x for x in candidates if self.is_skilled(x) and not faults_of(x, self.checkpoints))
-        return next(sound, None)
+        return next(filter(self._can_stand_in, (self.checkpoints[x] for x in self.scored)), None)
+
+    def _can_stand_in(self, candidate: CheckpointResult) -> bool:
+        """Screening skips the checks for faults, and `crps_f` already counts a wrong spread."""
+        is_outdone = any(
+            set(faults) <= FAULTS_OF_SPREAD
+            and self.checkpoints[index].value("crps_f") < candidate.value("crps_f")
+            for index, faults in self.faults.items()
+        )
+        if candidate.screened or is_outdone:
+            return False
+        return self.is_skilled(candidate) and not faults_of(candidate, self.checkpoints)
+
+    @property
+    def is_on_one_sample(self) -> bool:
+        codes = {flag.code for checkpoint in self.checkpoints for flag in checkpoint.flags}
+        return "one_sample" in codes and not self.is_on_a_bank
 
     @property
     def advised(self) -> list[int]:
@@ -131,13 +145,21 @@ class Evidence:
             estimate = checkpoint.estimate(self.metric)
             return bool((estimate.low if has_interval(estimate) else estimate.value) > 0)
         is_an_f_itself = {"probe", "functionals"} & set(METRICS[self.metric].needs)
-        return not skill_flags(checkpoint.metrics, self.metric if is_an_f_itself else "full_f")
+        name, samples = self.metric if is_an_f_itself else "full_f", None
+        if checkpoint.scored and "crps_f" in checkpoint.metrics:
+            samples = checkpoint.scored.settings.get("samples")
+        return not skill_flags(checkpoint.metrics, name, samples)
 
 
 def _why_inconclusive(evidence: Evidence) -> str | None:
     count, best = len(evidence.scored), evidence.best.name
     if count == 1:
         return f"{best} is the only checkpoint with a score, so there is nothing to choose between"
+    if evidence.is_on_one_sample:
+        return (
+            f"{best} has the lowest error on one sample of each rollout, but that favours an "
+            "overconfident model"
+        )
     if not evidence.has_skill and evidence.is_on_a_bank:
         return f"even the best checkpoint, {best}, may order plans no better than chance"
     if not evidence.has_skill:
@@ -192,11 +214,6 @@ def _on_samples(evidence: Evidence) -> list[str]:
     """Warn that any error but `crps_f` favours a model whose samples spread too little."""
     if evidence.metric == "crps_f" or evidence.is_on_a_bank or len(evidence.scored) == 1:
         return []
-    if any(flag.code == "one_sample" for flag in evidence.best.flags):
-        return [
-            "These scores are of one sample each, which favours an overconfident model; add "
-            "--samples 32 --metric crps_f."
-        ]
     sampled = [x for x in evidence.checkpoints if not math.isnan(x.value("crps_f"))]
     best = min(sampled, key=lambda checkpoint: checkpoint.value("crps_f"), default=evidence.best)
     if best is evidence.best:
@@ -256,7 +273,7 @@ def sample_sentences(episodes: int) -> list[str]:
     return [too_few, rare] if episodes < ENOUGH_EPISODES else [rare]
 
 
-def _reliability(evidence: Evidence) -> list[str]:
+def _reliability(evidence: Evidence, is_conclusive: bool) -> list[str]:
     """Say how far the intervals and the shortlist hold, with what matters most first."""
     if evidence.ranking.shortlist is None:
         return []
@@ -272,7 +289,7 @@ def _reliability(evidence: Evidence) -> list[str]:
             "the best checkpoint may be ruled out wrongly."
         )
         sentences.insert(0, doubt)
-    elif evidence.has_skill and len(evidence.kept) < len(evidence.scored):
+    elif is_conclusive and len(evidence.kept) < len(evidence.scored):
         odds = (
             f"The risk of having dropped the checkpoint with the truly {evidence.best_score} is "
             "usually below 5%."
@@ -282,7 +299,8 @@ def _reliability(evidence: Evidence) -> list[str]:
 
 
 def _screening(evidence: Evidence) -> list[str]:
-    screened = [checkpoint.screened for checkpoint in evidence.checkpoints if checkpoint.screened]
+    scored = (evidence.checkpoints[index] for index in evidence.scored)
+    screened = [checkpoint.screened for checkpoint in scored if checkpoint.screened]
     if not screened:
         return []
     if len(screened) == 1:
@@ -355,6 +373,8 @@ def _more_episodes(evidence: Evidence) -> list[str]:
 
 
 def _next_steps(evidence: Evidence) -> list[str]:
+    if evidence.is_on_one_sample:
+        return ["Add --samples 32, and if all the models sample, --metric crps_f."]
     if not evidence.has_skill:
         return ["Check that the episodes are of the model's own task, and read the caveats."]
     if len(evidence.scored) == 1:
@@ -412,7 +432,8 @@ def make_verdict(evidence: Evidence) -> Verdict:
     certainty = [_best_figures(evidence)]
     if evidence.comparison and evidence.comparison.ratios:
         certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
-    reliability, tracking = _reliability(evidence), _tracking_sentences(evidence)
+    reliability = _reliability(evidence, is_conclusive=reason is None)
+    tracking = _tracking_sentences(evidence)
     certainty += reliability[:1] + tracking[:1]
     next_steps = _next_steps(evidence)
     room = max(1, _LENGTH - len(keep) - len(certainty))
