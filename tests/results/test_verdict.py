@@ -49,7 +49,7 @@ def test_a_leader_with_a_flipped_reward_is_not_simply_kept(sweep, tmp_path):
 
 
 @pytest.mark.parametrize("heads", [None, lambda p, z: {"reward": p["sign"] * z[0]}])
-@pytest.mark.parametrize("scale", [10, -10, 2.5, 1.1])
+@pytest.mark.parametrize("scale", [10, -10, 0.1, 1.1])
 def test_a_reward_on_another_scale_is_found_without_a_rival(sweep, scale, heads):
     results = sweep(replace(MODEL, heads=heads), a=weights(sign=scale), b=weights(0.5, scale))
     said = messages(results["checkpoints"][0], "foreign_rewards")

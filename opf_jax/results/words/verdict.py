@@ -112,7 +112,8 @@ class Evidence:
         is_vindicated = self.best_plays_best and self.ranking.order[0] in self.faults
         if self.was_raced or is_vindicated or not self.faults:
             return None
-        return next(filter(self._can_stand_in, (self.checkpoints[x] for x in self.scored)), None)
+        candidates = (self.checkpoints[index] for index in self.scored)
+        return next(filter(self._can_stand_in, candidates), None)
 
     def _can_stand_in(self, candidate: CheckpointResult) -> bool:
         """Screening skips the checks for faults, and `crps_f` already counts a wrong spread."""
@@ -303,13 +304,11 @@ def _screening(evidence: Evidence) -> list[str]:
     screened = [checkpoint.screened for checkpoint in scored if checkpoint.screened]
     if not screened:
         return []
-    if len(screened) == 1:
-        ending = ", and could not be ruled out" if "kept" in screened else ""
-        return [f"One checkpoint was only screened, on fewer starting points{ending}."]
-    ending = ""
-    if "kept" in screened:
-        ending = f", and {screened.count('kept')} of them could not be ruled out"
-    return [f"{len(screened)} checkpoints were only screened, on fewer starting points{ending}."]
+    subject, kept = "One checkpoint was", ""
+    if len(screened) > 1:
+        subject, kept = f"{len(screened)} checkpoints were", f"{screened.count('kept')} of them "
+    ending = f", and {kept}could not be ruled out" if "kept" in screened else ""
+    return [f"{subject} only screened, on fewer starting points{ending}."]
 
 
 def _ratio_sentence(pair: Ratio) -> str:
