@@ -107,7 +107,8 @@ class AdapterLoader:
     def _load(self, source: Source, recording: Recording | None) -> Checkpoint:
         adapter = self.adapter
         params = self._params(source)
-        program, conversion, flags = None, None, task_flags(self._task, recording)
+        model, program, conversion = adapter.model, None, None
+        flags = task_flags(self._task, recording)
         if recording is not None:
             check = partial(self._preflight, source, params)
             if is_simulated(recording):
@@ -115,12 +116,12 @@ class AdapterLoader:
                 flags += conversion.flags
             else:
                 checked = check(recording.episodes)
-            program, flags = checked.program, flags + checked.flags
+            model, program, flags = checked.model, checked.program, flags + checked.flags
             if adapter.action_range is not None:
                 flags += tuple(action_range_flags(recording, *adapter.action_range))
         given_discount = adapter.discount if self._discount is None else self._discount
         return Checkpoint(
-            model=adapter.model,
+            model=model,
             params=params,
             num_parameters=count_weights(adapter.model, params),
             discount=discount_for(given_discount, self._task, recording),
