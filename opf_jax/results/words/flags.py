@@ -25,7 +25,7 @@ SHIFTED = 0.85  # A neighbouring row must lower the one-step squared error below
 PLAINLY_SHIFTED = 0.25  # the same share, where no setting would take that row
 FEW_RESAMPLES = 100
 CALIBRATED = (0.8, 0.97)  # A coverage outside these is flagged, unless it may be chance.
-FLIPPED = 0.5  # Negating the reward must lower its error below this share.
+MENDED = 0.5  # Another sign or scale must lower the reward's error below this share.
 SCALED = 1.5  # A reward is on another scale if it is off by more than this factor.
 _MISFITS_OF_REWARDS = ("foreign_rewards", "shifted_rewards")
 _HEADLINES = ("full_f", "shared_f", "custom_f")
@@ -177,14 +177,16 @@ def _misscaled_reward(scores: Scores) -> Flag | None:
         return math.sqrt(max(factor**2 * own - 2 * factor * shared + logged, 0))
 
     misses = f"it misses the logged rewards by {shown(missed)}"
-    if error_at(-1) < FLIPPED * missed:
+    if error_at(-1) < MENDED * missed:
         return Flag(
             "flipped_reward",
             f"The model's reward seems to have the wrong sign: {misses}, and its negative by "
             f"{shown(error_at(-1))}. It may be a cost.",
         )
     best = shared / own
-    fits_then = error_at(best) ** 2 < min(missed**2, logged) / 2
+    # A model that is still learning may well predict half the reward, but hardly a quarter.
+    share = MENDED**2 if 1 / 4 < best < 4 else MENDED
+    fits_then = error_at(best) ** 2 < min(share * missed**2, logged / 2)
     if 1 / SCALED < best < SCALED or not fits_then or skill_flags(scores.metrics, "full_f"):
         return None
     return Flag(
