@@ -76,6 +76,8 @@ def _run(command: str, as_json: bool, **keywords: Any) -> None:
         _print(command, as_json, result)
     else:
         source = Path(keywords.get("source") or ".")
+        if keywords.get("watch"):
+            source = Path(result["settings"]["watch"]["out"])
         folder = keywords["out"] or (source.parent if source.is_file() else source)
         click.echo(printable(f"Report: {folder}/report.html"))
         if command == "demo":

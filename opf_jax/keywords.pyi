@@ -734,7 +734,7 @@ def sweep(
     paths: Checkpoints,
     episodes: StrPath | Episodes | None = None,
     *,
-    out: StrPath,
+    out: StrPath | None = None,
     model: WorldModel | TorchWorldModel | StrPath | None = None,
     load: Callable[[Path], Any] | None = None,
     functionals: Sequence[Functional] = (),
@@ -801,14 +801,16 @@ def sweep(
     own replay. With `race`, episodes of random actions are the last resort.
 
     With `watch`, `paths` is one run, which is followed until `idle` seconds pass without a new
-    save, or until Ctrl-C. If no save came, the result has no "checkpoints".
+    save, or until Ctrl-C. If no save came, the result has no "checkpoints". Only a watch can do
+    without `out`.
 
     Args:
         paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its
             values can also be the weights of `model`. Latents files can stand in for them all.
         episodes: The episodes to score on: a file, a glob, a folder or a run's log folder. Or
             `Episodes`. Default: the run's own replay.
-        out: The folder for the results and the report.
+        out: The folder for the results and the report. Default: opf-watch/RUN with --watch, and
+            otherwise required.
         model: An adapter file, which defines your own model and how to load its checkpoints. Or a
             `WorldModel` or `TorchWorldModel`.
         load: A function from a checkpoint's path to the first argument of the model's functions.

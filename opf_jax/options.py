@@ -115,7 +115,6 @@ def _option(
     return field(default=default, metadata={"row": row})
 
 
-_REQUIRED_FOLDER = {"is_required": True}
 _NPZ_FILE = {"help": "The .npz file to write.", "value": values.FILE, "is_required": True}
 
 
@@ -147,8 +146,8 @@ class Options:
         values.FOLDER, INPUTS,
         (*SWEEPS, *RECORDERS, "export", "report", "demo", "explain", "study"),
         differences={
-            "sweep": _REQUIRED_FOLDER,
-            "compare": _REQUIRED_FOLDER,
+            "sweep": {"default_means": "opf-watch/RUN with --watch, and otherwise required"},
+            "compare": {"is_required": True},
             "explain": {"help": "The folder for explain.html.", "is_required": True},
             "collect": _NPZ_FILE,
             "export": _NPZ_FILE,
