@@ -1,8 +1,7 @@
 """`opf sweep`: score many checkpoints on the same episodes, and write a verdict and a report."""
 
-from functools import partial
-
 from opf_jax.commands.report import publish
+from opf_jax.errors import InputError
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import output_path
 from opf_jax.jobs.models import Checkpoints, users_imports
@@ -16,11 +15,6 @@ from opf_jax.signatures import command
 def sweep_into(out: StrPath, paths: Checkpoints, options: Options) -> Json:
     """Run a sweep, write its files into the folder `out`, and return its `results.json`."""
     folder = output_path(out).absolute()
-    if options.watch:
-        from opf_jax.watching.watch import watch
-
-        with users_imports(options):
-            return watch(paths, folder, options, partial(publish, folder))
     with users_imports(options), run_sweep(paths, folder, options) as (result, explain_best):
         return publish(folder, result, explain_best)
 
@@ -30,7 +24,7 @@ def sweep(
     paths: Checkpoints,
     episodes: StrPath | Episodes | None = None,
     *,
-    out: StrPath,
+    out: StrPath | None = None,
     options: Options,
 ) -> Json:
     """Score checkpoints on shared episodes, write the report to `out`, and return `results.json`.
@@ -42,10 +36,18 @@ def sweep(
     own replay. With `race`, episodes of random actions are the last resort.
 
     With `watch`, `paths` is one run, which is followed until `idle` seconds pass without a new
-    save, or until Ctrl-C. If no save came, the result has no "checkpoints".
+    save, or until Ctrl-C. If no save came, the result has no "checkpoints". Only a watch can do
+    without `out`.
 
     Args:
         paths: The checkpoints, as files, folders or globs. A dict gives each a name, and its
             values can also be the weights of `model`. Latents files can stand in for them all.
     """
+    if options.watch:
+        from opf_jax.watching.watch import watch
+
+        with users_imports(options):
+            return watch(paths, out, options, publish)
+    if out is None:
+        raise InputError("Give --out DIR for the results and the report.")
     return sweep_into(out, paths, options)

@@ -19,12 +19,13 @@ from opf_jax.watching.lookout import Sighting, own_files
 _USUAL_LOGS = (SCORES, "metrics.jsonl")
 
 
-def runs_log(run: Path) -> Path | None:
+def runs_log(run: Path, out: Path) -> Path | None:
     """Find a run's own log: a usual file, or else the folder for its TensorBoard events."""
     for file in (run / name for name in _USUAL_LOGS):
         if file.is_file():
             return file
-    return run if event_files_under(run) else None
+    holds_our_events = out.resolve().is_relative_to(run.resolve())  # One file of it is watched.
+    return run if not holds_our_events and event_files_under(run) else None
 
 
 def _files_of(log: Path) -> list[Path]:

@@ -25,7 +25,7 @@ from opf_jax.watching.history import Entry, History
 from opf_jax.watching.logs import log_revision, returns_so_far
 from opf_jax.watching.run import NotYet, WatchedRun
 
-Publish = Callable[[SweepResult, Callable[[Json], None]], Json]
+Publish = Callable[[Path, SweepResult, Callable[[Json], None]], Json]
 _REST = 4  # If there is no hurry, a report or a log waits so many times as long as the last took.
 MOST_ROWS = 200  # Each row's resamples take memory, and each is held against all the others.
 
@@ -89,6 +89,7 @@ def _conclude(
     flags += unused_flags(options, scoring, rows, [])
     rows, run = run_of(rows, scoring, None, options)
     watched = {
+        "out": str(history.kept.parent),
         "scored": len(history.entries),
         "kept": [entry.name for entry in kept],
         "missed": list(history.missed),
@@ -107,13 +108,12 @@ class Reporter:
     """
 
     def __init__(
-        self, run: WatchedRun, out: Path, history: History, options: Options, publish: Publish
+        self, run: WatchedRun, history: History, options: Options, publish: Publish
     ) -> None:
         self.is_stale = True
         self.flags: list[Flag] = []
         self.failures: dict[str, Failed] = {}
         self._run = run
-        self._out = out
         self._history = history
         self._options = options
         self._publish = publish
@@ -137,7 +137,7 @@ class Reporter:
             copy = self._history.kept / entry.loaded
             if entry.name == results["best"] and copy.exists():
                 ref = self._run.models.one(copy, entry.name)
-                keep_worst_moment([ref], scoring, self._out, results)
+                keep_worst_moment([ref], scoring, self._run.out, results)
 
     def _failure_flags(self) -> list[Flag]:
         if not self.failures:
@@ -153,7 +153,7 @@ class Reporter:
         self._history.write_about()
         flags = [*self.flags, *self._failure_flags()]
         result = _conclude(self._history, scoring, self._known, flags)
-        results = self._publish(result, partial(self._explain_best, scoring))
+        results = self._publish(self._run.out, result, partial(self._explain_best, scoring))
         self.is_stale = False
         return results
 

@@ -10,7 +10,8 @@ from opf_jax.architectures.steps import steps_of
 from opf_jax.data.episodes import read_recording
 from opf_jax.data.recording import Recording
 from opf_jax.errors import InputError, counted
-from opf_jax.files.paths import PREFIX, is_path
+from opf_jax.files.paths import PREFIX, StrPath, is_path
+from opf_jax.files.writing import output_path
 from opf_jax.jobs.fixed_episodes import KEPT
 from opf_jax.jobs.models import Checkpoints, Models, with_runs_replay
 from opf_jax.jobs.score import scoring_on
@@ -21,10 +22,17 @@ from opf_jax.watching.logs import logged_step, runs_log
 from opf_jax.watching.lookout import Sighting
 
 _FRESH_SECONDS = 10
+_DEFAULT_OUT = "opf-watch"
 
 
 class NotYet(Exception):
     """Something is missing or wrong that may mend while the watch waits."""
+
+
+def _default_out(run: Path) -> Path:
+    """Name a folder after the run: in the working folder, or beside the run if that is in it."""
+    here = Path(_DEFAULT_OUT, run.name)
+    return run.parent / here if here.resolve().is_relative_to(run.resolve()) else here
 
 
 class WatchedRun:
@@ -32,17 +40,19 @@ class WatchedRun:
 
     Attributes:
         path: The path that was given. It may not exist yet.
+        out: The folder that the watch writes to.
         models: What loads its checkpoints.
         episodes_in_memory: Any episodes that were passed in Python, and so need no copy.
     """
 
-    def __init__(self, given: Checkpoints, out: Path, options: Options) -> None:
+    def __init__(self, given: Checkpoints, out: StrPath | None, options: Options) -> None:
         paths = [given] if is_path(given) else given
         if not isinstance(paths, list | tuple) or len(paths) != 1 or not is_path(paths[0]):
             raise InputError("--watch follows one run; give its folder alone.")
         if os.fspath(paths[0]).startswith(PREFIX) or "*" in os.fspath(paths[0]):
             raise InputError(f"{paths[0]}: --watch needs the folder that training writes to.")
         self.path = Path(os.path.abspath(Path(paths[0]).expanduser()))
+        self.out = out = output_path(_default_out(self.path) if out is None else out).absolute()
         if out.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{out}: a watch never writes into its run; put --out beside it.")
         if self.path.resolve().is_relative_to((out / KEPT).resolve()):
@@ -81,14 +91,12 @@ class WatchedRun:
             return found.name
         return found.relative_to(self.path).as_posix()
 
-    @property
-    def _folder(self) -> Path:
-        return self.path.parent if self.path.is_file() else self.path
-
     def log(self) -> Path | None:
         """Return the log that was given, or else the run's own, if it has one by now."""
-        given = self._options.returns
-        return Path(given).expanduser() if given else runs_log(self._log_folder or self._folder)
+        if given := self._options.returns:
+            return Path(given).expanduser()
+        folder = self.path.parent if self.path.is_file() else self.path
+        return runs_log(self._log_folder or folder, self.out)
 
     def step_of(self, sighting: Sighting) -> tuple[int | None, bool]:
         """Return a save's step, and whether that is from the log.

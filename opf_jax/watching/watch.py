@@ -8,7 +8,7 @@ from time import monotonic
 
 from opf_jax.errors import Flag, InputError, counted, listed
 from opf_jax.files.names import natural
-from opf_jax.files.paths import is_path
+from opf_jax.files.paths import StrPath, is_path
 from opf_jax.jobs.devices import SharedDevice
 from opf_jax.jobs.failures import as_error
 from opf_jax.jobs.fixed_episodes import EPISODES, KEPT, are_fixed, fix_episodes, scoring_on_fixed
@@ -60,15 +60,14 @@ class _Watch:
         worked_at: When it last had something to do. Only the time since then counts as idle.
     """
 
-    def __init__(self, run: WatchedRun, out: Path, options: Options, publish: Publish) -> None:
+    def __init__(self, run: WatchedRun, options: Options, publish: Publish) -> None:
         self.run = run
-        self.out = out
         self.options = options
-        self.history = History(out, run.settings(), options)
+        self.history = History(run.out, run.settings(), options)
         done = {Path(entry.place): entry.revision for entry in self.history.entries}
         self.lookout = Lookout(run.find, run.step_of, done)
-        self.events = Events(out)
-        self.reporter = Reporter(run, out, self.history, options, publish)
+        self.events = Events(run.out)
+        self.reporter = Reporter(run, self.history, options, publish)
         self.device = SharedDevice()
         are_fixed_already = self.history.entries or run.episodes_in_memory
         self.scoring = self._read_fixed() if are_fixed_already else None
@@ -79,13 +78,13 @@ class _Watch:
     def _read_fixed(self) -> Scoring:
         if self.run.episodes_in_memory:
             return scoring_on(self.run.episodes_in_memory, self.options)
-        file = self.out / EPISODES
+        file = self.run.out / EPISODES
         options = replace(self.options.without_reading(), episodes=file, max_episodes=None)
         return scoring_on_fixed(file, options)
 
     def _fix_episodes(self, sighting: Sighting | None) -> Scoring:
         recording = self.run.episodes(sighting)
-        fix_episodes(self.out / EPISODES, recording)
+        fix_episodes(self.run.out / EPISODES, recording)
         count = counted(len(recording.numbers), "episode")
         _say(f"Every save is scored on {count} from {recording.name}, copied to {EPISODES}.")
         return self._read_fixed()
@@ -201,25 +200,26 @@ class _Watch:
         return {"format": FORMAT, "best": None, "checkpoints": [], "flags": flags_json([flag])}
 
 
-def watch(given: Checkpoints, out: Path, options: Options, publish: Publish) -> Json:
+def watch(given: Checkpoints, out: StrPath | None, options: Options, publish: Publish) -> Json:
     """Follow a run until it is idle or until Ctrl-C, and return the last `results.json`."""
+    run = WatchedRun(given, out, options)
     if later := options.changed(*_FOR_LATER):
         raise InputError(
-            f"--watch only scores; drop {spelled(later)}. A sweep of {out / KEPT} can use it."
+            f"--watch only scores; drop {spelled(later)}. A sweep of {run.out / KEPT} can use it."
         )
     if not (options.returns is None or is_path(options.returns)):
         raise InputError("--watch takes returns from a table or a log; give its path.")
-    run = WatchedRun(given, out, options)
     check_options(options, run.models)
     inputs = input_files([], *option_files(options))
-    check_replaceable(out / EPISODES, inputs, is_ours=are_fixed)
-    with lock_output(out, SWEEP_FILES, inputs) as lock_flags:
-        state = _Watch(run, out, options, publish)
+    check_replaceable(run.out / EPISODES, inputs, is_ours=are_fixed)
+    with lock_output(run.out, SWEEP_FILES, inputs) as lock_flags:
+        state = _Watch(run, options, publish)
         state.reporter.flags += lock_flags
         with state.lookout.looking(), suppress(KeyboardInterrupt):
             done = len(state.history.entries)
             resumed = f", after {counted(done, 'save')} scored before" if done else ""
             missing = "" if run.path.exists() else ", which does not exist yet"
-            _say(f"Watching {run.path}{missing}{resumed}. The best {options.keep} are kept.")
+            _say(f"Watching {run.path}{missing}{resumed}.")
+            _say(f"The report and the best {counted(options.keep, 'save')} go to {run.out}.")
             state.follow()
         return state.finish()

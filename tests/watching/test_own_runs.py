@@ -300,11 +300,33 @@ def test_the_command_line(opf, follow, in_project):
     assert "--idle had no effect" in opf(*arguments).stdout
 
 
+def test_only_a_watch_has_a_default_folder_and_it_lies_outside_the_run(
+    opf, follow, in_project, monkeypatch, tmp_path
+):
+    save("step_1.npz", gain=0.5)
+    arguments = ("--model", tmp_path / "adapter.py", "--episodes", tmp_path / "episodes.npz")
+    arguments += ("--no-controls", "--resamples", 0, "--idle", 0)
+    assert "Give --out" in opf("sweep", "run", *arguments, code=2).stderr
+    out = Path("opf-watch/run").resolve()
+    printed = opf("sweep", "run", *arguments, "--watch").stdout
+    assert f"go to {out}." in printed
+    assert f"Report: {out}/report.html" in printed
+    monkeypatch.chdir("run")
+    assert "after 1 save scored before" in opf("sweep", ".", *arguments, "--watch").stdout
+    assert os.listdir() == os.listdir(out / "kept") == ["step_1.npz"]
+
+
+def test_its_own_events_are_never_taken_for_the_runs_log(follow, in_project):
+    training = (np.savez("latest.npz", gain=np.float32(gain)) for gain in (0.1, 0.4))
+    assert list(scores(follow("latest.npz", training, **in_project))) == ["save_1", "save_2"]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"out": "run/out"}, "never writes into its run"),
         ({"race": 20}, "drop --race"),
+        ({"plan_episodes": 2}, "drop --plan-episodes"),
         ({"episodes": None}, "give --episodes"),
         ({"episodes": "nothing.npz"}, "no such file"),
         ({"idle": -1}, "at least 0"),
