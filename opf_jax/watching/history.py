@@ -161,6 +161,26 @@ class History:
         self._with_copies = best
         shutil.rmtree(incoming, ignore_errors=True)
 
+    def without_own_step(self) -> list[str]:
+        """Name the saves of which the log's row at their step may describe other weights.
+
+        A run that goes back writes a file anew, and the log then speaks of the later save. Saves
+        between which the log has not moved cannot be told apart in it at all.
+        """
+        steps, names = self.steps(), set()
+        lowest_later: dict[str, tuple[int, Entry]] = {}  # By the place in the run.
+        for entry in reversed(self.entries):
+            if (step := steps[entry.number]) is None:
+                continue
+            later_step, later = lowest_later.get(entry.place, (math.inf, entry))
+            if step < later_step:
+                lowest_later[entry.place] = step, entry
+                continue
+            names.add(entry.name)
+            if step == later_step and later.is_step_logged:
+                names.add(later.name)
+        return [entry.name for entry in self.entries if entry.name in names]
+
     def steps(self) -> dict[int, int | None]:
         """Return each entry's step by its number. That of model_10.pt shows beside model_20.pt."""
         names = [entry.name for entry in self.entries if entry.name == entry.found_as]

@@ -52,6 +52,7 @@ class Sighting:
         is_replacement: Whether an earlier save has had its place.
         seen_at: When it was first seen.
         is_settled: Whether it has stopped changing. Its step is known only then.
+        size: Its bytes, once it has settled.
         is_step_logged: Whether that step is from the run's log.
         failures: How often it could not be scored.
         due_at: When it may be tried again.
@@ -65,6 +66,7 @@ class Sighting:
     seen_at: float
     is_settled: bool = False
     step: int | None = None
+    size: int = 0
     is_step_logged: bool = False
     failures: int = 0
     due_at: float = 0.0
@@ -90,6 +92,12 @@ class Sighting:
     @property
     def source(self) -> Path:
         return self.save.source if self.save else self.place
+
+    def is_beginning_of(self, later: "Sighting") -> bool:
+        """Say whether this only seemed to be a save, during a pause in the writing of another."""
+        return (
+            self.place == later.place and self.step in (None, later.step) and self.size < later.size
+        )
 
 
 class Lookout:
@@ -133,8 +141,14 @@ class Lookout:
         self._has_looked = True
         for sighting in unsettled:
             if began_at - sighting.seen_at >= SETTLE_SECONDS:
-                sighting.step, sighting.is_step_logged = self._step_of(sighting)
-                sighting.is_settled = True
+                self._settle(sighting)
+
+    def _settle(self, sighting: Sighting) -> None:
+        sighting.size = sum(file.stat().st_size for file in own_files(sighting.found))
+        sighting.step, sighting.is_step_logged = self._step_of(sighting)
+        with self._lock:
+            self._gone = [other for other in self._gone if not other.is_beginning_of(sighting)]
+            sighting.is_settled = True
 
     def _sight(self, found: Path | Save, name: str, revision: str) -> None:
         place = place_of(found)
@@ -173,9 +187,14 @@ class Lookout:
             self._gone = [other for other in self._gone if other is not sighting]
 
     def take_gone(self) -> list[Sighting]:
-        """Return the saves that went before their turn, each only once."""
+        """Return the saves that went before their turn, each only once.
+
+        One whose place is being written may yet turn out to be the beginning of what is there.
+        """
         with self._lock:
-            gone, self._gone = self._gone, []
+            busy = {save.place for save in self._pending.values() if not save.is_settled}
+            gone = [save for save in self._gone if save.place not in busy]
+            self._gone = [save for save in self._gone if save.place in busy]
         return gone
 
     def _look_until(self, stop: threading.Event) -> None:

@@ -66,11 +66,34 @@ def _history_flags(history: History, rows: Sequence[CheckpointResult]) -> list[F
     return flags
 
 
+def _without(names: Sequence[str], known: KnownReturns) -> KnownReturns:
+    if not (doubtful := [name for name in names if name in known.by_name]):
+        return known
+    message = (
+        f"The log's returns may be those of other weights for {listed(doubtful)}, since training "
+        "wrote the same file again without a higher step. So they are left out."
+    )
+    by_name = {name: value for name, value in known.by_name.items() if name not in doubtful}
+    return known._replace(by_name=by_name, flags=[*known.flags, Flag("inexact_steps", message)])
+
+
+def _not_kept_flags(known: KnownReturns, kept: Sequence[str]) -> list[Flag]:
+    means = {name: known_return.mean for name, known_return in known.by_name.items()}
+    highest = max(means, key=lambda name: (means[name], name in kept), default=None)
+    if highest is None or highest in kept:
+        return []
+    message = (
+        f"{highest} has the highest known return, but the watch has no copy of it, since it keeps "
+        "saves by their scores. A larger --keep keeps more from now on."
+    )
+    return [Flag("not_kept", message)]
+
+
 def _conclude(
     history: History, scoring: Scoring, known: KnownReturns, flags: Sequence[Flag]
 ) -> SweepResult:
     options, steps = scoring.options, history.steps()
-    kept = [entry for entry in history.best() if (history.kept / entry.loaded).exists()]
+    kept = [entry.name for entry in history.best() if (history.kept / entry.loaded).exists()]
     rows = []
     for entry in _shown(history, steps):
         location = str(history.kept / entry.loaded)  # Its place in the run may hold a later save.
@@ -84,14 +107,14 @@ def _conclude(
                 known_return=known.by_name.get(entry.name),
             )
         )
-    flags = [*flags, *known.flags, *_history_flags(history, rows)]
+    flags = [*flags, *known.flags, *_history_flags(history, rows), *_not_kept_flags(known, kept)]
     flags += missing_flags(rows) if known.by_name else []
     flags += unused_flags(options, scoring, rows, [])
     rows, run = run_of(rows, scoring, None, options)
     watched = {
         "out": str(history.kept.parent),
         "scored": len(history.entries),
-        "kept": [entry.name for entry in kept],
+        "kept": kept,
         "missed": list(history.missed),
     }
     settings = {**run.settings, **known.settings(options), "watch": watched}
@@ -128,7 +151,10 @@ class Reporter:
             return False
         steps = self._history.steps()
         saves = [ReturnsQuery(entry.name, entry.source, steps[entry.number]) for entry in entries]
-        before, self._known = self._known, returns_so_far(log, saves, self._options)
+        known = _without(
+            self._history.without_own_step(), returns_so_far(log, saves, self._options)
+        )
+        before, self._known = self._known, known
         self._read_for = read_for
         return self._known.by_name != before.by_name
 

@@ -188,7 +188,9 @@ class _Watch:
         if self.scoring and self.history.entries:
             self.events.catch_up(self.history, self.options.metric, is_last=True)
             results = self.reporter.write(self.scoring)
-            _say(f"Kept in {self.history.kept}: {listed(results['settings']['watch']['kept'])}.")
+            kept = results["settings"]["watch"]["kept"]
+            share = f"{len(kept)} of {counted(len(self.history.entries), 'save')}"
+            _say(f"Kept {share} in {self.history.kept}: {listed(kept)}.")
             return results
         for failure in self.reporter.failures.values():
             raise as_error(failure, "No save could be scored. ")

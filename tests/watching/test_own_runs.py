@@ -72,6 +72,61 @@ def test_a_file_that_is_overwritten_takes_its_steps_and_returns_from_the_log(wat
     assert "step_100, step_200" in messages(results, "logged_steps")
 
 
+@pytest.mark.parametrize(
+    ("steps", "returns"),
+    [
+        ((10, 20, 20, 30), [1, None, None, 4]),  # The log stands still between two saves.
+        ((10, 30, 20, 30), [1, None, 3, 4]),  # The run is resumed from its first save.
+    ],
+)
+def test_a_return_never_goes_to_other_weights_of_its_step(watched, steps, returns):
+    def training():
+        for number, step in enumerate(steps, 1):
+            with Path("log.csv").open("a") as log:
+                log.write(f"{step},{number}\n")
+            yield save("latest.npz", gain=number / 5)
+
+    Path("log.csv").write_text("step,eval_return\n")
+    results = watched(training(), returns="log.csv")
+    rows = sorted(results["checkpoints"], key=lambda row: -row["rank"])
+    assert [row.get("return") for row in rows] == returns
+    assert "other weights" in messages(results, "inexact_steps")
+    assert "not_kept" not in codes(results)
+
+
+def test_a_best_save_outlives_its_file_and_leaves_the_later_return_to_it(watched):
+    def training():
+        Path("log.csv").write_text("step,eval_return\n1,-5\n")
+        yield save("step_1.npz", gain=9)
+
+    save("step_1.npz", gain=0.9)
+    results = watched(training(), returns="log.csv", keep=1)
+    returns = {row["name"]: row.get("return") for row in results["checkpoints"]}
+    assert returns == {"step_1.npz": None, "step_1": -5}
+    assert np.load("out/kept/step_1.npz")["gain"] == np.float32(0.9)
+    assert "step_1 has the highest known return" in messages(results, "not_kept")
+
+
+def test_a_pause_in_the_writing_of_a_save_is_no_missed_save(watched, monkeypatch, await_a_look):
+    save("step_1.npz", gain=0.5)
+    save("step_2.npz", gain=0.8)
+    file, score = Path("run/step_2.npz"), turn.score_checkpoint
+    whole = file.read_bytes()
+    file.write_bytes(whole[:100])
+
+    def slowly(*arguments):
+        monkeypatch.setattr(turn, "score_checkpoint", score)
+        await_a_look()
+        file.write_bytes(whole)
+        await_a_look()
+        return score(*arguments)
+
+    monkeypatch.setattr(turn, "score_checkpoint", slowly)
+    results = watched()
+    assert scores(results) == {"step_1.npz": error_of(0.5), "step_2.npz": error_of(0.8)}
+    assert "missed_saves" not in codes(results)
+
+
 def test_saves_without_any_step_are_counted_and_keep_the_settings_beside_them(watched):
     load = """
     import json
