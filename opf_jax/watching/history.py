@@ -28,7 +28,7 @@ _INCOMING = "incoming"
 
 
 class Entry(NamedTuple):
-    """The little of a scored save that stays in memory.
+    """The little of a scored save that stays in memory. Its fields are also keys on the disk.
 
     Attributes:
         number: Its place in the order of scoring, from 1.
@@ -61,13 +61,6 @@ class Entry(NamedTuple):
     loaded: str
 
 
-# The keys on disk, in the order of the fields.
-_KEYS = (
-    *("number", "name", "step", "is_step_logged", "time", "value", "found_as", "place", "source"),
-    *("revision", "digests", "copy", "loaded"),
-)
-
-
 class History:
     """The entries of the watch in an output folder.
 
@@ -84,7 +77,7 @@ class History:
         self._about = self._folder / "watch.json"
         files = sorted(self._folder.glob("save-*.npz"))
         self.missed: list[str] = self._resume() if files else []
-        self.entries = [Entry(*map(self._read(file).json["entry"].get, _KEYS)) for file in files]
+        self.entries = [Entry(**self._read(file).json["entry"]) for file in files]
         self._with_copies = list(self.entries)  # Any copy may have been left to delete.
         self.write_about()
 
@@ -130,7 +123,7 @@ class History:
 
     def add(self, entry: Entry, scored: Scored, stamps: Stamps) -> None:
         result = to_cached(scored)
-        about = {"entry": dict(zip(_KEYS, entry, strict=True)), "stamps": stamps}
+        about = {"entry": entry._asdict(), "stamps": stamps}
         write_result(self._file(entry), result._replace(json=result.json | about))
         self.entries.append(entry)
         self._with_copies.append(entry)

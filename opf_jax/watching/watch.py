@@ -222,6 +222,6 @@ def watch(given: Checkpoints, out: StrPath | None, options: Options, publish: Pu
             resumed = f", after {counted(done, 'save')} scored before" if done else ""
             missing = "" if run.path.exists() else ", which does not exist yet"
             _say(f"Watching {run.path}{missing}{resumed}.")
-            _say(f"The report and the best {counted(options.keep, 'save')} go to {run.out}.")
+            _say(f"The report and the best saves, up to {options.keep}, go to {run.out}.")
             state.follow()
         return state.finish()

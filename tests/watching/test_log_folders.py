@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 
 import opf_jax
-from opf_jax.architectures.interface import Save
-from opf_jax.architectures.tdmpc2 import ARCHITECTURE as TDMPC2
 from opf_jax.data.episodes import read_recording
 from opf_jax.jobs.fixed_episodes import EPISODES, fix_episodes, scoring_on_fixed
 from opf_jax.options import Options
@@ -76,29 +74,23 @@ def log(*rows):
         stream.writelines(json.dumps(row) + "\n" for row in rows)
 
 
-def test_any_architectures_save_without_a_step_takes_the_logs(
-    follow, sample, short_episodes, monkeypatch
-):
-    def save_at(_, path):
-        if path.name != "latest.pt":
-            return None
-        places = {"source": path, "files": (path,), "run": path.parent, "place": path}
-        return Save(architecture="tdmpc2", step=None, is_finished=True, **places)
-
+def test_a_dreamerv3_torch_run_needs_no_option(follow, data):
     def training():
-        os.mkdir("run")
-        for step in (1000, 40000):
-            log({"step": step - 100, "train_return": 1})
-            shutil.copyfile(sample / f"models/step_{step}.pt", "run/latest.pt")
-            log({"step": step}, {"step": step, "eval_return": step / 100})
-            yield
+        Path("run/latest.pt").write_bytes(weights)
+        log({"step": 1200}, {"step": 1200, "eval_return": 4}, {"step": 1400, "train_return": 9})
+        os.utime("run/latest.pt", (1, 1))  # The log is the newer, however coarse the clock.
+        yield
 
-    monkeypatch.setattr(type(TDMPC2), "save_at", save_at)
-    results = follow("run", training(), episodes=short_episodes, keep=1, **QUICK)
-    rows = [(row["name"], row["step"], row["return"]) for row in results["checkpoints"]]
-    assert rows == [("step_1000", 1000, 10), ("step_40000", 40000, 400)]
-    best = (sample / "models/step_40000.pt").read_bytes()
-    assert contents("out/kept") == {"step_40000/latest.pt": best}
+    walker = data / "dreamerv3_torch/walker"
+    weights = (walker / "latest.pt").read_bytes()
+    for episodes in ("train_eps", "eval_eps"):
+        shutil.copytree(walker / episodes, Path("run", episodes))
+    log({"step": 400}, {"step": 400, "eval_return": 3})
+    results = follow("run", training(), out=None, **QUICK)
+    assert [(row["step"], row["return"]) for row in results["checkpoints"]] == [(1200, 4)]
+    swept = opf_jax.sweep(walker, out="swept", **QUICK)
+    assert scores(results) == {"step_1200": scores(swept)["latest.pt"]}
+    assert contents("opf-watch/run/kept") == {"step_1200/latest.pt": weights}
 
 
 @pytest.mark.parametrize(
