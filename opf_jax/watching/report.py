@@ -25,7 +25,7 @@ from opf_jax.watching.history import Entry, History
 from opf_jax.watching.logs import log_revision, returns_so_far
 from opf_jax.watching.run import NotYet, WatchedRun
 
-Publish = Callable[[SweepResult, Callable[[Json], None]], Json]
+Publish = Callable[[Path, SweepResult, Callable[[Json], None]], Json]
 _REST = 4  # If there is no hurry, a report or a log waits so many times as long as the last took.
 MOST_ROWS = 200  # Each row's resamples take memory, and each is held against all the others.
 
@@ -66,11 +66,34 @@ def _history_flags(history: History, rows: Sequence[CheckpointResult]) -> list[F
     return flags
 
 
+def _without(names: Sequence[str], known: KnownReturns) -> KnownReturns:
+    if not (doubtful := [name for name in names if name in known.by_name]):
+        return known
+    message = (
+        f"The log's returns may be those of other weights for {listed(doubtful)}, since training "
+        "wrote the same file again without a higher step. So they are left out."
+    )
+    by_name = {name: value for name, value in known.by_name.items() if name not in doubtful}
+    return known._replace(by_name=by_name, flags=[*known.flags, Flag("inexact_steps", message)])
+
+
+def _not_kept_flags(known: KnownReturns, kept: Sequence[str]) -> list[Flag]:
+    means = {name: known_return.mean for name, known_return in known.by_name.items()}
+    highest = max(means, key=lambda name: (means[name], name in kept), default=None)
+    if highest is None or highest in kept:
+        return []
+    message = (
+        f"{highest} has the highest known return, but the watch has no copy of it, since it keeps "
+        "saves by their scores. A larger --keep keeps more from now on."
+    )
+    return [Flag("not_kept", message)]
+
+
 def _conclude(
     history: History, scoring: Scoring, known: KnownReturns, flags: Sequence[Flag]
 ) -> SweepResult:
     options, steps = scoring.options, history.steps()
-    kept = [entry for entry in history.best() if (history.kept / entry.loaded).exists()]
+    kept = [entry.name for entry in history.best() if (history.kept / entry.loaded).exists()]
     rows = []
     for entry in _shown(history, steps):
         location = str(history.kept / entry.loaded)  # Its place in the run may hold a later save.
@@ -84,13 +107,14 @@ def _conclude(
                 known_return=known.by_name.get(entry.name),
             )
         )
-    flags = [*flags, *known.flags, *_history_flags(history, rows)]
+    flags = [*flags, *known.flags, *_history_flags(history, rows), *_not_kept_flags(known, kept)]
     flags += missing_flags(rows) if known.by_name else []
     flags += unused_flags(options, scoring, rows, [])
     rows, run = run_of(rows, scoring, None, options)
     watched = {
+        "out": str(history.kept.parent),
         "scored": len(history.entries),
-        "kept": [entry.name for entry in kept],
+        "kept": kept,
         "missed": list(history.missed),
     }
     settings = {**run.settings, **known.settings(options), "watch": watched}
@@ -107,13 +131,12 @@ class Reporter:
     """
 
     def __init__(
-        self, run: WatchedRun, out: Path, history: History, options: Options, publish: Publish
+        self, run: WatchedRun, history: History, options: Options, publish: Publish
     ) -> None:
         self.is_stale = True
         self.flags: list[Flag] = []
         self.failures: dict[str, Failed] = {}
         self._run = run
-        self._out = out
         self._history = history
         self._options = options
         self._publish = publish
@@ -128,7 +151,10 @@ class Reporter:
             return False
         steps = self._history.steps()
         saves = [ReturnsQuery(entry.name, entry.source, steps[entry.number]) for entry in entries]
-        before, self._known = self._known, returns_so_far(log, saves, self._options)
+        known = _without(
+            self._history.without_own_step(), returns_so_far(log, saves, self._options)
+        )
+        before, self._known = self._known, known
         self._read_for = read_for
         return self._known.by_name != before.by_name
 
@@ -137,7 +163,7 @@ class Reporter:
             copy = self._history.kept / entry.loaded
             if entry.name == results["best"] and copy.exists():
                 ref = self._run.models.one(copy, entry.name)
-                keep_worst_moment([ref], scoring, self._out, results)
+                keep_worst_moment([ref], scoring, self._run.out, results)
 
     def _failure_flags(self) -> list[Flag]:
         if not self.failures:
@@ -153,7 +179,7 @@ class Reporter:
         self._history.write_about()
         flags = [*self.flags, *self._failure_flags()]
         result = _conclude(self._history, scoring, self._known, flags)
-        results = self._publish(result, partial(self._explain_best, scoring))
+        results = self._publish(self._run.out, result, partial(self._explain_best, scoring))
         self.is_stale = False
         return results
 
