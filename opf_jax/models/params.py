@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.numerics.arrays import PyTree, compiled
+from opf_jax.kernel.numerics.arrays import Array, PyTree, compiled
 
 _LARGEST_PACKED = 16 << 20  # In bytes. A larger array is worth a transfer of its own.
 
@@ -62,7 +62,7 @@ class _Layout(NamedTuple):
 
 
 @partial(compiled, static_argnums=1)
-def _unpacked(buffer: jax.Array, layouts: tuple[_Layout, ...]) -> list[jax.Array]:
+def _unpacked(buffer: Array, layouts: tuple[_Layout, ...]) -> list[jax.Array]:
     edges = np.cumsum([math.prod(layout.shape) for layout in layouts])[:-1]
     parts = zip(jnp.split(buffer, edges), layouts, strict=True)
     return [part.reshape(layout.shape).transpose(layout.axes) for part, layout in parts]
@@ -84,7 +84,7 @@ def send_packed(params: Params) -> Params:
     if not packed:
         return params
     buffer = np.concatenate(list(packed.values()), axis=None)
-    sent: dict[int, Any] = dict(zip(packed, _unpacked(buffer, tuple(layouts)), strict=True))
+    sent = dict(zip(packed, _unpacked(buffer, tuple(layouts)), strict=True))
     return replace(params, arrays=[sent.get(n, leaf) for n, leaf in enumerate(params.arrays)])
 
 
