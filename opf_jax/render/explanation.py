@@ -9,7 +9,8 @@ import jinja2
 
 from opf_jax.render.charts import Chart, Values, bar_chart, known, line_chart
 from opf_jax.render.tables.explanation import HEADINGS, shown_bias, shown_error
-from opf_jax.render.text import caveats, printable
+from opf_jax.render.templating import environment
+from opf_jax.render.text import caveats
 from opf_jax.results.store.to_json import Json
 
 _PANEL, _WIDE = (270, 170), (640, 240)
@@ -60,20 +61,10 @@ def _where_chart(where: Json) -> Chart:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("opf_jax.render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "printable": printable,
-        "error": shown_error,
-        "signed": shown_bias,
-    }
-    environment.globals["path_chart"] = _path_chart
-    return environment
+    templates = environment()
+    templates.filters |= {"error": shown_error, "signed": shown_bias}
+    templates.globals["path_chart"] = _path_chart
+    return templates
 
 
 def explanation_page(result: Json) -> str:

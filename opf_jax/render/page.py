@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from opf_jax.files.writing import write_text
 from opf_jax.render import figures
 from opf_jax.render.figure_files import Drawings, save_figures
 from opf_jax.render.tables import correlations, regret, scores
-from opf_jax.render.text import VERDICT_HEADINGS, caveats, printable, ranked
+from opf_jax.render.templating import environment
+from opf_jax.render.text import VERDICT_HEADINGS, caveats, ranked
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.folder import PAGE
 from opf_jax.results.store.to_json import Json
@@ -66,15 +65,8 @@ def _drawings(results: Json) -> Drawings:
 
 def write_report(folder: Path, results: Json, worst_moment: str = "") -> None:
     """Write the figures and `report.html` for a sweep's results. `worst_moment` is HTML."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("opf_jax.render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["printable"] = printable
-    page = environment.get_template("report.html").render(
+    template = environment().get_template("report.html")
+    page = template.render(
         results=results,
         worst_moment=worst_moment,
         ranked=ranked(results),

@@ -6,14 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import jinja2
-
 from opf_jax.files.paths import first_bytes
 from opf_jax.files.writing import writable_folder, write_text
 from opf_jax.jobs.outputs import check_replaceable, replacing
 from opf_jax.render.figure_names import kept_flags
 from opf_jax.render.tables import study as tables
-from opf_jax.render.text import caveats, printable
+from opf_jax.render.templating import environment
+from opf_jax.render.text import caveats
 from opf_jax.results.store.folder import inert
 from opf_jax.results.store.to_json import Json, as_text, flags_json
 from opf_jax.studies.figures import FIGURES, save_study_figures
@@ -63,15 +62,8 @@ def _as_csv(result: Json) -> str:
 
 
 def _as_page(result: Json, images: dict[str, str]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("opf_jax.render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["printable"] = printable
-    return environment.get_template("study.html").render(
+    template = environment().get_template("study.html")
+    return template.render(
         result=result,
         tables=tables,
         caveats=caveats([], result["flags"]),
