@@ -24,6 +24,7 @@ from benchmarks import (
     explaining,
     first_runs,
     in_training,
+    offline_play,
     planning,
     recurrent,
     scaling,
@@ -61,6 +62,7 @@ CASES = {
         dreamer.dreamer,
         wide.wide_latents,
         planning.planner,
+        offline_play.play_offline,
         scaling.scaling,
         scaling.precision,
     )

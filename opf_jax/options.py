@@ -238,8 +238,12 @@ class Options:
         None, "Real episodes for each checkpoint, to measure its return.",
         values.COUNT, RANKING, SWEEPS,
     )
+    play_offline: bool = _option(
+        False, "Add play_score: how well each planner plays in a simulator fitted to the episodes.",
+        values.SWITCH, RANKING, SWEEPS,
+    )
     metric: str = _option(
-        "full_f", "The metric to rank by, such as geometry, value_error or rank_agreement.",
+        "full_f", "The metric to rank by, such as geometry, play_score or rank_agreement.",
         values.NAME, RANKING, (*SWEEPS, "report", "study"),
         differences={
             "study": {

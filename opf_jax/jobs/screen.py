@@ -61,6 +61,8 @@ def why_not_screened(scoring: Scoring, count: int) -> str | None:
         return "latents files hold finished predictions"
     if "bank" in METRICS[metric].needs:
         return f"{metric} is measured on the bank"
+    if "play" in METRICS[metric].needs:
+        return f"{metric} does not use the anchors that screening thins"
     if scoring.plan.all_episodes is None or scoring.options.resamples < FEW_RESAMPLES:
         return "it needs intervals under the episode protocol"
     if not _thinnings(scoring):

@@ -34,6 +34,7 @@ from opf_jax.jobs.models import (
     option_files,
     with_runs_replay,
 )
+from opf_jax.jobs.offline_play import USED_OPTIONS, check_offline_play, play_offline
 from opf_jax.jobs.outputs import (
     SWEEP_FILES,
     input_files,
@@ -99,6 +100,8 @@ def run_sweep(
     scoring = _scoring(refs, options)
     if scoring and (options.bank or _plays(options)):
         models.observe_as_in(scoring.recording)
+    if options.play_offline and scoring and scoring.recording:
+        check_offline_play(refs, scoring.recording, options)
     on_bank = OnBank.of(options.bank, options) if options.bank else None
     play_env, flags = _play_env(refs, options, scoring) if _plays(options) else (None, [])
     inputs = input_files(refs, *option_files(options))
@@ -122,6 +125,8 @@ def run_sweep(
 
         returns = [known.by_name.get(ref.name) for ref in refs]
         results = list(map(_result, queries, scored, regrets, played, returns, screened))
+        offline = play_offline(results, refs, scoring, cache) if options.play_offline else None
+        results = offline.checkpoints if offline else results
         results = without_copies(results, group_of, built_in_loader(options), cache)
         flags += lock_flags + _played_flags(played) + copy_flags(results)
         flags += missing_flags(results) if options.returns else []
@@ -129,13 +134,14 @@ def run_sweep(
         results, run = run_of(results, scoring, on_bank, options)
         settings = {**run.settings, **known.settings(options)}
         run = replace(run, flags=[*run.flags, *flags], settings=settings)
+        run = offline.added_to(run, options) if offline else run
 
         failure = None
         if play_env:
             run = replace(run, settings={**run.settings, **play_env.settings()})
         if play_env and options.race:
             try:
-                race, flags = _race(results, refs, play_env, scoring, cache)
+                race, flags = _race(results, run.metric, refs, play_env, scoring, cache)
             except InputError as error:
                 failure = as_failure("the race", error)
                 race, flags = None, [Flag("race_failed", f"The race has no result. {error}")]
@@ -165,6 +171,8 @@ def check_options(options: Options, models: Models) -> None:
         raise InputError("--group compares models through a probe; add --probe ridge.")
     if "samples" in needs and not options.samples:
         raise InputError(f"Ranking by {metric} needs samples; add --samples 32.")
+    if "play" in needs and not options.play_offline:
+        raise InputError(f"Ranking by {metric} needs offline play; add --play-offline.")
     if "functionals" in needs and not models.functionals:
         raise InputError(f"Ranking by {metric} needs functionals of your own.")
     if "bank" in needs and not options.bank:
@@ -181,6 +189,8 @@ def _find(given: Checkpoints, out: Path, models: Models, options: Options) -> li
         return models.many(given, skip=skip, mixed=options.groups is not None)
     if options.bank or models.functionals:
         raise InputError("Latents files hold no model, which --bank and functionals need.")
+    if options.play_offline:
+        raise InputError("Latents files hold no model, which --play-offline needs.")
     return latents
 
 
@@ -342,6 +352,7 @@ def run_of(
 
 def _race(
     results: Sequence[CheckpointResult],
+    metric: str,
     refs: Sequence[CheckpointRef],
     play_env: PlayEnv,
     scoring: Scoring,
@@ -352,7 +363,7 @@ def _race(
     by_name = {ref.name: ref for ref in refs}
     entrants = {
         result.name: Entrant(by_name[result.name], result.scored.settings["checkpoint_digest"])
-        for result in (results[index] for index in order_by(results, options.metric))
+        for result in (results[index] for index in order_by(results, metric))
         if result.scored
     }
     race, lengths, flags = race_leaders(play_env, entrants, options.race, cache)
@@ -406,8 +417,10 @@ def unused_flags(
     elif obstacle := why_not_screened(scoring, len(refs)):
         flags += unused(["screen"], obstacle)
     if not _plays(options):
-        flags += unused_discount(options, scored)
-        flags += unused(changed(*names_for("agent"), "steps"), "no episodes are played")
+        flags += [] if options.play_offline else unused_discount(options, scored)
+        idle = changed(*names_for("agent"), "steps")
+        idle = [name for name in idle if not (options.play_offline and name in USED_OPTIONS)]
+        flags += unused(idle, "no episodes are played")
     if scoring.recording is None:
         return flags  # The scoring of latents files flags the rest itself.
     flags += unused_by_models(options, [scores.settings["architecture"] for scores in scored])

@@ -249,6 +249,10 @@ class JaxNetworks:
         return self._run(lambda calls: jax.vmap(calls.terminal)(states))
 
     @compiled
+    def policy(self, states: PyTree, frames: FrameIndex) -> PyTree:
+        return self._run(lambda calls: jax.vmap(calls.policy)(states, frames))
+
+    @compiled
     def decode(self, states: PyTree) -> PyTree:
         return self._run(lambda calls: jax.vmap(calls.decode)(states))
 

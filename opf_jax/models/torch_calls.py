@@ -258,6 +258,6 @@ class TorchCalls:
         decoded = check_arrays("decode", self._call("decode", states), _batch_of(states))
         return jax.tree.map(to_numpy, decoded)
 
-    def policy(self, states: PyTree) -> PyTree:
+    def policy(self, states: PyTree, frames: Any = None) -> PyTree:
         actions = check_arrays("policy", self._call("policy", states), _batch_of(states))
         return jax.tree.map(to_numpy, actions)

@@ -108,7 +108,10 @@ def overview(checkpoints: Checkpoints, metric: str, *, was_raced: bool) -> Figur
         return None
     axis = _axis(checkpoints)
     colours = {metric: BLUE}
-    for name, colour in {"return": GREEN, "reward_error": ORANGE}.items():
+    third = "reward_error"
+    if having(checkpoints, "play_score"):
+        third = "full_f" if metric == "play_score" else "play_score"
+    for name, colour in {"return": GREEN, third: ORANGE}.items():
         if len(having(checkpoints, name)) > 1:
             colours.setdefault(name, colour)
     named = axis.label == "checkpoint" and len(checkpoints) <= NAMED_UP_TO
@@ -123,7 +126,8 @@ def overview(checkpoints: Checkpoints, metric: str, *, was_raced: bool) -> Figur
     has_faults = any(
         checkpoint["shortlist"] and checkpoint["diagnosis"] for checkpoint in checkpoints
     )
-    ring_label = "predicts best" if was_raced or has_faults else "keep"
+    leading = "leads" if metric == "play_score" else "predicts best"
+    ring_label = leading if was_raced or has_faults else "keep"
     _mark_persistence_and_shortlist(all_axes[0], checkpoints, axis, metric, ring_label)
     return figure
 

@@ -50,7 +50,8 @@ def _drawings(results: Json) -> Drawings:
         functionals = [checkpoint.get("functionals", {}) for checkpoint in best_first]
     r2 = [_of_probes(checkpoint, "r2") for checkpoint in best_first]
     episodes = [_of_episodes(checkpoint, headline) for checkpoint in best_first]
-    with_curve = headline if metric in ("restricted_f", "crps_f", "rank_agreement") else metric
+    without_curve = ("restricted_f", "crps_f", "rank_agreement", "play_score")
+    with_curve = headline if metric in without_curve else metric
     return {
         "overview": lambda: figures.overview(checkpoints, metric, was_raced="race" in results),
         "comparison": lambda: figures.comparison(best_first),

@@ -116,6 +116,8 @@ def _saves_of(path: Path, name: str, metric: str) -> pd.DataFrame:
     groups = formed_by_user(checkpoints, run.groups or {})
     group_of = {index: group for group, members in groups.items() for index in members}
 
+    decisive = "offline_play" if metric == "play_score" else "horizon"
+
     def row(index: int, checkpoint: CheckpointResult) -> dict[str, object]:
         settings = checkpoint.scored.settings if checkpoint.scored else {}
         return {
@@ -127,7 +129,7 @@ def _saves_of(path: Path, name: str, metric: str) -> pd.DataFrame:
             "is_final": save_order(checkpoint)[0],
             "value": _value(checkpoint, metric),
             "is_save": True,
-            "scored_on": (run.settings.get("episodes_digest"), run.settings.get("horizon")),
+            "scored_on": (run.settings.get("episodes_digest"), str(run.settings.get(decisive))),
             "architecture": settings.get("architecture"),
             "weights": settings.get("checkpoint_digest"),
         }
@@ -189,9 +191,10 @@ def _comparability_flags(saves: pd.DataFrame, metric: str) -> Iterator[Flag]:
     if metric in METRICS and "bank" not in METRICS[metric].needs:
         kinds = saves.groupby("task")["scored_on"].nunique()
         if mixed := list(kinds.index[kinds > 1]):
-            message = f"The sweeps of {listed(mixed)} differ in their episodes or their horizon."
+            setting = "simulator or planner" if metric == "play_score" else "horizon"
+            message = f"The sweeps of {listed(mixed)} differ in their episodes or their {setting}."
             yield Flag("different_episodes", message)
-        if saves["architecture"].nunique() > 1 and not METRICS[metric].compares_architectures:
+        if saves["architecture"].nunique() > 1 and METRICS[metric].lies_in_latent_space:
             message = f"{metric} lies in each model's own latent space; use shared_f across them."
             yield Flag("mixed_architectures", message)
     if (saves.groupby("weights")["task"].nunique() > 1).any():

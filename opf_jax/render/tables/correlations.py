@@ -17,8 +17,9 @@ _DOUBTS = {
     "untrusted": "not trusted",
 }
 _SPEARMAN = (
-    "Rank correlation, from -1 to +1. An error that is a good guide to return lies near -1. The "
-    "interval allows for having only these few checkpoints."
+    "Rank correlation, from -1 to +1. An error that is a good guide to return lies near -1, and "
+    "a score for which higher is better near +1. The interval allows for having only these few "
+    "checkpoints."
 )
 _FINDING = (
     "A correlation counts only if neither the progress of training nor chance can explain it, "
@@ -33,7 +34,7 @@ def _with_interval(value: float | None, test: Json) -> str:
 def main_metrics(results: Json) -> list[str]:
     """List the few metrics that are held against return in plain view: ours and the customary."""
     customary = [name for name, metric in METRICS.items() if metric.is_customary]
-    names = dict.fromkeys([results["metric"], *customary, "regret", "full_f"])
+    names = dict.fromkeys([results["metric"], "play_score", *customary, "regret", "full_f"])
     return [name for name in names if name in results.get("spearman", ())][:_MOST_MAIN]
 
 

@@ -32,7 +32,7 @@ _RACE_NOTES = {
     "episodes": "Episodes played, on shared starts. The worse half drops out after each round.",
     "mean return": "Mean over those episodes, which flatters the leaders that were chosen on them.",
     "± error": "Standard error of the mean return.",
-    "rank by metric": "Place in the ranking by prediction, from which the race started.",
+    "rank by metric": "Place in the ranking by the metric, from which the race started.",
 }
 
 
@@ -100,7 +100,8 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
     """
     metric = results["metric"]
     beside = ["restricted_f"] if metric == "shared_f" else []
-    beside += ["crps_f", "coverage"]
+    beside += ["crps_f", "coverage", "play_score"]
+    beside += ["copy_r2", "full_f"] if metric == "play_score" else []
     says_what_to_keep = results["verdict"]["conclusive"] and "race" not in results
 
     def line(checkpoint: Json) -> Line:

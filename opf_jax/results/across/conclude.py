@@ -32,6 +32,7 @@ from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.records.regret import find_reversals
 from opf_jax.results.words.flags import resample_flags
 from opf_jax.results.words.methods import method_verdict
+from opf_jax.results.words.offline_play import play_verdict
 from opf_jax.results.words.race import with_race
 from opf_jax.results.words.verdict import Evidence, diagnose, make_verdict
 
@@ -87,8 +88,7 @@ def _run_flags(checkpoints: Sequence[CheckpointResult], run: Run) -> list[Flag]:
         flags.append(Flag("no_restricted_f", message))
     settings = [checkpoint.scored.settings for checkpoint in checkpoints if checkpoint.scored]
     architectures = {of_model.get("architecture") for of_model in settings}
-    metric = METRICS[run.metric]
-    if len(architectures) > 1 and not (metric.compares_architectures or "bank" in metric.needs):
+    if len(architectures) > 1 and METRICS[run.metric].lies_in_latent_space:
         message = (
             f"{run.metric} lies in each model's own latent space; use `opf compare` across them."
         )
@@ -116,6 +116,8 @@ def _judged(checkpoints: Sequence[CheckpointResult], samples: Samples) -> Sample
 
 def _units(run: Run) -> int | None:
     """Count the episodes that the ranking metric's resamples draw from."""
+    if "play" in METRICS[run.metric].needs:
+        return run.settings["offline_play"]["starts"]
     if "bank" not in METRICS[run.metric].needs:
         return run.units
     # If a stored result lacks the count, the fewest that give an interval are the cautious guess.
@@ -202,7 +204,8 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
         was_raced=run.race is not None,
         share_episodes=share_episodes,
     )
-    verdict = make_verdict(evidence)
+    is_by_play = "play" in METRICS[run.metric].needs and evidence.scored
+    verdict = play_verdict(evidence) if is_by_play else make_verdict(evidence)
     if comparison and comparison.is_of_methods and comparison.ratios and share_episodes:
         verdict = method_verdict(comparison, evidence)
     return SweepResult(

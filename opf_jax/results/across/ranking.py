@@ -1,5 +1,6 @@
 """Put the checkpoints in order, and find those that the data cannot tell from the best."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +42,17 @@ def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | 
     return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, all_episodes)).tolist())
 
 
+def _leading_group(table: np.ndarray, order: Sequence[int], units: int | None) -> set[int]:
+    """Return the shortlist of negated play scores [C, 1+R], with at least the best tenth.
+
+    The shortlist compares logarithms in units of their noise, so it gets the exponentials.
+    """
+    lowest, highest = np.nanmin(table), np.nanmax(table)
+    positive = np.exp((table - lowest) / (highest - lowest or 1))
+    scored = np.count_nonzero(~np.isnan(table[:, 0]))
+    return members_of(positive, units, None) | set(order[: math.ceil(scored / 10)])
+
+
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
     """Order the checkpoints from best to worst, with those that were only screened behind.
 
@@ -69,7 +81,10 @@ def rank(
     is_screened = np.array([checkpoint.screened is not None for checkpoint in checkpoints])
     order = order_by(checkpoints, metric)
     members = None
-    if not np.isnan(values).all() and resampled.shape[1] > 1:
+    has_resamples = not np.isnan(values).all() and resampled.shape[1] > 1
+    if has_resamples and "play" in METRICS[metric].needs:
+        members = frozenset(_leading_group(table, order, units))
+    elif has_resamples:
         kept = {
             index for index, checkpoint in enumerate(checkpoints) if checkpoint.screened == "kept"
         }

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Need = Literal["reward head", "value head", "controls", "probe", "functionals", "samples", "bank"]
+Need = Literal[
+    "reward head", "value head", "controls", "probe", "functionals", "samples", "bank", "play"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,13 +38,23 @@ class Metric:
     has_fragile_interval: bool = False
 
     def as_error(self, values: Any) -> Any:
-        """Return the distance from the best value, which is 1 if higher is better, and else 0."""
+        """Return the distance from the best value, which is 1 if higher is better, and else 0.
+
+        A play score has no best value, so its errors may be negative.
+        """
+        if "play" in self.needs:
+            return -values
         return 1 - values if self.higher_is_better else values
 
     @property
     def compares_architectures(self) -> bool:
         """Return whether the metric is measured on observables that all architectures share."""
         return "probe" in self.needs
+
+    @property
+    def lies_in_latent_space(self) -> bool:
+        """Return whether the metric means something else in each architecture."""
+        return not {"probe", "bank", "play"} & set(self.needs)
 
 
 _TABLE = (
@@ -157,6 +169,20 @@ _TABLE = (
         name="effective_rank",
         meaning="Number of directions that the model's state uses; few may mean collapse.",
         higher_is_better=True,
+    ),
+    Metric(
+        name="play_score",
+        meaning="How well its copy plays in a fitted simulator; higher is better. It is no return.",
+        higher_is_better=True,
+        needs=("play",),
+        ranks=True,
+    ),
+    Metric(
+        name="copy_r2",
+        meaning="Share of the planner's choices that the copy behind play_score explains.",
+        higher_is_better=True,
+        needs=("play",),
+        has_direction=False,
     ),
     Metric(
         name="regret",

@@ -61,7 +61,7 @@ class Evidence:
     @property
     def best_score(self) -> str:
         """Describe the best checkpoint's score, as in "the lowest error"."""
-        return f"highest {self.metric}" if self.is_on_a_bank else "lowest error"
+        return f"highest {self.metric}" if METRICS[self.metric].higher_is_better else "lowest error"
 
     @property
     def scored(self) -> list[int]:
@@ -110,7 +110,8 @@ class Evidence:
         Real returns outweigh a fault, so there is none to fall back on after they have spoken.
         """
         is_vindicated = self.best_plays_best and self.ranking.order[0] in self.faults
-        if self.was_raced or is_vindicated or not self.faults:
+        is_by_play = "play" in METRICS[self.metric].needs  # Playing has shown what a fault costs.
+        if self.was_raced or is_vindicated or is_by_play or not self.faults:
             return None
         candidates = (self.checkpoints[index] for index in self.scored)
         return next(filter(self._can_stand_in, candidates), None)
@@ -222,7 +223,7 @@ def _on_samples(evidence: Evidence) -> list[str]:
     return [f"Counting the samples' spread too, {best.name} is best; rank with --metric crps_f."]
 
 
-def _best_player(evidence: Evidence) -> list[str]:
+def best_player(evidence: Evidence) -> list[str]:
     """Name the checkpoint with the highest known return, which outweighs any prediction error."""
     returns = evidence.returns
     if len(returns) < 2:
@@ -320,7 +321,7 @@ def _ratio_sentence(pair: Ratio) -> str:
     return f"{lead} (95% interval {shown(ratio.low)} to {shown(ratio.high)}{doubt})."
 
 
-def _tracking_sentences(evidence: Evidence) -> list[str]:
+def tracking_sentences(evidence: Evidence) -> list[str]:
     """Report on the ranking and regret metrics, and warn of customary metrics that went wrong.
 
     The first sentence is on the ranking metric, if that varies.
@@ -336,7 +337,7 @@ def _tracking_sentences(evidence: Evidence) -> list[str]:
         described = correlation_sentences(name, test, "return", metric.higher_is_better)
         if name == evidence.metric:
             sentences += described
-        elif name in ("regret", "rank_agreement") and test.doubt is None:
+        elif name in ("regret", "rank_agreement", "play_score") and test.doubt is None:
             sentences.append(described[0])
         elif metric.is_customary and went_wrong and is_no_fluke and tracking.lost_by_top_1 > 0:
             sentences.append(
@@ -417,7 +418,7 @@ def make_verdict(evidence: Evidence) -> Verdict:
         )
     reason = _why_inconclusive(evidence)
     keep = [f"Inconclusive: {reason}." if reason else _choice(evidence)]
-    player, details = _best_player(evidence), []
+    player, details = best_player(evidence), []
     if evidence.best_plays_best and not evidence.faults:  # The returns only confirm the choice.
         player, details = [], player
     keep += _objections(evidence) + player + _on_samples(evidence)
@@ -432,7 +433,7 @@ def make_verdict(evidence: Evidence) -> Verdict:
     if evidence.comparison and evidence.comparison.ratios:
         certainty.append(_ratio_sentence(evidence.comparison.ratios[0]))
     reliability = _reliability(evidence, is_conclusive=reason is None)
-    tracking = _tracking_sentences(evidence)
+    tracking = tracking_sentences(evidence)
     certainty += reliability[:1] + tracking[:1]
     next_steps = _next_steps(evidence)
     room = max(1, _LENGTH - len(keep) - len(certainty))
