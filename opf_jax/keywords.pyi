@@ -101,6 +101,7 @@ def compare(
     returns_seed: int | str | None = None,
     race: int | None = None,
     plan_episodes: int | None = None,
+    play_offline: bool = False,
     metric: str = "shared_f",
     group: Groups | None = None,
     groups: Groups | None = None,
@@ -170,7 +171,9 @@ def compare(
         returns_seed: The seed whose rows to take, if the table has several.
         race: Real episodes to spend on finding the checkpoint with the best return.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
-        metric: The metric to rank by, such as geometry, value_error or rank_agreement.
+        play_offline: Add play_score: how well each planner plays in a simulator fitted to the
+            episodes.
+        metric: The metric to rank by, such as geometry, play_score or rank_agreement.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
             dict, as in {"mine": "seed_*"}.
         screen: Score in rounds on ever more anchors, and only the leaders in full.
@@ -569,7 +572,7 @@ def report(
         returns_where: Take only the table's rows with this value, as in task=cheetah-run.
             Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
-        metric: The metric to rank by, such as geometry, value_error or rank_agreement. Default: the
+        metric: The metric to rank by, such as geometry, play_score or rank_agreement. Default: the
             sweep's.
     """
 
@@ -747,6 +750,7 @@ def sweep(
     returns_seed: int | str | None = None,
     race: int | None = None,
     plan_episodes: int | None = None,
+    play_offline: bool = False,
     metric: str = "full_f",
     group: Groups | None = None,
     groups: Groups | None = None,
@@ -828,7 +832,9 @@ def sweep(
         returns_seed: The seed whose rows to take, if the table has several.
         race: Real episodes to spend on finding the checkpoint with the best return.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
-        metric: The metric to rank by, such as geometry, value_error or rank_agreement.
+        play_offline: Add play_score: how well each planner plays in a simulator fitted to the
+            episodes.
+        metric: The metric to rank by, such as geometry, play_score or rank_agreement.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
             dict, as in {"mine": "seed_*"}.
         screen: Score in rounds on ever more anchors, and only the leaders in full.
