@@ -46,13 +46,12 @@ class Copy(NamedTuple):
     weights: Array  # [1+D+U, A]
     noise: Array  # [A], the SD of continuous actions
 
-    def act(self, obs: jax.Array, key: jax.Array, is_discrete: bool) -> jax.Array:
-        """Sample an action [A]."""
+    def act(self, obs: jax.Array, draw: jax.Array, is_discrete: bool) -> jax.Array:
+        """Sample an action [A], given a Gumbel `draw` [A] if it is discrete, or a normal one."""
         outputs = matmul(self.features.of(obs), self.weights)
         if is_discrete:
-            chosen = jax.random.categorical(key, outputs)
-            return jax.nn.one_hot(chosen, len(outputs), dtype=outputs.dtype)
-        return (outputs + self.noise * jax.random.normal(key, outputs.shape, obs.dtype)).clip(-1, 1)
+            return jax.nn.one_hot((outputs + draw).argmax(), len(outputs), dtype=outputs.dtype)
+        return (outputs + self.noise * draw).clip(-1, 1)
 
 
 def _expected(inputs: jax.Array, weights: jax.Array, is_discrete: bool) -> jax.Array:

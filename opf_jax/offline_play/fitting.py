@@ -1,6 +1,7 @@
 """Fit the simulator to logged steps, and measure its errors on episodes that were held out."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from opf_jax.kernel.numerics.arrays import Array, compiled, concatenate, fetch, take
+from opf_jax.kernel.numerics.arrays import Array, compiled, concatenate, fetch, stack, take
 from opf_jax.kernel.numerics.chunks import map_chunks
 from opf_jax.offline_play.logs import Transitions
 from opf_jax.offline_play.simulator import (
@@ -175,28 +176,39 @@ def held_out_errors(predicted: Outcome, steps: Transitions) -> HeldOutErrors:
     )
 
 
+def _fit_members(
+    examples: _Examples, scales: Scales, training_rows: list[np.ndarray], rng: np.random.Generator
+) -> list[Weights]:
+    """Train each member on its rows. Their products are too small to share cores, so threads do."""
+    terminal_rows = np.flatnonzero(examples.terminates) if scales.can_end else np.zeros(1, int)
+    initial = _initial_weights(rng, examples.inputs.shape[1], examples.columns.shape[1] + 2)
+    members = [take(initial, member) for member in range(MEMBERS)]
+    begin = compiled(_optimiser(BATCHES).init)
+    learners = [(jax.device_put(weights), begin(weights)) for weights in members]
+
+    def draw_batches(rows: np.ndarray) -> _Examples:
+        drawn = rng.choice(rows, (_BATCHES_AT_ONCE, BATCH))
+        extra = rng.choice(terminal_rows, (_BATCHES_AT_ONCE, TERMINAL_ROWS))
+        return take(examples, np.hstack([drawn, extra]))
+
+    def train(learner: tuple, batches: _Examples) -> tuple:
+        return jax.block_until_ready(_train(learner, batches, scales, BATCHES))
+
+    rounds = BATCHES // _BATCHES_AT_ONCE
+    with ThreadPoolExecutor(MEMBERS) as pool, Progress("fitting", rounds, leave=False) as progress:
+        for number in progress.each(range(rounds)):
+            each = pool.map if number else map  # Each thread would compile the first round.
+            learners = list(each(train, learners, map(draw_batches, training_rows)))
+    return [fetch(weights) for weights, _ in learners]
+
+
 def fit_simulator(steps: Transitions, seed: int) -> tuple[Simulator, HeldOutErrors]:
     """Fit each member to all the episodes but a few of its own, on which it is then judged."""
     rng, scales = np.random.default_rng(seed), scales_of(steps)
-    examples = _examples(steps, scales)
     episodes, episode = np.unique(steps.frames.episode, return_inverse=True)
     fold = rng.permutation(len(episodes))[episode] % FOLDS
-    terminal_rows = np.flatnonzero(steps.terminates) if scales.can_end else np.zeros(1, int)
-    initial = _initial_weights(rng, examples.inputs.shape[1], examples.columns.shape[1] + 2)
-    members = [take(initial, member) for member in range(MEMBERS)]
-    learners = [(weights, _optimiser(BATCHES).init(weights)) for weights in members]
     training_rows = [np.flatnonzero(fold != member) for member in range(MEMBERS)]
-
-    def train(learner: tuple, rows: np.ndarray) -> tuple:
-        drawn = rng.choice(rows, (_BATCHES_AT_ONCE, BATCH))
-        extra = rng.choice(terminal_rows, (_BATCHES_AT_ONCE, TERMINAL_ROWS))
-        return _train(learner, take(examples, np.hstack([drawn, extra])), scales, BATCHES)
-
-    rounds = BATCHES // _BATCHES_AT_ONCE
-    with Progress("fitting a simulator", rounds, leave=False) as progress:
-        for _ in progress.each(range(rounds)):
-            learners = jax.block_until_ready(list(map(train, learners, training_rows)))
-    members = [fetch(weights) for weights, _ in learners]
+    members = _fit_members(_examples(steps, scales), scales, training_rows, rng)
     held_out = [take(steps, fold == member) for member in range(MEMBERS)]
     predicted = [
         map_chunks(partial(_predicted, weights, scales), (rows.obs, rows.action), _CHUNK)
@@ -205,4 +217,4 @@ def fit_simulator(steps: Transitions, seed: int) -> tuple[Simulator, HeldOutErro
     errors = held_out_errors(concatenate(predicted), concatenate(held_out))
     if errors.ends > UNFORESEEN_ENDS:
         scales = scales._replace(can_end=np.False_)
-    return Simulator(jax.tree.map(lambda *leaves: np.stack(leaves), *members), scales), errors
+    return Simulator(stack(members), scales), errors

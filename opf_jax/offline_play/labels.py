@@ -9,10 +9,7 @@ import numpy as np
 
 from opf_jax.agents.agent import Acting, Agent, Seen, Spec
 from opf_jax.agents.proposals import (
-    Proposal,
-    chosen_action,
     first_proposal,
-    refitted,
     sequence_value,
 )
 from opf_jax.architectures.checkpoint import Checkpoint
@@ -31,10 +28,10 @@ from opf_jax.models.params import put_params
 from opf_jax.models.runner import ModelRunner
 from opf_jax.models.running import on_host, open_runner
 from opf_jax.offline_play.logs import ActionSpace
+from opf_jax.offline_play.search import STATES_AT_ONCE, search
 
 DECISIVENESS = 2
 SMALL_SEARCH = PlanSizes(candidates=64, iterations=3)
-_STATES_AT_ONCE = 128
 
 
 class Labelling(NamedTuple):
@@ -70,17 +67,10 @@ def _keys(seed: np.uint32, number: int, count: int) -> jax.Array:
 
 
 _sequence_values = compiled(jax.vmap(sequence_value, (1, 1, 0, None)))
-_refitted = compiled(jax.vmap(refitted))
-_chosen = compiled(jax.vmap(chosen_action))
-
-
-@partial(compiled, static_argnums=2)
-def _drawn(proposals: Proposal, keys: jax.Array, count: int) -> jax.Array:
-    return jax.vmap(lambda proposal, key: proposal.draw(key, count))(proposals, keys)
 
 
 def _values(
-    runner: ModelRunner, starts: np.ndarray, sequences: np.ndarray, discount: float
+    runner: ModelRunner, discount: float, starts: np.ndarray, sequences: np.ndarray
 ) -> np.ndarray:
     """Value sequences [S, Q, H, ...] from the frame ids `starts` [S] as the planner does."""
 
@@ -115,17 +105,13 @@ def _by_search(
         plans = np.pad(how.plans, [(0, 0), (0, horizon - sizes.horizon)], mode="edge")
         numbers = np.stack([plans] * len(choices), axis=1)
         numbers[:, :, 0] = np.arange(len(choices))
-        return preferences(_values(runner, starts, choices[numbers], discount))
+        return preferences(_values(runner, discount, starts, choices[numbers]))
 
     first, chosen = first_proposal(how.space.spec, horizon), []
-    for block, states in enumerate(starts.reshape(-1, _STATES_AT_ONCE)):
-        proposals = jax.tree.map(lambda leaf: np.stack([leaf] * _STATES_AT_ONCE), first)
-        for iteration in range(sizes.iterations):
-            keys = _keys(np.uint32(how.seed), block * sizes.iterations + iteration, len(states))
-            sequences = np.asarray(_drawn(proposals, keys, sizes.candidates))
-            values = _values(runner, states, sequences, discount)
-            proposals = _refitted(proposals, sequences, values)
-        chosen.append(_chosen(proposals, values))
+    rng = np.random.default_rng(how.seed)
+    for block in starts.reshape(-1, STATES_AT_ONCE):
+        value = partial(_values, runner, discount, block)
+        chosen.append(search(first, value, sizes.candidates, sizes.iterations, rng).action)
     return how.space.encoded(np.concatenate(chosen))
 
 

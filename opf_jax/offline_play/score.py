@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from opf_jax.agents.proposals import first_proposal
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.arrays import fetch, take
 from opf_jax.offline_play.copying import Features, fit_copy
@@ -61,11 +59,11 @@ class OfflineTask(NamedTuple):
 
     def plans(self, horizon: int, discount: float) -> np.ndarray:
         """Return a plan [S, H] of discrete actions for each state."""
-        first, key = first_proposal(self.space.spec, horizon), jax.random.key(self.seeds["plans"])
-        return fetch(draw_plans(self.simulator, first, self.states, key, discount))
+        seed = self.seeds["plans"]
+        return draw_plans(self.simulator, self.space, self.states, horizon, discount, seed)
 
     def play_copy(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Copy labels [S, A]. Return the copy's total from each start [N], and its held-out R²."""
-        is_discrete, key = self.space.is_discrete, jax.random.key(self.seeds["play"])
-        copy, r2 = fit_copy(self.features, self.states, labels, is_discrete)
-        return fetch((play(self.simulator, copy, self.starts, key, self.steps, is_discrete), r2))
+        is_discrete, seed = self.space.is_discrete, self.seeds["play"]
+        copy, r2 = fetch(fit_copy(self.features, self.states, labels, is_discrete))
+        return play(self.simulator, copy, self.starts, self.steps, seed, is_discrete), r2

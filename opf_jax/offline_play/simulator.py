@@ -64,11 +64,16 @@ class Outcome(NamedTuple):
         return (1 - self.end_chance) * self.reward + self.end_chance * self.end_reward
 
 
+def _silu(values: jax.Array) -> jax.Array:
+    """Return x·σ(x) through tanh, with which training on a CPU takes half the time."""
+    return values / 2 * (1 + jnp.tanh(values / 2))
+
+
 def network(weights: Weights, inputs: jax.Array) -> jax.Array:
     """Return the outputs [D+3] for a standardised observation and an action [D+A]."""
     values = inputs
     for layer in range(len(HIDDEN) + 1):
-        values = jax.nn.silu(values) if layer else values
+        values = _silu(values) if layer else values
         values = matmul(values, weights[f"kernel_{layer}"]) + weights[f"bias_{layer}"]
     return values
 

@@ -1,6 +1,5 @@
 """The parts of the play score, against scikit-learn and plain loops in float64."""
 
-import jax
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
@@ -13,7 +12,7 @@ from opf_jax.offline_play.copying import Copy, Features, fit_copy
 from opf_jax.offline_play.fitting import _initial_weights, held_out_errors, scales_of
 from opf_jax.offline_play.labels import preferences
 from opf_jax.offline_play.logs import steps_to_play, transitions_of
-from opf_jax.offline_play.playing import play
+from opf_jax.offline_play.playing import Draws, play
 from opf_jax.offline_play.simulator import Outcome, Simulator
 from tests.offline_play import cart
 
@@ -61,16 +60,16 @@ def test_play_follows_the_formula(is_discrete):
     members, features = _initial_weights(rng, 3 + width, 6), Features.draw(rng, scales)
     members["bias_2"][:, -2] = -2
     copy = Copy(features, np.float32(rng.normal(0, 0.1, (123, width))), np.float32([0.3] * width))
-    starts, key = steps.obs[steps.frames.time == 0][:5], jax.random.key(0)
+    starts = steps.obs[steps.frames.time == 0][:5]
 
-    def total(member, obs, key):
+    def total(member, obs, draws):
         result, alive = 0, 1
-        for action_key, obs_key in jax.random.split(key, (6, 2)):
+        for noise, uniform in zip(*draws, strict=True):
             wish = features_of(features, obs) @ copy.weights
             if is_discrete:
-                action = np.eye(3)[np.argmax(wish + jax.random.gumbel(action_key, (3,)))]
+                action = np.eye(3)[np.argmax(wish + noise)]
             else:
-                action = np.clip(wish + 0.3 * jax.random.normal(action_key, (1,)), -1, 1)
+                action = np.clip(wish + 0.3 * noise, -1, 1)
             values = np.r_[(obs - scales.mean) / scales.std, action]
             for layer in range(3):
                 values = values * expit(values) if layer else values
@@ -82,12 +81,12 @@ def test_play_follows_the_formula(is_discrete):
             result += alive * ((1 - end) * reward + end * end_reward)
             alive *= 1 - end
             obs = np.clip(obs + change, scales.low[:3], scales.high[:3])
-            obs[2] = 5.0 * (expit(values[2]) > jax.random.uniform(obs_key, (3,))[2])
+            obs[2] = 5.0 * (expit(values[2]) > uniform[2])
         return result
 
-    keys = jax.random.split(key, 5)
-    expected = [total(start % 3, np.float64(starts[start]), keys[start]) for start in range(5)]
-    found = play(Simulator(members, scales), copy, starts, key, 6, is_discrete)
+    draws = [Draws.of([7, start], copy, 6, is_discrete) for start in range(5)]
+    expected = [total(start % 3, np.float64(starts[start]), draws[start]) for start in range(5)]
+    found = play(Simulator(members, scales), copy, starts, 6, 7, is_discrete)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 

@@ -158,7 +158,10 @@ OF_PIXELS = replace(MODEL, reads_pixels=True, encode=lambda w, frame: frame[0, 0
         ({"episodes": EPISODES._replace(pixels=FRAMES), "model": OF_PIXELS}, "given images"),
         ({"episodes": EPISODES._replace(reward=0 * EPISODES.reward)}, "same rewards"),
         ({"episodes": EPISODES._replace(action=0 * EPISODES.action)}, "never changes"),
-        ({"episodes": EPISODES._replace(action=EPISODES.action.cumsum(1) ** 2 % 97)}, "at most 32"),
+        (
+            {"episodes": EPISODES._replace(action=np.int64(99 * EPISODES.reward))},
+            "at most 32",
+        ),
         ({"episodes": cart.episodes(count=3)}, "at least 4 episodes"),
         ({"model": replace(MODEL, reward=None, policy=None)}, "no `reward` and no `policy`"),
         ({"play_offline": False}, "add --play-offline"),

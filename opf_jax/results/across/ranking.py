@@ -43,14 +43,16 @@ def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | 
 
 
 def _leading_group(table: np.ndarray, order: Sequence[int], units: int | None) -> set[int]:
-    """Return the shortlist of negated play scores [C, 1+R], with at least the best tenth.
+    """Return the shortlist of negated play scores [C, 1+R], widened to a group worth racing.
 
-    The shortlist compares logarithms in units of their noise, so it gets the exponentials.
+    Their resamples leave out the simulator's error, so the best tenth stay in any case, and three
+    unless that is over half. The shortlist compares logarithms, so it gets exponentials.
     """
     lowest, highest = np.nanmin(table), np.nanmax(table)
     positive = np.exp((table - lowest) / (highest - lowest or 1))
-    scored = np.count_nonzero(~np.isnan(table[:, 0]))
-    return members_of(positive, units, None) | set(order[: math.ceil(scored / 10)])
+    leaders = order[: max(math.ceil(len(order) / 10), min(3, len(order) // 2))]
+    with_a_score = {index for index in leaders if not np.isnan(table[index, 0])}
+    return members_of(positive, units, None) | with_a_score
 
 
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
