@@ -21,10 +21,11 @@ from opf_jax.jobs.devices import Job, SharedDevice
 from opf_jax.jobs.failures import errors_naming, first_that_fits
 from opf_jax.jobs.score import Scoring
 from opf_jax.kernel.choices import GENERAL_PLANNER
+from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.models.running import host_loop
 from opf_jax.offline_play.fitting import fit_simulator
-from opf_jax.offline_play.labels import Labelling, check_can_play, labels_of
-from opf_jax.offline_play.logs import Transitions, steps_to_play, transitions_of
+from opf_jax.offline_play.labels import Labelling, labeller_of
+from opf_jax.offline_play.logs import ActionSpace, Transitions, steps_to_play, transitions_of
 from opf_jax.offline_play.score import OfflineTask
 from opf_jax.offline_play.simulator import Scales, Simulator
 from opf_jax.options import Options, unused
@@ -41,19 +42,27 @@ USED_OPTIONS = ("planner", "plan_horizon", *_SEARCH, "steps")
 _ADVICE = "To shorten it, lower --plan-horizon, --plan-candidates or --plan-iterations."
 
 
+def _labelling(options: Options, space: ActionSpace, frames: FrameIndex, seed: int) -> Labelling:
+    return Labelling(
+        space=space,
+        frames=frames,
+        plans=None,
+        planner=options.planner,
+        sizes=options.plan_sizes,
+        seed=seed,
+        precision=options.precision,
+        chunk=options.chunk,
+    )
+
+
 def check_offline_play(
     refs: Sequence[CheckpointRef], recording: Recording, options: Options
 ) -> None:
     """Refuse episodes that no simulator can be fitted to, or a sweep in which nobody can play."""
     with errors_naming(recording.name):
-        transitions_of(recording)
-
-    def check(ref: CheckpointRef) -> None:
-        checkpoint = ref.load(recording)
-        with errors_naming(ref.location):
-            check_can_play(checkpoint, recording, options.planner)
-
-    first_that_fits(refs, check)
+        logged, space = transitions_of(recording)
+    how = _labelling(options, space, logged.frames, options.seed)
+    first_that_fits(refs, lambda ref: labeller_of(ref, ref.load(recording), recording, how))
 
 
 def _simulator(
@@ -115,20 +124,11 @@ class OfflinePlay:
         key["simulator"] = array_digest(map(np.asarray, jax.tree.leaves(simulator)))
         steps = options.steps or steps_to_play(recording.episodes.lengths())
         task = OfflineTask.of(simulator, logged, space, steps, options.seed)
-        plans = _plans(task, scoring, key, cache)
-        labelling = Labelling(
-            space=space,
-            frames=task.frames,
-            plans=plans,
-            planner=options.planner,
-            sizes=options.plan_sizes,
-            seed=task.seeds["labels"],
-            precision=options.precision,
-            chunk=options.chunk,
-        )
+        plans = None if check.faults else _plans(task, scoring, key, cache)
+        labelling = _labelling(options, space, task.frames, task.seeds["labels"])
         key["plans"] = None if plans is None else array_digest([plans])
         key |= options.settings("precision", *USED_OPTIONS)
-        return cls(scoring, task, check, labelling, key)
+        return cls(scoring, task, check, labelling._replace(plans=plans), key)
 
     @property
     def settings(self) -> Json:
@@ -147,13 +147,11 @@ class OfflinePlay:
         turn = begin_turn(ref, cache, partial(ref.open, recording))
 
         def compute() -> CachedResult:
-            with (
-                turn.loaded() as checkpoint,
-                device.running_model(ref, checkpoint.model),
-                host_loop(),
-            ):
-                labels = labels_of(ref, checkpoint, recording, self.labelling)
-                totals, r2 = self.task.play_copy(labels.values)
+            with turn.loaded() as checkpoint:
+                label = labeller_of(ref, checkpoint, recording, self.labelling)
+                with device.running_model(ref, checkpoint.model), host_loop():
+                    labels = label()
+                    totals, r2 = self.task.play_copy(labels.values)
             return CachedResult({"is_planned": labels.are_planned}, {"totals": totals, "r2": r2})
 
         about, arrays = cache.cached(PLAYING_OFFLINE, self.key | turn.key, compute)
@@ -172,7 +170,7 @@ class OfflineOutcome(NamedTuple):
         metric, flags = run.metric, [*run.flags, *self.flags]
         if metric == "play_score" and all(math.isnan(x.value(metric)) for x in self.checkpoints):
             metric = Options.of(options.command).metric
-            message = f"No checkpoint has a play_score, so {metric} ranks them instead."
+            message = f"No checkpoint has a play_score, so the sweep ranked by {metric} instead."
             flags.append(Flag("other_metric", message))
         settings = {**run.settings, "offline_play": self.settings}
         return replace(run, metric=metric, flags=flags, settings=settings)

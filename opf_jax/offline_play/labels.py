@@ -1,6 +1,7 @@
 """What a checkpoint would do at some logged states, as labels [S, A] for its copy."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from opf_jax.kernel.frames import FrameIds
 from opf_jax.kernel.numerics.arrays import PyTree, compiled, merge_leading_axes, take
 from opf_jax.kernel.numerics.chunks import count_items, map_chunks
 from opf_jax.models.checks import wrong_result
-from opf_jax.models.frames import images_in, inputs_of
+from opf_jax.models.frames import images_in
 from opf_jax.models.params import put_params
 from opf_jax.models.runner import ModelRunner
 from opf_jax.models.running import on_host, open_runner
@@ -145,21 +146,6 @@ def _of_own_model(checkpoint: Checkpoint, recording: Recording, how: Labelling) 
         return Labels(how.space.encoded(_by_policy(runner, starts, recording)), are_planned=False)
 
 
-def _agent(
-    ref: CheckpointRef, checkpoint: Checkpoint, recording: Recording, how: Labelling
-) -> Agent:
-    """Let a built-in model act in the episodes' task. It takes ±1 unless they state bounds."""
-    low, high = how.space.low, how.space.high
-    if not how.space.is_discrete and recording.action_bounds is None:
-        low, high = -np.ones_like(low), np.ones_like(high)
-    episodes = checkpoint.episodes_of(recording)
-    spec = Spec(recording.name, take(episodes.obs, (0, 0)), low, high, action_repeat=1)
-    acting = Acting(
-        spec, episodes.shape[1], how.planner, how.precision, how.sizes.over(SMALL_SEARCH)
-    )
-    return ref.open_agent(lambda: acting).load()
-
-
 def _shown(agent: Agent, obs: PyTree, actions: np.ndarray, seed: int) -> np.ndarray:
     """Show an agent the frames [E, T+1] and the actions [E, T], and return its own [E, T+1]."""
     count, params = count_items(obs), put_params(agent.params)
@@ -189,24 +175,34 @@ def _of_agent(agent: Agent, checkpoint: Checkpoint, recording: Recording, how: L
     return Labels(space.encoded(chosen), agent.plans)
 
 
-def check_can_play(checkpoint: Checkpoint, recording: Recording, planner: bool) -> None:
-    model = checkpoint.model
-    if model.reads_pixels or images_in(inputs_of(model, checkpoint.episodes_of(recording))):
-        raise InputError(
-            "it is given images, and --play-offline works only for models of vector observations. "
-            "If the model ignores the images, leave them out with --obs-keys."
-        )
-    is_own = checkpoint.settings["architecture"] == OWN
-    if is_own and model.policy is None and not (planner and model.reward):
-        lacks = "no `policy`; drop --no-planner" if model.reward else "no `reward` and no `policy`"
-        raise InputError(f"it cannot play for --play-offline, since it has {lacks}.")
+def _acting(checkpoint: Checkpoint, recording: Recording, how: Labelling) -> Acting:
+    """Describe the episodes' task to a built-in model. It takes ±1 unless they state bounds."""
+    low, high = how.space.low, how.space.high
+    if not how.space.is_discrete and recording.action_bounds is None:
+        low, high = -np.ones_like(low), np.ones_like(high)
+    episodes = checkpoint.episodes_of(recording)
+    spec = Spec(recording.name, take(episodes.obs, (0, 0)), low, high, action_repeat=1)
+    sizes = how.sizes.over(SMALL_SEARCH)
+    return Acting(spec, episodes.shape[1], how.planner, how.precision, sizes)
 
 
-def labels_of(
+def labeller_of(
     ref: CheckpointRef, checkpoint: Checkpoint, recording: Recording, how: Labelling
-) -> Labels:
-    """Ask a checkpoint for its actions. A built-in one acts by its own planner or policy."""
-    check_can_play(checkpoint, recording, how.planner)
-    if checkpoint.settings["architecture"] == OWN:
-        return _of_own_model(checkpoint, recording, how)
-    return _of_agent(_agent(ref, checkpoint, recording, how), checkpoint, recording, how)
+) -> Callable[[], Labels]:
+    """Refuse a checkpoint that cannot play, or return a function that asks it for its actions.
+
+    A built-in one acts by its own planner or policy.
+    """
+    model = checkpoint.model
+    if model.reads_pixels or images_in(checkpoint.episodes_of(recording).obs):
+        raise InputError(
+            f"{ref.location}: it is given images, and --play-offline works only for models of "
+            "vector observations. If the model ignores the images, leave them out with --obs-keys."
+        )
+    if checkpoint.settings["architecture"] != OWN:
+        agent = ref.open_agent(partial(_acting, checkpoint, recording, how)).load()
+        return partial(_of_agent, agent, checkpoint, recording, how)
+    if model.policy is None and not (how.planner and model.reward):
+        lacks = "no `policy`; drop --no-planner" if model.reward else "no `reward` and no `policy`"
+        raise InputError(f"{ref.location}: it cannot play offline, since it has {lacks}.")
+    return partial(_of_own_model, checkpoint, recording, how)

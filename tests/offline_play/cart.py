@@ -3,6 +3,7 @@
 A gain of 1 gives the true equations, and -1 their mirrored twin.
 """
 
+import gymnasium
 import numpy as np
 
 import opf_jax as opf
@@ -32,6 +33,24 @@ def episodes(is_discrete=True, count=48):
     has_left = np.abs(obs[:, 1:, 0]) > 1
     length = np.where(has_left.any(1), has_left.argmax(1) + 1, LIMIT)
     return opf.Episodes(obs, action, earned(obs[:, 1:]), length)
+
+
+class Cart(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform([-0.5, -0.1], [0.5, 0.1])
+        return np.float32(self.state), {}
+
+    def step(self, action):
+        self.state = moved(np, self.state, action - 1)
+        return np.float32(self.state), earned(self.state), abs(self.state[0]) > 1, False, {}
+
+
+def make_env():
+    return gymnasium.wrappers.TimeLimit(Cart(), LIMIT)
 
 
 def functions(xp, is_discrete=True):

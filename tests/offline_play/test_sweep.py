@@ -10,7 +10,7 @@ import pytest
 
 import opf_jax as opf
 from opf_jax.jobs import offline_play as job
-from opf_jax.offline_play import fitting
+from opf_jax.offline_play import fitting, playing
 from opf_jax.render.terminal import show
 from tests.helpers import codes, messages
 from tests.offline_play import cart
@@ -23,7 +23,8 @@ QUICK = {"play_offline": True, "metric": "play_score", "controls": False, "resam
 @pytest.fixture(scope="module", autouse=True)
 def _short_fit():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "BATCHES", 200)
+        patch.setattr(fitting, "BATCHES", 100)
+        patch.setattr(playing, "CANDIDATES", 8)
         patch.setattr("opf_jax.render.page.save_figures", lambda *_: {})
         patch.setattr("opf_jax.jobs.sweep.keep_worst_moment", lambda *_: None)
         yield
@@ -55,7 +56,7 @@ def test_the_true_equations_outscore_their_mirrored_twin(first):
     folder, results = first
     assert results["ranking"] == ["true", "blind", "mirrored"]
     assert results["shortlist"] == ["true"]
-    logged = cart.episodes()
+    logged = cart.episodes(count=2000)
     random_return = (logged.reward * (np.arange(cart.LIMIT) < logged.length[:, None])).sum(1).mean()
     assert scores(results)["blind"] == pytest.approx(random_return, rel=0.2)
     rows = {row["name"]: row for row in csv.DictReader((folder / "results.csv").open())}
@@ -92,8 +93,13 @@ def test_a_stored_sweep_is_ranked_and_judged_with_higher_as_better(first, out):
     tracking = results["spearman"]["play_score"]
     assert (tracking["value"], tracking["return_lost"]["top_1"]) == (1, 0)
     assert "copy_r2" not in results["spearman"]
+    assert opf.stats(out, "return")["spearman"]["play_score"]["value"] == 1
+    study = opf.study(out, metric="play_score", resamples=100)
+    assert study["higher_is_better"]
+    assert study["methods"][0]["name"] == "true"
 
 
+@pytest.mark.example
 def test_a_torch_model_with_memory_gets_its_jax_twins_score(first, out):
     torch = pytest.importorskip("torch")
     memory = {"initial": lambda w, seen: seen, "update": lambda w, state, action, seen: seen}
@@ -121,12 +127,44 @@ def test_a_policy_is_copied_unless_it_is_noise(out):
     assert results["metric"] == "full_f"
 
 
+def test_a_race_is_entered_in_the_order_of_play_score(out):
+    weights = cart.weights(a=-0.01, b=-0.02, c=4, d=5)
+    results = sweep(out, weights, planner=False, plan_horizon=None, task=cart.make_env, race=6)
+    assert max(scores(results, "full_f").items(), key=lambda row: row[1])[0] == "d"
+    assert {entrant["name"] for entrant in results["race"]["entrants"]} == {"c", "d"}
+
+
+def test_screening_leaves_every_checkpoint_its_play(first, out):
+    results = sweep(out, screen=True)
+    assert scores(results).items() <= scores(first[1]).items()
+    assert "--screen had no effect" in messages(results, "unused_option")
+
+
+@pytest.mark.example
+def test_an_array_job_gives_the_scores_of_one_process(sample, short_episodes, tmp_path):
+    def run(**options):
+        paths = [sample / "models" / f"step_{step}.pt" for step in (5000, 8000)]
+        results = opf.sweep(paths, short_episodes, play_offline=True, controls=False, **options)
+        return scores(results, "copy_r2"), scores(results)
+
+    assert run(out=tmp_path / "a") == run(out=tmp_path / "b", array=2, cluster="local")
+
+
+@pytest.mark.example
+def test_dreamers_policy_is_copied(data, tmp_path):
+    run, episodes = data / "dreamerv3/cartpole", data / "dreamerv3/cartpole_episodes.npz"
+    results = opf.sweep(run, episodes, out=tmp_path, **QUICK)
+    assert results["metric"] == "play_score"
+    assert results["best"] != results["checkpoints"][0]["name"]
+
+
 def test_a_diverged_checkpoint_has_no_score(out):
     results = sweep(out, cart.weights(diverged=np.nan, true=1))
     assert scores(results)["diverged"] is None
     assert results["best"] == "true"
 
 
+@pytest.mark.example
 def test_continuous_actions_are_searched_within_their_range(tmp_path):
     model = opf.WorldModel(**cart.functions(jnp, is_discrete=False))
     sizes = {"plan_candidates": 16, "plan_iterations": 2}

@@ -102,7 +102,8 @@ def _with_score(
         metrics["play_score"] = MISSING
     elif counts is not None:
         totals = played.totals.astype(float)
-        means = np.float32(np.r_[totals.mean(), counts @ totals / len(totals)])
+        resampled = np.einsum("rn,n->r", counts, totals) / len(totals)
+        means = np.r_[totals.mean(), resampled].astype(np.float32)
         with np.errstate(all="ignore"):
             reach = np.float32(small_sample_factor(len(totals)) * sd_of_known(means[1:]))
         metrics["play_score"] = as_estimate(means[0], means[0] - reach, means[0] + reach)

@@ -55,9 +55,7 @@ def play_verdict(evidence: Evidence) -> Verdict:
     reason = _why_inconclusive(evidence)
     keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *best_player(evidence)]
     if unscored := [x.name for x in evidence.checkpoints if math.isnan(x.value(evidence.metric))]:
-        keep.append(
-            f"Ranked last, without a play_score, though they may play well: {listed(unscored)}."
-        )
+        keep.append(f"Ranked last for lack of a play_score, not for poor play: {listed(unscored)}.")
     tracking = tracking_sentences(evidence)
     return Verdict(
         conclusive=reason is None,
