@@ -1,5 +1,7 @@
 """What a checkpoint is found to do at logged states, against plain loops in float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -67,3 +69,19 @@ def test_a_built_in_agent_sees_each_states_own_history():
     ]
     labels = _of_agent(agent, checkpoint, RECORDING, HOW)
     np.testing.assert_array_equal(labels.values, np.eye(4)[expected])
+
+
+@pytest.mark.example
+def test_tdmpc2_plans_as_it_did_in_its_own_episodes_whatever_their_bounds(sample, best):
+    recording = read_recording(sample / "episodes.npz").of_episodes(range(28, 32))
+    episodes = recording.episodes._replace(action=3 * recording.episodes.action + 1)
+    bounds = np.float32([[-2] * 6, [4] * 6])
+    recording = replace(recording, episodes=episodes, action_bounds=bounds)
+    steps, space = transitions_of(recording)
+    steps = take(steps, slice(None, None, 32))
+    how = HOW._replace(space=space, frames=steps.frames, plans=None, sizes=PlanSizes())
+    ref = Models(Options.of("sweep")).one(best)
+    labels = labeller_of(ref, ref.load(recording), recording, how)()
+    assert labels.are_planned
+    assert np.mean((labels.values - steps.action) ** 2) < 1.5 * steps.action.var(0).mean()
+    assert np.corrcoef(labels.values.ravel(), steps.action.ravel())[0, 1] > 0.3

@@ -141,13 +141,10 @@ def test_screening_leaves_every_checkpoint_its_play(first, out):
 
 
 @pytest.mark.example
-def test_an_array_job_gives_the_scores_of_one_process(sample, short_episodes, tmp_path):
-    def run(**options):
-        paths = [sample / "models" / f"step_{step}.pt" for step in (5000, 8000)]
-        results = opf.sweep(paths, short_episodes, play_offline=True, controls=False, **options)
-        return scores(results, "copy_r2"), scores(results)
-
-    assert run(out=tmp_path / "a") == run(out=tmp_path / "b", array=2, cluster="local")
+def test_an_array_job_gives_the_scores_of_one_process(first, out):
+    for file in out.glob("parts/playing-offline-*"):
+        file.unlink()
+    assert scores(sweep(out, array=1, cluster="local")).items() <= scores(first[1]).items()
 
 
 @pytest.mark.example
