@@ -108,7 +108,7 @@ def _examples(steps: Transitions, scales: Scales) -> _Examples:
 
 
 def _initial_weights(rng: np.random.Generator, inputs: int, outputs: int) -> Weights:
-    weights = {}
+    weights: Weights = {}
     for layer, shape in enumerate(itertools.pairwise([inputs, *HIDDEN, outputs])):
         kernel = rng.standard_normal((MEMBERS, *shape), np.float32) * shape[0] ** -0.5
         weights |= {f"kernel_{layer}": kernel, f"bias_{layer}": np.zeros_like(kernel[:, 0])}

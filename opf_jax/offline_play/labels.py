@@ -67,7 +67,7 @@ def _keys(seed: np.uint32, number: int, count: int) -> jax.Array:
     return jax.random.split(jax.random.fold_in(jax.random.key(seed), number), count)
 
 
-_sequence_values = compiled(jax.vmap(sequence_value, (1, 1, 0, None)))
+_sequence_values: Callable[..., jax.Array] = compiled(jax.vmap(sequence_value, (1, 1, 0, None)))
 
 
 def _values(

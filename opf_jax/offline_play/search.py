@@ -12,7 +12,7 @@ from opf_jax.kernel.numerics.arrays import Array, compiled
 
 STATES_AT_ONCE = 128  # It divides the numbers of states that are labelled.
 
-_refitted = compiled(jax.vmap(refitted))
+_refitted: Callable[..., Proposal] = compiled(jax.vmap(refitted))
 _chosen = compiled(jax.vmap(chosen_action))
 
 
