@@ -91,7 +91,8 @@ def _plans(task: OfflineTask, scoring: Scoring, key: Json, cache: Cache) -> np.n
     options = scoring.options
     if not (task.space.is_discrete and options.planner and options.model is not None):
         return None
-    horizon = options.plan_horizon or GENERAL_PLANNER.horizon
+    horizon = options.plan_sizes.over(GENERAL_PLANNER).horizon
+    assert horizon is not None
     discount = discount_for(options.discount, options.task, scoring.recording)
 
     def compute() -> CachedResult:
