@@ -133,7 +133,7 @@ class OfflinePlay:
 
     @property
     def settings(self) -> Json:
-        return self.scoring.options.settings(*USED_OPTIONS) | {
+        return self.scoring.options.settings("discount", *USED_OPTIONS) | {
             "steps": self.task.steps,
             "starts": len(self.task.starts),
             "states": len(self.task.states),

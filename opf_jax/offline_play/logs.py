@@ -44,7 +44,7 @@ class ActionSpace(NamedTuple):
             low, high = self.low.ravel(), self.high.ravel()
             encoded = to_unit_range(flat.clip(low, high), low, high)
         else:
-            choices = self.choices.reshape(len(self.choices), -1).astype(np.float32)
+            choices = self.choices.reshape(len(self.choices), -1).astype(np.float64)
             nearest = np.argmin((choices**2).sum(1) - 2 * flat @ choices.T, axis=1)
             encoded = np.eye(len(choices), dtype=np.float32)[nearest]
         return np.where(np.isfinite(flat).all(1, keepdims=True), encoded, np.float32(np.nan))

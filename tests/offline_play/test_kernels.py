@@ -14,6 +14,7 @@ from opf_jax.offline_play.labels import preferences
 from opf_jax.offline_play.logs import steps_to_play, transitions_of
 from opf_jax.offline_play.playing import Draws, play
 from opf_jax.offline_play.simulator import Outcome, Simulator
+from opf_jax.results.records.offline_play import SimulatorCheck
 from tests.offline_play import cart
 
 
@@ -138,3 +139,16 @@ def test_discrete_actions_are_numbered_in_any_form(stored):
     steps, space = logged(episodes._replace(action=stored(episodes.action)))
     np.testing.assert_array_equal(steps.action, np.eye(3)[episodes.action[steps.frames]])
     np.testing.assert_allclose(space.choices, stored(np.arange(3)), atol=1e-6)
+
+
+def test_large_action_numbers_stay_apart():
+    episodes = cart.episodes()
+    steps, _ = logged(episodes._replace(action=episodes.action + 50_000))
+    np.testing.assert_array_equal(steps.action.argmax(1), episodes.action[steps.frames])
+
+
+@pytest.mark.parametrize("error", [None, 0.1])
+def test_ends_that_could_not_be_checked_are_called_so(error):
+    errors = {"obs": 0.1, "reward": 0.1, "ends": error}
+    (flag,) = SimulatorCheck(errors, short_episodes=9, ends_count=True, reward_varies=True).flags
+    assert ("too few held out" in flag.message) == (error is None)

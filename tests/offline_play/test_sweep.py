@@ -72,6 +72,7 @@ def test_the_score_is_no_return_and_points_to_a_race(first):
     assert not any("return" in row for row in results["checkpoints"])
     assert "--race" in results["verdict"]["next_steps"][0]
     assert "no estimate of the return" in " ".join(show("sweep", results).split())
+    assert "cannot rule" not in show("sweep", results)
     assert "no estimate of the return" in (folder / "report.html").read_text()
 
 
@@ -155,10 +156,32 @@ def test_dreamers_policy_is_copied(data, tmp_path):
     assert results["best"] != results["checkpoints"][0]["name"]
 
 
-def test_a_diverged_checkpoint_has_no_score(out):
-    results = sweep(out, cart.weights(diverged=np.nan, true=1))
+def test_diverged_checkpoints_have_no_score_and_keep_no_poor_player(out):
+    results = sweep(out, TWINS | cart.weights(diverged=np.nan, exploded=np.inf))
     assert scores(results)["diverged"] is None
-    assert results["best"] == "true"
+    assert results["shortlist"] == ["true"]
+    assert results["verdict"]["conclusive"]
+
+
+def test_a_shared_highest_score_is_called_a_tie(first, out):
+    weights = cart.weights(a=1, b=2, mirrored=-1)  # The policy reads only the gain's sign.
+    results = sweep(out, weights, planner=False, plan_horizon=None)
+    assert results["shortlist"] == ["a", "b"]
+    assert results["verdict"]["keep"][1].endswith("their order means nothing: a, b.")
+    assert "order means nothing" not in " ".join(first[1]["verdict"]["keep"])
+
+
+@pytest.mark.example
+def test_a_study_notices_planners_with_different_discounts(out):
+    def study():
+        return opf.study([before, out], metric="play_score", resamples=100)
+
+    sweep(out, cart.weights(true=1), task="cart")
+    before = shutil.copytree(out, out.with_name("before"))
+    sweep(out, cart.weights(other=2), task="cart")
+    assert "different_episodes" not in codes(study())
+    sweep(out, cart.weights(other=2), task="cart", discount=0.5)
+    assert "different_episodes" in codes(study())
 
 
 @pytest.mark.example

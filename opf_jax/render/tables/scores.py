@@ -28,6 +28,7 @@ _RANKING_NOTES = {
     "median R²": "How well the observables can be read from the model's state; 1 is best.",
     "return": "Known total reward of an average episode; higher is better.",
 }
+_KEPT_BY_PLAY = "Yes for the leaders, which are worth a race even if they trail the best."
 _RACE_NOTES = {
     "episodes": "Episodes played, on shared starts. The worse half drops out after each round.",
     "mean return": "Mean over those episodes, which flatters the leaders that were chosen on them.",
@@ -124,6 +125,8 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
         }
 
     notes = legends_of(results["checkpoints"]) | _RANKING_NOTES
+    if metric == "play_score":
+        notes[KEEP] = _KEPT_BY_PLAY
     lines = [line(checkpoint) for checkpoint in ranked(results)]
     if any(each[KEEP] == _WITH_A_FAULT for each in lines):
         notes[KEEP] += f' "{_WITH_A_FAULT.capitalize()}" points to a weakness.'

@@ -46,13 +46,14 @@ def _leading_group(table: np.ndarray, order: Sequence[int], units: int | None) -
     """Return the shortlist of negated play scores [C, 1+R], widened to a group worth racing.
 
     Their resamples leave out the simulator's error, so the best tenth stay in any case, and three
-    unless that is over half. The shortlist compares logarithms, so it gets exponentials.
+    unless that is over half of those with a score. The shortlist compares logarithms, so it gets
+    exponentials.
     """
     lowest, highest = np.nanmin(table), np.nanmax(table)
     positive = np.exp((table - lowest) / (highest - lowest or 1))
-    leaders = order[: max(math.ceil(len(order) / 10), min(3, len(order) // 2))]
-    with_a_score = {index for index in leaders if not np.isnan(table[index, 0])}
-    return members_of(positive, units, None) | with_a_score
+    scored = [index for index in order if not np.isnan(table[index, 0])]
+    leaders = scored[: max(math.ceil(len(order) / 10), min(3, len(scored) // 2))]
+    return members_of(positive, units, None) | set(leaders)
 
 
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:

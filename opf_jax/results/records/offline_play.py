@@ -13,6 +13,7 @@ from opf_jax.results.records.checkpoint import MISSING, CheckpointResult, Failed
 POOR_OBS_ERROR = 0.6  # Guessing the mean of pure noise already gives 1/√2.
 POOR_REWARD_ERROR = 0.8
 POOR_COPY_R2 = 0.1
+_IF_CUT = "If they were merely cut short, the ranking can be wrong; cut all to one length"
 _INSTEAD = "So there is no play_score."
 
 
@@ -64,9 +65,10 @@ class SimulatorCheck(NamedTuple):
         flags = []
         if self.short_episodes:
             count = counted(self.short_episodes, "episode")
-            reading = "have terminated"
-            if not self.ends_count:
-                reading = "be merely cut short, since the simulator cannot foresee their ends"
+            reading = "be merely cut short, since the simulator cannot foresee their ends"
+            if self.ends_count:
+                doubt = ", with too few held out to check" if self.errors["ends"] is None else ""
+                reading = f"have terminated{doubt}. {_IF_CUT}"
             message = f"play_score takes the {count} shorter than the longest to {reading}."
             flags.append(Flag("inferred_ends", message))
         if self.faults:

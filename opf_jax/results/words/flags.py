@@ -84,7 +84,7 @@ def skill_flags(
     is_narrow = "coverage" in metrics and metrics["coverage"].value < CALIBRATED[0]
     if samples and not is_narrow:
         error = error / math.sqrt(1 + 1 / samples)
-    consequence = "the order among such models means nothing."
+    consequence = "the order of such errors means nothing."
     if error >= 1:
         message = f"{name} is 1 or more, no better than predicting the mean; {consequence}"
         flags.append(Flag("worse_than_mean", message))

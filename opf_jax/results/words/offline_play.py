@@ -50,10 +50,20 @@ def _best_figures(evidence: Evidence) -> str:
     )
 
 
+def _ties(evidence: Evidence) -> list[str]:
+    """Name those that share the best score, as all do that never fail before a time limit."""
+    highest = evidence.best.value(evidence.metric)
+    tied = [x.name for x in evidence.checkpoints if x.value(evidence.metric) == highest]
+    if len(tied) < 2:
+        return []
+    return [f"These share the highest play_score, so their order means nothing: {listed(tied)}."]
+
+
 def play_verdict(evidence: Evidence) -> Verdict:
     """Word the verdict, given that some checkpoint has a play score."""
     reason = _why_inconclusive(evidence)
-    keep = [f"Inconclusive: {reason}." if reason else _choice(evidence), *best_player(evidence)]
+    keep = [f"Inconclusive: {reason}." if reason else _choice(evidence)]
+    keep += _ties(evidence) + best_player(evidence)
     if unscored := [x.name for x in evidence.checkpoints if math.isnan(x.value(evidence.metric))]:
         keep.append(f"Ranked last for lack of a play_score, not for poor play: {listed(unscored)}.")
     tracking = tracking_sentences(evidence)
