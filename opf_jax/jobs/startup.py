@@ -25,7 +25,8 @@ _READ_AHEAD_BYTES = 2 << 30
 def configure() -> None:
     """Choose the defaults, through environment variables so that workers inherit them."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = platformdirs.user_cache_path("opf-jax")
+        # Older releases use the parent, with a limit in JAX that fails on other programs' files.
+        folder = platformdirs.user_cache_path("opf-jax") / "programs"
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         threading.Thread(target=trim_cache, args=(folder,), daemon=True).start()
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
