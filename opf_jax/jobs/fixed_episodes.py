@@ -78,7 +78,7 @@ def scoring_on_fixed(file: Path, options: Options) -> Scoring:
     recording = replace(
         recording,
         numbers=note["numbers"],
-        flags=tuple(Flag(**flag) for flag in note["flags"]),
+        flags=tuple(Flag(flag["code"], flag["message"]) for flag in note["flags"]),
         order_is_stated=note["order_is_stated"],
         resets_are_known=note["resets_are_known"],
     )
