@@ -45,7 +45,7 @@ class HeldOutErrors(NamedTuple):
     Attributes:
         obs: The mean absolute error over that of no change, averaged over the entries that change.
         reward: The mean absolute error over that of the median reward.
-        ends: How often an ordinary step looks more like an end than a real end does, over 1/2.
+        ends: How often an episode that goes on looks nearer its end than one that ends, over 1/2.
     """
 
     obs: float
@@ -163,16 +163,27 @@ def _share(errors: np.ndarray, trivial_errors: np.ndarray) -> float:
     return float(np.mean(errors[trivial > 0] / trivial[trivial > 0])) if trivial.any() else np.nan
 
 
+def _error_of_ends(end_chance: np.ndarray, steps: Transitions) -> float:
+    """Return 2(1 - C), for the concordance C of the ends with their predicted chances.
+
+    Each end is held only against the steps that other episodes took at that time. An observation
+    that drifts with time would otherwise foretell cuts in the log, which the state has not caused.
+    """
+    time, shares = steps.frames.time, []
+    for end in np.flatnonzero(steps.terminates):
+        others = end_chance[(time == time[end]) & ~steps.terminates]
+        if len(others):
+            shares.append(np.mean(1 + np.sign(others - end_chance[end])))
+    return float(np.mean(shares)) if len(shares) >= _FEWEST_ENDS else np.nan
+
+
 def held_out_errors(predicted: Outcome, steps: Transitions) -> HeldOutErrors:
     goes_on = ~steps.terminates
     reached, reward = steps.reached[goes_on], steps.reward[goes_on, None]
-    ordinary, at_ends = np.sort(predicted.end_chance[goes_on]), predicted.end_chance[~goes_on]
-    twice_below = sum(np.searchsorted(ordinary, at_ends, side) for side in ("left", "right"))
-    can_judge_ends = len(at_ends) >= _FEWEST_ENDS and len(ordinary)
     return HeldOutErrors(
         obs=_share(predicted.reached[goes_on] - reached, steps.obs[goes_on] - reached),
         reward=_share(predicted.reward[goes_on, None] - reward, np.median(steps.reward) - reward),
-        ends=float(2 - np.mean(twice_below) / len(ordinary)) if can_judge_ends else np.nan,
+        ends=_error_of_ends(predicted.end_chance, steps),
     )
 
 

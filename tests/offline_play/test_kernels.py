@@ -105,8 +105,22 @@ def test_held_out_errors_are_shares_of_trivial_ones():
     chances = np.round(steps.terminates + rng.normal(size=len(steps.reward)), 1)
     reached = steps.obs + [0.5, 0.9] * (steps.reached - steps.obs)
     predicted = Outcome(reached, median + 0.75 * (steps.reward - median), chances, None)
-    ends = 2 * (1 - roc_auc_score(steps.terminates, chances))
+    time = steps.frames.time
+    areas = [
+        roc_auc_score(steps.terminates[time == t], chances[time == t])
+        for t in time[steps.terminates]
+    ]
+    ends = 2 * (1 - np.mean(areas))
     assert held_out_errors(predicted, steps) == pytest.approx((0.3, 0.25, ends), rel=1e-4)
+
+
+def test_a_clock_in_the_observation_does_not_foresee_ends():
+    obs, action, reward, *_ = cart.episodes()
+    cuts = np.random.default_rng(0).integers(18, cart.LIMIT + 1, len(obs))
+    steps, _ = logged(opf.Episodes(obs, action, reward, cuts))
+    by_the_clock = Outcome(steps.reached, steps.reward, steps.frames.time / cart.LIMIT, None)
+    assert roc_auc_score(steps.terminates, by_the_clock.end_chance) > 0.9
+    assert held_out_errors(by_the_clock, steps).ends == 1
 
 
 @pytest.mark.parametrize(

@@ -164,11 +164,11 @@ def test_diverged_checkpoints_have_no_score_and_keep_no_poor_player(out):
 
 
 def test_a_shared_highest_score_is_called_a_tie(first, out):
-    weights = cart.weights(a=1, b=2, mirrored=-1)  # The policy reads only the gain's sign.
+    weights = cart.weights(a=2, b=1, mirrored=-1)  # The policy reads only the gain's sign.
     results = sweep(out, weights, planner=False, plan_horizon=None)
-    assert results["shortlist"] == ["a", "b"]
-    assert results["verdict"]["keep"][1].endswith("their order means nothing: a, b.")
-    assert "order means nothing" not in " ".join(first[1]["verdict"]["keep"])
+    assert results["shortlist"] == ["b", "a"]
+    assert results["verdict"]["keep"][1].endswith("ordered by full_f: b, a.")
+    assert "ordered by full_f" not in " ".join(first[1]["verdict"]["keep"])
 
 
 @pytest.mark.example

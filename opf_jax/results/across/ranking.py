@@ -60,6 +60,7 @@ def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
     """Order the checkpoints from best to worst, with those that were only screened behind.
 
     Scores on different anchors do not compare well, so a later round of screening goes first.
+    Play scores tie where several never fail before a time limit, and `full_f` then decides.
     """
     values = np.array([checkpoint.value(metric) for checkpoint in checkpoints])
     errors = METRICS[metric].as_error(values)
@@ -67,7 +68,9 @@ def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
     for index, checkpoint in enumerate(checkpoints):
         if checkpoint.screened and checkpoint.scored:
             anchors[index] = checkpoint.scored.evaluated_anchors
-    return np.lexsort((errors, -anchors, np.isnan(errors))).tolist()
+    among_ties = "full_f" if metric == "play_score" else metric
+    second = [checkpoint.value(among_ties) for checkpoint in checkpoints]
+    return np.lexsort((second, errors, -anchors, np.isnan(errors))).tolist()
 
 
 def rank(

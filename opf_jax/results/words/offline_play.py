@@ -53,10 +53,11 @@ def _best_figures(evidence: Evidence) -> str:
 def _ties(evidence: Evidence) -> list[str]:
     """Name those that share the best score, as all do that never fail before a time limit."""
     highest = evidence.best.value(evidence.metric)
-    tied = [x.name for x in evidence.checkpoints if x.value(evidence.metric) == highest]
+    ranked = [evidence.checkpoints[index] for index in evidence.ranking.order]
+    tied = [x.name for x in ranked if x.value(evidence.metric) == highest]
     if len(tied) < 2:
         return []
-    return [f"These share the highest play_score, so their order means nothing: {listed(tied)}."]
+    return [f"These share the highest play_score, and are ordered by full_f: {listed(tied)}."]
 
 
 def play_verdict(evidence: Evidence) -> Verdict:
