@@ -47,6 +47,21 @@ def test_the_later_additions_to_version_1(data, tmp_path, no_figures):
     assert opf.report(folder / "race", out=tmp_path)["race"] == race
 
 
+def test_a_bank_of_goals(data):
+    """Its dot moves by a tenth of each action, so its costs are known."""
+    bank = read_bank(data / "stored/v2/bank.npz")
+    assert bank.goal == {
+        "goal_offset": 4,
+        "goal_radius": 0.1,
+        "goal_entries": "0:2",
+        "goal_distance": None,
+    }
+    places = bank.recording.episodes.obs[..., :2]
+    to_go = places[bank.goals] - places[bank.starts]
+    missed = to_go[:, None, None] - 0.1 * bank.sequences.cumsum(2)
+    np.testing.assert_allclose(bank.costs, np.linalg.norm(missed, axis=-1), atol=1e-5)
+
+
 def test_episodes_latents_banks_and_results(v1, best):
     recording = read_recording(v1 / "episodes.npz")
     assert (recording.task, recording.action_repeat, recording.policy) == (
