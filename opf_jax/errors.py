@@ -9,6 +9,7 @@ ADAPTER_ADVICE = (
     "For a model of your own, run `opf adapter torch` or `opf adapter jax`, fill in the commented "
     "adapter.py that it writes, and add --model adapter.py"
 )
+GOAL_ADVICE = "With --goal-offset, `opf sweep` and `opf collect` let it plan towards goals"
 
 
 class InputError(ValueError):

@@ -81,6 +81,9 @@ class Acting(NamedTuple):
         planner: Whether it plans, if it can. Otherwise it acts by its policy.
         precision: The precision of its networks.
         sizes: The sizes that the user has chosen for its planner.
+        elites: The candidates that the general planner refits to, if the user has chosen that.
+        executed: Likewise, the steps of each plan that are taken before the next search.
+        goal_offset: The steps that lead to its goal, if it has to reach one.
     """
 
     spec: Spec
@@ -88,6 +91,9 @@ class Acting(NamedTuple):
     planner: bool = True
     precision: Precision = "float32"
     sizes: PlanSizes = PlanSizes()
+    elites: int | None = None
+    executed: int | None = None
+    goal_offset: int | None = None
 
 
 class Seen(NamedTuple):
@@ -98,12 +104,14 @@ class Seen(NamedTuple):
         pixels: The frames [E, size, size, 3], if the agent has a `frame_size`.
         last_action: The actions [E, ...] that led here as they were applied, or None at the start.
         is_running: Which episodes [E] have not ended, if any can end early.
+        goal: What is seen at each episode's goal. It is shown once, at the first step.
     """
 
     obs: Any
     pixels: np.ndarray | None = None
     last_action: np.ndarray | None = None
     is_running: np.ndarray | None = None
+    goal: "Seen | None" = None
 
 
 class Agent(NamedTuple):
@@ -118,6 +126,8 @@ class Agent(NamedTuple):
         plans: Whether it acts by a planner, and not by a policy.
         has_policy: Whether it could act by a policy.
         flags: What had to be assumed for it to act.
+        has_general_planner: Whether the planner that it acts by is the general one.
+        looks_every: It needs new frames only at every so many steps, and ignores those between.
     """
 
     name: str
@@ -128,6 +138,8 @@ class Agent(NamedTuple):
     plans: bool = False
     has_policy: bool = False
     flags: tuple[Flag, ...] = ()
+    has_general_planner: bool = False
+    looks_every: int = 1
 
     @property
     def description(self) -> str:

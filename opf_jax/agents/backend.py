@@ -14,6 +14,7 @@ class SearchSizes(NamedTuple):
     horizon: int
     candidates: int
     iterations: int
+    elites: int | None = None  # None stands for the usual share of the candidates.
 
 
 class Belief(NamedTuple):
@@ -48,6 +49,15 @@ class Backend(Protocol):
         """Return the policy's actions."""
 
     def plan(
-        self, params: Any, states: PyTree, proposals: Proposal, keys: jax.Array, is_running: Any
+        self,
+        params: Any,
+        states: PyTree,
+        proposals: Proposal,
+        keys: jax.Array,
+        is_running: Any,
+        goals: PyTree = None,
     ) -> tuple[Any, Proposal]:
-        """Search for actions, and return the proposals that the next step starts from."""
+        """Search for actions, and return the proposals that the next step starts from.
+
+        The search is for rewards, unless it is given the states of some `goals`.
+        """

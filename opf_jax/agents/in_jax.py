@@ -40,6 +40,18 @@ def _value(calls: Calls, start: PyTree, discount: float, actions: jax.Array) -> 
     return sequence_value(rewards, terminal, last_value, discount**model.action_rows)
 
 
+def _value_for_goal(calls: Calls, start: PyTree, goal: PyTree, actions: jax.Array) -> jax.Array:
+    """Imagine one sequence of actions [H], and return minus the cost of where it ends."""
+
+    def advance(state: PyTree, step: tuple[jax.Array, jax.Array]) -> tuple[PyTree, None]:
+        action, number = step
+        return calls.step(state, action, _FRAME, number), None
+
+    blocks = by_step(calls.model.action_rows, actions[None])[:, 0]
+    last, _ = jax.lax.scan(advance, start, (blocks, jnp.arange(len(blocks))))
+    return -calls.goal_cost(last, goal)
+
+
 @dataclass(frozen=True, kw_only=True)
 class JaxBackend:
     """It compiles once for all checkpoints with one `program`. Episodes last at most `steps`."""
@@ -98,13 +110,19 @@ class JaxBackend:
 
     @partial(jax.jit, static_argnums=0)
     def _plan(self, params: Params, is_running: Any, *episodes: Any) -> tuple[Any, Proposal]:
-        def plan(state: PyTree, proposal: Proposal, key: jax.Array) -> tuple[Any, Proposal]:
-            value_each = jax.vmap(partial(_value, self._calls(params, key), state, self.discount))
+        def plan(
+            state: PyTree, proposal: Proposal, key: jax.Array, goal: PyTree = None
+        ) -> tuple[Any, Proposal]:
+            calls = self._calls(params, key)
+            if goal is None:
+                value_each = jax.vmap(partial(_value, calls, state, self.discount))
+            else:
+                value_each = jax.vmap(partial(_value_for_goal, calls, state, goal))
 
             def refine(proposal: Proposal, key: jax.Array) -> tuple[Proposal, jax.Array]:
                 actions = proposal.draw(key, self.search.candidates)
                 values = value_each(actions)
-                return refitted(proposal, actions, values), values
+                return refitted(proposal, actions, values, self.search.elites), values
 
             keys = jax.random.split(key, self.search.iterations)
             proposal, values = jax.lax.scan(refine, proposal, keys)
@@ -127,7 +145,13 @@ class JaxBackend:
         return self._policy(Params.split(params), states, keys)
 
     def plan(
-        self, params: Any, states: PyTree, proposals: Proposal, keys: jax.Array, is_running: Any
+        self,
+        params: Any,
+        states: PyTree,
+        proposals: Proposal,
+        keys: jax.Array,
+        is_running: Any,
+        goals: PyTree = None,
     ) -> tuple[Any, Proposal]:
         plan = partial(self._plan, Params.split(params))
-        return in_full_batch(plan, is_running, states, proposals, keys)
+        return in_full_batch(plan, is_running, states, proposals, keys, goals)

@@ -19,7 +19,7 @@ from opf_jax.models.torch_calls import TorchCalls
 _values = jax.jit(jax.vmap(sequence_value, (0, 0, 0, None)))
 _bits = jax.jit(jax.vmap(partial(jax.random.bits, dtype=np.uint32)))
 _for_acting = jax.jit(jax.vmap(lambda key: jax.random.fold_in(key, 1)))  # Perceiving uses the keys.
-_refitted = jax.jit(jax.vmap(refitted))
+_refitted = jax.jit(jax.vmap(refitted, (0, 0, 0, None)), static_argnums=3)
 
 
 @partial(jax.jit, static_argnames="search")
@@ -46,6 +46,10 @@ def _joined(batches: list[PyTree], axis: int) -> PyTree:
 def _appended(sequences: PyTree, latest: PyTree) -> PyTree:
     latest = jax.tree.map(lambda leaf: leaf[:, None], latest)
     return latest if sequences is None else _joined([sequences, latest], axis=1)
+
+
+def _repeated(state: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.repeat_interleave(count, dim=0), state)
 
 
 def _seeds(keys: jax.Array) -> list[int]:
@@ -115,7 +119,7 @@ class TorchBackend:
     def _value_each(self, start: PyTree, actions: np.ndarray) -> jax.Array:
         """Imagine the sequences [Q, H] from one episode's state [1, ...], and value them."""
         calls, rows = self.calls, self.calls.model.action_rows
-        states = jax.tree.map(lambda leaf: leaf.repeat_interleave(len(actions), dim=0), start)
+        states = _repeated(start, len(actions))
         rewards, terminal = [], []
         for action in by_step(rows, actions):
             reached = calls.step(states, action)
@@ -130,8 +134,21 @@ class TorchBackend:
             self.discount**rows,
         )
 
+    def _value_for_goal(self, start: PyTree, goal: PyTree, actions: np.ndarray) -> np.ndarray:
+        """Imagine the sequences likewise, and return minus the costs of where they end."""
+        states = _repeated(start, len(actions))
+        for action in by_step(self.calls.model.action_rows, actions):
+            states = self.calls.step(states, action)
+        return -self.calls.goal_cost(states, _repeated(goal, len(actions)))
+
     def plan(
-        self, params: Any, states: PyTree, proposals: Proposal, keys: jax.Array, is_running: Any
+        self,
+        params: Any,
+        states: PyTree,
+        proposals: Proposal,
+        keys: jax.Array,
+        is_running: Any,
+        goals: PyTree = None,
     ) -> tuple[Any, Proposal]:
         running = range(len(keys)) if is_running is None else np.flatnonzero(is_running)
         seeds = _seeds(_for_acting(keys))
@@ -141,7 +158,10 @@ class TorchBackend:
                 values = np.zeros(actions.shape[:2], np.float32)
                 for episode in running:
                     self.calls.seed(seeds[episode] + iteration)
-                    start = take(states, slice(episode, episode + 1))
-                    values[episode] = self._value_each(start, actions[episode])
-                proposals = _refitted(proposals, actions, values)
+                    start, goal = take((states, goals), slice(episode, episode + 1))
+                    if goal is None:
+                        values[episode] = self._value_each(start, actions[episode])
+                    else:
+                        values[episode] = self._value_for_goal(start, goal, actions[episode])
+                proposals = _refitted(proposals, actions, values, self.search.elites)
         return _conclude(proposals, values)

@@ -35,13 +35,33 @@ class Gaussian(NamedTuple):
         unit = to_unit_range(elites, self.low[None], self.high[None])
         return self._replace(mean=unit.mean(0), std=jnp.maximum(unit.std(0), _LEAST_STD))
 
+    def actions(self) -> jax.Array:
+        return from_unit_range(self.mean, self.low, self.high)
+
     def first_action(self) -> jax.Array:
-        return from_unit_range(self.mean, self.low, self.high)[0]
+        return self.actions()[0]
 
     def one_step_later(self) -> "Gaussian":
         """Begin the next search at the rest of this plan, and as widely as at first."""
         mean = jnp.roll(self.mean, -1, axis=0).at[-1].set(0)
         return self._replace(mean=mean, std=jnp.ones_like(self.std))
+
+
+class Standardised(Gaussian):
+    """LeWM's distribution, whose `low` and `high` lie one SD around its training actions' mean.
+
+    As in the published search, the draws are not clipped, and their spread has no floor.
+    """
+
+    def draw(self, key: jax.Array, count: int) -> jax.Array:
+        noise = jax.random.normal(key, (count, *self.mean.shape), jnp.float32).at[0].set(0)
+        standard = self.mean[None] + self.std[None] * noise
+        return from_unit_range(standard, self.low[None], self.high[None])
+
+    def refit(self, elites: jax.Array) -> "Standardised":
+        standard = to_unit_range(elites, self.low[None], self.high[None])
+        std = standard.std(0, ddof=min(1, len(elites) - 1))
+        return self._replace(mean=standard.mean(0), std=std)
 
 
 class Categorical(NamedTuple):
@@ -62,8 +82,11 @@ class Categorical(NamedTuple):
         mixed = (1 - _UNIFORM_SHARE) * shares + _UNIFORM_SHARE * self.uniform
         return self._replace(probabilities=mixed)
 
+    def actions(self) -> jax.Array:
+        return self.low + self.probabilities.argmax(-1)
+
     def first_action(self) -> jax.Array:
-        return self.low[0] + self.probabilities[0].argmax(-1)
+        return self.actions()[0]
 
     def one_step_later(self) -> "Categorical":
         """Begin the next search halfway between the rest of this plan and no plan."""
@@ -85,16 +108,31 @@ def first_proposal(spec: Spec, horizon: int) -> Proposal:
     return Categorical(uniform, uniform, low.astype(np.int32))
 
 
-def refitted(proposal: Proposal, actions: jax.Array, values: jax.Array) -> Proposal:
+def standardised_proposal(spec: Spec, horizon: int, mean: Any, std: Any) -> Standardised:
+    """Begin the search at the `mean` and `std` [A] of the actions that a model was trained on."""
+    zeros = np.zeros((horizon, *spec.action_shape), np.float32)
+    mean, std = (np.reshape(stat, spec.action_shape) for stat in (mean, std))
+    return Standardised(zeros, zeros + 1, zeros + mean - std, zeros + mean + std)
+
+
+def refitted(
+    proposal: Proposal, actions: jax.Array, values: jax.Array, elites: int | None = None
+) -> Proposal:
     """Refit to those of the actions [Q, H] that have the highest values [Q]."""
     values = jnp.where(jnp.isfinite(values), values, -jnp.inf)
-    _, best = jax.lax.top_k(values, max(1, len(values) // ELITE_SHARE))
+    _, best = jax.lax.top_k(values, elites or max(1, len(values) // ELITE_SHARE))
     return proposal.refit(actions[best])
 
 
 def chosen_action(proposal: Proposal, values: jax.Array) -> jax.Array:
     """Return the plan's first action as floats, which are NaN if no candidate had a value."""
     return jnp.where(jnp.isfinite(values).any(), proposal.first_action(), jnp.nan)
+
+
+def later_actions(proposal: Proposal, count: int) -> tuple[jax.Array, Proposal]:
+    """Return a plan's next actions [count], and the proposal for the step after them."""
+    later = jax.lax.fori_loop(0, count, lambda _, rest: rest.one_step_later(), proposal)
+    return proposal.actions()[:count], later
 
 
 def sequence_value(rewards: jax.Array, terminal: Any, last_value: Any, discount: Any) -> jax.Array:

@@ -80,6 +80,7 @@ class Checkpoint:
         reads_vectors: Whether it takes each observation and action as one float32 vector, and not
             with the keys and types of the file.
         takes_unit_actions: Whether an environment's actions are mapped onto [-1, 1] for it.
+        action_stats: The mean and SD of its training actions, if it plans in those units.
         convert: What turns a simulator's episodes into the form that a user's model takes.
         frame_size: The side at which it encodes frames, if that is known.
         screens_in_bfloat16: Whether bfloat16 is known to leave the order of such models alone.
@@ -96,6 +97,7 @@ class Checkpoint:
     discount: float
     reads_vectors: bool = True
     takes_unit_actions: bool = False
+    action_stats: tuple[np.ndarray, np.ndarray] | None = None
     convert: Callable[[Episodes], Episodes] | None = None
     frame_size: int | None = None
     screens_in_bfloat16: bool = False

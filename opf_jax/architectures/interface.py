@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opf_jax.data.tasks import TrainingEnv
-from opf_jax.errors import InputError
+from opf_jax.errors import GOAL_ADVICE, InputError
 
 if TYPE_CHECKING:
     from opf_jax.agents.agent import Acting, Agent
@@ -135,8 +135,8 @@ class Architecture(ABC):
         return TrainingEnv()
 
     def agent(self, weights: Weights, request: BindRequest, acting: Acting) -> Agent:
-        """Make the model act in a simulator."""
+        """Make the model act for a simulator's rewards."""
         raise InputError(
-            f"{request.path}: {self.title} has no policy or reward to act by, so it cannot play. "
-            "It can be scored on --episodes, but not with --race, --plan-episodes or --policy."
+            f"{request.path}: {self.title} has no policy or reward to act by, so it cannot play "
+            f"for rewards. {GOAL_ADVICE}."
         )

@@ -13,6 +13,7 @@ from opf_jax.agents.agent import Acting, Agent, in_bounds
 from opf_jax.architectures import store
 from opf_jax.architectures.checkpoint import BindRequest, Checkpoint, Opened, Weights
 from opf_jax.architectures.checkpoint_file import CheckpointFile
+from opf_jax.architectures.goal_agent import goal_agent
 from opf_jax.architectures.interface import Architecture, OptionValues
 from opf_jax.architectures.registry import ARCHITECTURES, architecture_named, save_at
 from opf_jax.data.recording import Recording
@@ -191,9 +192,15 @@ class BuiltInLoader:
         weights = self.read_weights(path)
         architecture = architecture_named(weights.architecture)
         request = self._request(path, weights, None)
+
+        def agent(acting: Acting) -> Agent:
+            if acting.goal_offset is None:
+                return architecture.agent(weights, request, acting)
+            return goal_agent(architecture, weights, request, acting)
+
         bounds = acting.spec.action_bounds
         if bounds is None or not architecture.takes_unit_actions:
-            return architecture.agent(weights, request, acting)
+            return agent(acting)
         ones = np.ones(acting.spec.action_shape)
         unit = acting.spec._replace(action_low=-ones, action_high=ones)
-        return in_bounds(architecture.agent(weights, request, acting._replace(spec=unit)), *bounds)
+        return in_bounds(agent(acting._replace(spec=unit)), *bounds)

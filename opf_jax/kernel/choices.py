@@ -34,6 +34,7 @@ class PlanSizes(NamedTuple):
 
 
 GENERAL_PLANNER = PlanSizes(horizon=15, candidates=256, iterations=3)
+GOAL_ITERATIONS = 10  # A plan towards a goal is executed whole, so it is worth a longer search.
 
 
 def count_controlled(wanted: AnchorCount, evaluated: int) -> int:

@@ -137,6 +137,12 @@ class Calls:
         assert self.model.decode is not None
         return check_arrays("decode", self.model.decode(self._params, state))
 
+    def goal_cost(self, state: PyTree, goal: PyTree) -> jax.Array:
+        if self.model.goal_cost is None:
+            return jnp.sum((self.features(state) - self.features(goal)) ** 2)
+        cost = self.model.goal_cost(self._params, state, goal)
+        return _flatten(check_scalar("goal_cost", cost)).reshape(())
+
 
 def where_leading(condition: jax.Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
     """Choose between two batches, item by item."""
@@ -251,6 +257,10 @@ class JaxNetworks:
     @compiled
     def decode(self, states: PyTree) -> PyTree:
         return self._run(lambda calls: jax.vmap(calls.decode)(states))
+
+    @compiled
+    def goal_cost(self, states: PyTree, goals: PyTree) -> jax.Array:
+        return self._run(lambda calls: jax.vmap(calls.goal_cost)(states, goals))
 
 
 jax.tree_util.register_dataclass(

@@ -30,6 +30,7 @@ class _ModelFields:
     terminal: Function | None = None
     with_obs: bool = False
     decode: Function | None = None
+    goal_cost: Function | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -90,6 +91,8 @@ class WorldModel(_ModelFields):
         with_obs: If this is true as well, `encode` gets `{"obs": obs, "pixels": pixels}`.
         decode: `(params, state) -> obs` gives what `encode` takes, in the same units, for
             `explain`. A dict may leave keys out.
+        goal_cost: `(params, state, goal_state) -> []` gives the cost of ending a plan in a state.
+            The default is the squared distance between the two states' features.
     """
 
 

@@ -85,6 +85,7 @@ def _of_jax(
         results = [reached, calls.features(reached), calls.outputs(reached, functionals)]
         results += [calls.reward(state, block, reached)] if model.reward else []
         results += [calls.terminal(reached)] if model.terminal else []
+        results += [calls.goal_cost(reached, state)] if model.goal_cost else []
         with suppress(Exception):  # A missing or faulty policy matters only to a model that plays.
             results.append(calls.policy(reached, frame))
         with suppress(Exception):  # The same holds for `decode`, which only an explanation calls.
@@ -176,6 +177,8 @@ def _of_torch(
         with Listener():
             states, results = one_step(longest)
             samples = calls.random_state() != before
+            if model.goal_cost:
+                calls.goal_cost(states, states)
             with suppress(Exception):  # A missing or faulty policy matters only to one that plays.
                 actions = calls.policy(states)
             with suppress(Exception):  # The same holds for `decode`, and an explanation.

@@ -38,6 +38,8 @@ class Networks(Protocol):
 
     def decode(self, states: PyTree) -> PyTree: ...
 
+    def goal_cost(self, states: PyTree, goals: PyTree) -> Array: ...
+
 
 def check_horizon(action_rows: int, horizon: int) -> None:
     """Refuse a horizon that whole calls of the model's predictor cannot span."""

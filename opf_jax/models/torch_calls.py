@@ -258,6 +258,12 @@ class TorchCalls:
         decoded = check_arrays("decode", self._call("decode", states), _batch_of(states))
         return jax.tree.map(to_numpy, decoded)
 
+    def goal_cost(self, states: PyTree, goals: PyTree) -> np.ndarray:
+        if self.model.goal_cost is None:
+            return np.sum((self.features(states) - self.features(goals)) ** 2, axis=1)
+        costs = self._call("goal_cost", states, goals)
+        return to_numpy(check_scalar("goal_cost", costs, _batch_of(states))).reshape(-1)
+
     def policy(self, states: PyTree) -> PyTree:
         actions = check_arrays("policy", self._call("policy", states), _batch_of(states))
         return jax.tree.map(to_numpy, actions)

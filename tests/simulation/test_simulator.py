@@ -199,7 +199,7 @@ print(os.environ["MUJOCO_GL"])
 
 
 def test_a_model_that_cannot_play_is_told_what_to_drop(data, tmp_path):
-    with pytest.raises(opf.InputError, match=r"cannot play.*not with --race, --plan-episodes or"):
+    with pytest.raises(opf.InputError, match=r"cannot play for rewards. With --goal-offset"):
         opf.collect("cheetah-run", tmp_path / "x.npz", policy=data / "lewm/a_hub")
 
 

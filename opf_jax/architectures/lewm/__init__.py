@@ -28,17 +28,33 @@ class LeWMArchitecture(Architecture):
             meaning="Frames from which LeWM starts each rollout.",
             default=1,
             is_stored=False,
+            affects_acting=True,
         ),
-        Option(name="frameskip", meaning="Actions that LeWM takes in one block."),
+        Option(
+            name="frameskip", meaning="Actions that LeWM takes in one block.", affects_acting=True
+        ),
         Option(
             name="action_stats",
             meaning="The scale of LeWM's actions: an .npz of action_mean and action_std, or the "
             "training dataset.",
             is_file=True,
+            affects_acting=True,
         ),
-        Option(name="encoder_heads", meaning="Attention heads in LeWM's image encoder."),
-        Option(name="predictor_heads", meaning="Attention heads in LeWM's predictor."),
-        Option(name="image_size", meaning="The side of the frames that LeWM encodes, in pixels."),
+        Option(
+            name="encoder_heads",
+            meaning="Attention heads in LeWM's image encoder.",
+            affects_acting=True,
+        ),
+        Option(
+            name="predictor_heads",
+            meaning="Attention heads in LeWM's predictor.",
+            affects_acting=True,
+        ),
+        Option(
+            name="image_size",
+            meaning="The side of the frames that LeWM encodes, in pixels.",
+            affects_acting=True,
+        ),
     )
 
     def recognises(self, file: CheckpointFile) -> bool:

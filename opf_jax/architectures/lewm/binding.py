@@ -94,6 +94,7 @@ def bind(weights: Weights, request: BindRequest) -> Checkpoint:
         params=weights.params | {"action_stats": stats},
         num_parameters=count_parameters(weights.params["params"]),
         discount=request.discount,
+        action_stats=(stats["mean"], stats["std"]),
         frame_size=config.image_size,
         settings={
             "action_mean": stats["mean"],

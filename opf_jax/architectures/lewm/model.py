@@ -70,11 +70,18 @@ def lewm_world_model(config: LeWMConfig, context: int = 1) -> WorldModel:
         newest = state.newest + 1 - dropped
         return Window(latents.at[newest].set(predicted[state.newest]), blocks, newest)
 
+    def features(_: Variables, state: Window) -> jax.Array:
+        return state.latents[state.newest]
+
+    def goal_cost(variables: Variables, state: Window, goal: Window) -> jax.Array:
+        return jnp.sum((features(variables, state) - features(variables, goal)) ** 2)
+
     return WorldModel(
         encode=encode,
         observe=observe if context > 1 else None,
         step=step,
-        features=lambda _, state: state.latents[state.newest],
+        features=features,
+        goal_cost=goal_cost,
         action_rows=skip,
         reads_pixels=True,
     )

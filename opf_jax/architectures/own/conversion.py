@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from opf_jax.agents.agent import Seen
 from opf_jax.data.recording import named_leaves
 from opf_jax.data.tasks import suite_shapes
 from opf_jax.errors import Flag
@@ -127,13 +126,6 @@ class Conversion:
             obs=episodes.obs if obs is None else obs,
             pixels=episodes.pixels if pixels is None else pixels,
         )
-
-    def of_seen(self, seen: Seen) -> Seen:
-        """Convert one moment [E] of some episodes."""
-        obs, pixels = jax.tree.map(lambda leaf: leaf[:, None], (seen.obs, seen.pixels))
-        converted = self(Episodes(obs, None, pixels=pixels))
-        obs, pixels = jax.tree.map(lambda leaf: leaf[:, 0], (converted.obs, converted.pixels))
-        return seen._replace(obs=obs, pixels=pixels)
 
     def _through(self, function: FromSimulator, episodes: Episodes) -> PyTree:
         arrays = simulator_arrays(self.task, episodes)

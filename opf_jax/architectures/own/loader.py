@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 from opf_jax.agents.agent import Acting, Agent, Seen
-from opf_jax.agents.player import model_agent
+from opf_jax.agents.player import converted, model_agent
 from opf_jax.architectures.checkpoint import Checkpoint, InMemory, Opened, Source
 from opf_jax.architectures.fit import action_range_flags
 from opf_jax.architectures.loading import BuiltInLoader, discount_for, task_flags
@@ -187,9 +187,9 @@ class AdapterLoader:
 
         def act(params: Any, memory: Any, seen: Seen, keys: Any, step: int) -> tuple[Any, Any]:
             with faults_of(source, "acting"):
-                return agent.act(params, memory, conversion.of_seen(seen), keys, step)
+                return agent.act(params, memory, converted(seen, conversion), keys, step)
 
-        converting = agent._replace(act=act, flags=conversion.flags)
+        converting = agent._replace(act=act, flags=(*agent.flags, *conversion.flags))
         return Opened(opened.key, lambda: converting, opened.settings)
 
     def _frame_size(self) -> int | None:
