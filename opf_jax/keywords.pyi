@@ -44,15 +44,29 @@ def collect(
     plan_horizon: int | None = None,
     plan_candidates: int | None = None,
     plan_iterations: int | None = None,
+    plan_elites: int | None = None,
+    plan_execute: int | None = None,
     action_repeat: int | None = None,
+    goal_offset: int | None = None,
+    goal_radius: float | None = None,
+    goal_entries: str | Sequence[int | str] | None = None,
+    goal_distance: str | Callable[[Any, Any], Any] | None = None,
     pixels: int | None = None,
     shadows: bool = True,
     renderer: str | None = None,
     precision: Precision = "float32",
     weights: str | None = None,
+    context: int = 1,
+    frameskip: int | None = None,
+    action_stats: StrPath | None = None,
+    encoder_heads: int | None = None,
+    predictor_heads: int | None = None,
+    image_size: int | None = None,
     latent_classes: int | None = None,
 ) -> Json:
     """Record episodes to `out`, and return their mean return with its standard error.
+
+    With `goal_offset`, each episode is an attempt at a goal, and the return is a success rate.
 
     Args:
         out: The .npz file to write.
@@ -68,19 +82,39 @@ def collect(
         steps: The most steps in an episode. Default: the task's.
         noise: The SD of Gaussian noise on the policy's actions.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
-        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, TD-MPC2's, or the goal's
+            offset.
         plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
-            3, or TD-MPC2's own.
+            3, TD-MPC2's, or 10 for goals.
+        plan_elites: The best candidates, to which the general planner refits in each round.
+            Default: an eighth.
+        plan_execute: Steps of a plan that are taken before the general planner searches again.
+            Default: 1, or all for goals.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
             the task's.
+        goal_offset: Make the task to reach what was observed so many steps later in a seeded
+            episode.
+        goal_radius: The distance from the goal within which it is reached.
+        goal_entries: The observation's entries that the distance counts, as in 0,1 or 2:5 or
+            position. Default: all.
+        goal_distance: Your own function of an observation and the goal's. It returns their
+            distance, or that and whether the goal is reached. Or the function itself. Default: the
+            Euclidean distance.
         pixels: The side of the frames to render, in pixels. Default: frames only for a model that
             reads them.
         shadows: If False: render without shadows and reflections, several times as fast.
         renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
         precision: The precision of the networks' matrix products, where the device has it.
         weights: The key of the weights to take, such as ema, if a checkpoint has several sets.
+        context: Frames from which LeWM starts each rollout.
+        frameskip: Actions that LeWM takes in one block.
+        action_stats: The scale of LeWM's actions: an .npz of action_mean and action_std, or the
+            training dataset.
+        encoder_heads: Attention heads in LeWM's image encoder.
+        predictor_heads: Attention heads in LeWM's predictor.
+        image_size: The side of the frames that LeWM encodes, in pixels.
         latent_classes: Classes in each group of dreamerv3-torch's latent: the run's dyn_discrete.
     """
 
@@ -99,7 +133,7 @@ def compare(
     returns_step_column: str | None = None,
     returns_where: Mapping[str, Any] | None = None,
     returns_seed: int | str | None = None,
-    race: int | None = None,
+    race: int | Mapping[str, Any] | None = None,
     plan_episodes: int | None = None,
     metric: str = "shared_f",
     group: Groups | None = None,
@@ -123,12 +157,19 @@ def compare(
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
     arrays: ArrayRoles | None = None,
+    policy: Any = None,
     steps: int | None = None,
     planner: bool = True,
     plan_horizon: int | None = None,
     plan_candidates: int | None = None,
     plan_iterations: int | None = None,
+    plan_elites: int | None = None,
+    plan_execute: int | None = None,
     action_repeat: int | None = None,
+    goal_offset: int | None = None,
+    goal_radius: float | None = None,
+    goal_entries: str | Sequence[int | str] | None = None,
+    goal_distance: str | Callable[[Any, Any], Any] | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
     array: int | None = None,
@@ -168,7 +209,8 @@ def compare(
         returns_where: Take only the table's rows with this value, as in task=cheetah-run.
             Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
-        race: Real episodes to spend on finding the checkpoint with the best return.
+        race: Real episodes to spend on finding the checkpoint with the best return. Or the result
+            of your own `opf.race`, to put into the report.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
         metric: The metric to rank by, such as geometry, value_error or rank_agreement.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
@@ -197,15 +239,29 @@ def compare(
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
+        policy: The checkpoint whose episodes the goals come from. Default: random actions.
         steps: The most steps in an episode. Default: the task's.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
-        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, TD-MPC2's, or the goal's
+            offset.
         plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
-            3, or TD-MPC2's own.
+            3, TD-MPC2's, or 10 for goals.
+        plan_elites: The best candidates, to which the general planner refits in each round.
+            Default: an eighth.
+        plan_execute: Steps of a plan that are taken before the general planner searches again.
+            Default: 1, or all for goals.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
             the task's.
+        goal_offset: Make the task to reach what was observed so many steps later in a seeded
+            episode.
+        goal_radius: The distance from the goal within which it is reached.
+        goal_entries: The observation's entries that the distance counts, as in 0,1 or 2:5 or
+            position. Default: all.
+        goal_distance: Your own function of an observation and the goal's. It returns their
+            distance, or that and whether the goal is reached. Or the function itself. Default: the
+            Euclidean distance.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -469,7 +525,13 @@ def regret(
     plan_horizon: int | None = None,
     plan_candidates: int | None = None,
     plan_iterations: int | None = None,
+    plan_elites: int | None = None,
+    plan_execute: int | None = None,
     action_repeat: int | None = None,
+    goal_offset: int | None = None,
+    goal_radius: float | None = None,
+    goal_entries: str | Sequence[int | str] | None = None,
+    goal_distance: str | Callable[[Any, Any], Any] | None = None,
     pixels: int | None = None,
     shadows: bool = True,
     renderer: str | None = None,
@@ -519,13 +581,26 @@ def regret(
         num_episodes: Episodes to take starts from.
         steps: The most steps in an episode. Default: the task's.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
-        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, TD-MPC2's, or the goal's
+            offset.
         plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
-            3, or TD-MPC2's own.
+            3, TD-MPC2's, or 10 for goals.
+        plan_elites: The best candidates, to which the general planner refits in each round.
+            Default: an eighth.
+        plan_execute: Steps of a plan that are taken before the general planner searches again.
+            Default: 1, or all for goals.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
             the task's.
+        goal_offset: Make the task to reach what was observed so many steps later in a seeded
+            episode.
+        goal_radius: The distance from the goal within which it is reached.
+        goal_entries: The observation's entries that the distance counts, as in 0,1 or 2:5 or
+            position. Default: all.
+        goal_distance: Your own function of an observation and the goal's. It returns their
+            distance, or that and whether the goal is reached. Or the function itself. Default: the
+            Euclidean distance.
         pixels: The side of the frames to render, in pixels. Default: frames only for a model that
             reads them.
         shadows: If False: render without shadows and reflections, several times as fast.
@@ -549,6 +624,7 @@ def report(
     *,
     returns: StrPath | Mapping[Any, Any] | None = None,
     metric: str | None = None,
+    race: StrPath | Mapping[str, Any] | None = None,
     out: StrPath | None = None,
     returns_column: str | None = None,
     returns_step_column: str | None = None,
@@ -557,7 +633,7 @@ def report(
 ) -> Json:
     """Write the verdict, the flags and the files of a sweep, and return its `results.json`.
 
-    Any `returns` take the place of those that the sweep had.
+    Any `returns` take the place of those that the sweep had, and so does a `race`.
 
     Args:
         source: A finished sweep's folder, or `Scores` by name or by training step.
@@ -569,6 +645,8 @@ def report(
         returns_where: Take only the table's rows with this value, as in task=cheetah-run.
             Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
+        race: The result of your own `opf.race` as JSON, to put into the report. Or that result
+            itself.
         metric: The metric to rank by, such as geometry, value_error or rank_agreement. Default: the
             sweep's.
     """
@@ -604,6 +682,8 @@ def score(
     plan_horizon: int | None = None,
     plan_candidates: int | None = None,
     plan_iterations: int | None = None,
+    plan_elites: int | None = None,
+    plan_execute: int | None = None,
     action_repeat: int | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
@@ -658,11 +738,16 @@ def score(
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
         num_episodes: Episodes that the checkpoint plays, if it is given a task and no episodes.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
-        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, TD-MPC2's, or the goal's
+            offset.
         plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
-            3, or TD-MPC2's own.
+            3, TD-MPC2's, or 10 for goals.
+        plan_elites: The best candidates, to which the general planner refits in each round.
+            Default: an eighth.
+        plan_execute: Steps of a plan that are taken before the general planner searches again.
+            Default: 1, or all for goals.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
             the task's.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
@@ -745,7 +830,7 @@ def sweep(
     returns_step_column: str | None = None,
     returns_where: Mapping[str, Any] | None = None,
     returns_seed: int | str | None = None,
-    race: int | None = None,
+    race: int | Mapping[str, Any] | None = None,
     plan_episodes: int | None = None,
     metric: str = "full_f",
     group: Groups | None = None,
@@ -772,12 +857,19 @@ def sweep(
     reward_alignment: Alignment | None = None,
     resets: Resets | None = None,
     arrays: ArrayRoles | None = None,
+    policy: Any = None,
     steps: int | None = None,
     planner: bool = True,
     plan_horizon: int | None = None,
     plan_candidates: int | None = None,
     plan_iterations: int | None = None,
+    plan_elites: int | None = None,
+    plan_execute: int | None = None,
     action_repeat: int | None = None,
+    goal_offset: int | None = None,
+    goal_radius: float | None = None,
+    goal_entries: str | Sequence[int | str] | None = None,
+    goal_distance: str | Callable[[Any, Any], Any] | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
     array: int | None = None,
@@ -826,7 +918,8 @@ def sweep(
         returns_where: Take only the table's rows with this value, as in task=cheetah-run.
             Repeatable. A dict of each column's value, or list of values.
         returns_seed: The seed whose rows to take, if the table has several.
-        race: Real episodes to spend on finding the checkpoint with the best return.
+        race: Real episodes to spend on finding the checkpoint with the best return. Or the result
+            of your own `opf.race`, to put into the report.
         plan_episodes: Real episodes for each checkpoint, to measure its return.
         metric: The metric to rank by, such as geometry, value_error or rank_agreement.
         group, groups: A model's name, and a pattern for the paths of its seeds. May be repeated. A
@@ -858,15 +951,29 @@ def sweep(
         arrays: The array for each role, as in obs=qpos+qvel,action=ctrl. The other roles are
             next_obs, pixels, reward, done, first, episode, length, offsets and mask. Or a dict, as
             in {"obs": ["qpos", "qvel"], "action": "ctrl"}.
+        policy: The checkpoint whose episodes the goals come from. Default: random actions.
         steps: The most steps in an episode. Default: the task's.
         planner: If False: act by the checkpoint's policy, which is far faster than planning.
-        plan_horizon: Steps that the planner looks ahead. Default: 15, or TD-MPC2's own.
+        plan_horizon: Steps that the planner looks ahead. Default: 15, TD-MPC2's, or the goal's
+            offset.
         plan_candidates: Action sequences that the planner tries at once. Default: 256, or TD-MPC2's
             own.
         plan_iterations: Rounds in which the planner refines its candidates at each step. Default:
-            3, or TD-MPC2's own.
+            3, TD-MPC2's, or 10 for goals.
+        plan_elites: The best candidates, to which the general planner refits in each round.
+            Default: an eighth.
+        plan_execute: Steps of a plan that are taken before the general planner searches again.
+            Default: 1, or all for goals.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
             the task's.
+        goal_offset: Make the task to reach what was observed so many steps later in a seeded
+            episode.
+        goal_radius: The distance from the goal within which it is reached.
+        goal_entries: The observation's entries that the distance counts, as in 0,1 or 2:5 or
+            position. Default: all.
+        goal_distance: Your own function of an observation and the goal's. It returns their
+            distance, or that and whether the goal is reached. Or the function itself. Default: the
+            Euclidean distance.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.

@@ -1,5 +1,6 @@
 """The kinds of value that options take: how each is typed on the command line, and checked."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,6 +48,13 @@ def _check_task(keyword: str, task: object) -> None:
         raise InputError(
             f"{keyword} must be a name, or a function that makes a Gymnasium environment, not a "
             f"{type(task).__name__}."
+        )
+
+
+def _check_function(keyword: str, function: object) -> None:
+    if not callable(function) and not re.fullmatch(r".+\.py:\w+", str(function)):
+        raise InputError(
+            f"{as_option(keyword)} must name a function as FILE.py:FUNCTION, not {function!r:.60}."
         )
 
 
@@ -109,6 +117,7 @@ COLUMN = Value("COLUMN")
 COUNT = at_least(1)
 FRACTION = Value("X", float, _check_fraction)
 TASK = Value("NAME", check=_check_task)
+FUNCTION = Value("FILE.py:FUNCTION", check=_check_function)
 KEYS = Value("A,B", _comma_separated)
 ROLES = Value("ROLE=NAME,…", ",".join, _check_roles, is_repeated=True)
 RESETS = Value("ROWS|WORD", _number_or_word, lambda _, resets: check_resets(resets))

@@ -22,6 +22,7 @@ from opf_jax.files.paths import StrPath
 from opf_jax.kernel.choices import (
     CONTROL_ANCHORS,
     GENERAL_PLANNER,
+    GOAL_ITERATIONS,
     USUAL_CHUNK,
     AnchorCount,
     PlanSizes,
@@ -42,8 +43,9 @@ TaskArgument = str | Callable[[], Any]  # A name, or a function that makes an en
 Groups = Mapping[str, str | Sequence[str]]  # The patterns of each model's seeds, by its name.
 Cluster = Literal["slurm", "local"]
 
-# What an option is passed to: `make_plan`, the episode reader, the model, the agent or a new bank.
-Purpose = Literal["plan", "reading", "model", "agent", "bank"]
+# What an option is passed to: `make_plan`, the episode reader, the model, the agent, a new bank or
+# the goals.
+Purpose = Literal["plan", "reading", "model", "agent", "bank", "goal"]
 SCORE_SETTINGS: tuple[Purpose, ...] = ("model", "plan", "reading")
 MOST_IMAGINED_STEPS = 10**8  # A planner's limit for each real step.
 
@@ -65,6 +67,7 @@ SCORING = "Scoring"
 READING = "Reading episodes"
 BANKS = "A new bank"
 PLAYING = "Playing"
+GOALS = "Reaching goals"
 RENDERING = "Rendering"
 COMPUTING = "Speed, memory and clusters"
 CHECKPOINTS = "Built-in architectures"
@@ -232,7 +235,17 @@ class Options:
     )
     race: int | None = _option(
         None, "Real episodes to spend on finding the checkpoint with the best return.",
-        Value("N", int), RANKING, SWEEPS,
+        Value("N", int), RANKING, (*SWEEPS, "report"),
+        annotation="int | Mapping[str, Any] | None",
+        in_python="Or the result of your own `opf.race`, to put into the report.",
+        differences={
+            "report": {
+                "help": "The result of your own `opf.race` as JSON, to put into the report.",
+                "value": values.FILE,
+                "annotation": "StrPath | Mapping[str, Any] | None",
+                "in_python": "Or that result itself.",
+            },
+        },
     )
     plan_episodes: int | None = _option(
         None, "Real episodes for each checkpoint, to measure its return.",
@@ -408,7 +421,12 @@ class Options:
 
     policy: Any = _option(
         None, "The checkpoint that acts.",
-        Value("CKPT"), PLAYING, RECORDERS, purpose="bank", default_means="random actions",
+        Value("CKPT"), PLAYING, (*SWEEPS, *RECORDERS), purpose="bank",
+        default_means="random actions",
+        differences={
+            name: {"help": "The checkpoint whose episodes the goals come from.", "heading": GOALS}
+            for name in SWEEPS
+        },
     )
     num_episodes: int = _option(
         8, "Episodes that the checkpoint plays, if it is given a task and no episodes.",
@@ -435,7 +453,7 @@ class Options:
     plan_horizon: int | None = _option(
         None, "Steps that the planner looks ahead.",
         values.COUNT, PLAYING, PLAYERS, purpose="agent",
-        default_means=f"{GENERAL_PLANNER.horizon}, or TD-MPC2's own",
+        default_means=f"{GENERAL_PLANNER.horizon}, TD-MPC2's, or the goal's offset",
     )
     plan_candidates: int | None = _option(
         None, "Action sequences that the planner tries at once.",
@@ -445,12 +463,39 @@ class Options:
     plan_iterations: int | None = _option(
         None, "Rounds in which the planner refines its candidates at each step.",
         values.COUNT, PLAYING, PLAYERS, purpose="agent",
-        default_means=f"{GENERAL_PLANNER.iterations}, or TD-MPC2's own",
+        default_means=f"{GENERAL_PLANNER.iterations}, TD-MPC2's, or {GOAL_ITERATIONS} for goals",
+    )
+    plan_elites: int | None = _option(
+        None, "The best candidates, to which the general planner refits in each round.",
+        values.COUNT, PLAYING, PLAYERS, purpose="agent", default_means="an eighth",
+    )
+    plan_execute: int | None = _option(
+        None, "Steps of a plan that are taken before the general planner searches again.",
+        values.COUNT, PLAYING, PLAYERS, purpose="agent", default_means="1, or all for goals",
     )
     action_repeat: int | None = _option(
         None, "Simulator steps for each action.",
         values.COUNT, PLAYING, PLAYERS, purpose="agent",
         default_means="the checkpoint's, the episodes' or the task's",
+    )
+
+    goal_offset: int | None = _option(
+        None, "Make the task to reach what was observed so many steps later in a seeded episode.",
+        values.COUNT, GOALS, (*SWEEPS, *RECORDERS), purpose="goal",
+    )
+    goal_radius: float | None = _option(
+        None, "The distance from the goal within which it is reached.",
+        at_least(0, float, "R"), GOALS, (*SWEEPS, *RECORDERS), purpose="goal",
+    )
+    goal_entries: str | Sequence[int | str] | None = _option(
+        None, "The observation's entries that the distance counts, as in 0,1 or 2:5 or position.",
+        Value("A,B"), GOALS, (*SWEEPS, *RECORDERS), purpose="goal", default_means="all",
+    )
+    goal_distance: str | Callable[[Any, Any], Any] | None = _option(
+        None, "Your own function of an observation and the goal's. It returns their distance, or "
+        "that and whether the goal is reached.",
+        values.FUNCTION, GOALS, (*SWEEPS, *RECORDERS), purpose="goal",
+        default_means="the Euclidean distance", in_python="Or the function itself.",
     )
 
     pixels: int | None = _option(
@@ -524,6 +569,9 @@ class Options:
         for name, row in table().items():
             if (value := getattr(self, name)) is not None:
                 row.value.check(name, value)
+        for name in names_for("goal"):
+            if self.goal_offset is None and getattr(self, name) is not None:
+                raise InputError(f"{as_option(name)} needs --goal-offset.")
         sizes: Any = self.plan_sizes.over(GENERAL_PLANNER)
         if math.prod(sizes) > MOST_IMAGINED_STEPS:
             raise InputError(

@@ -20,7 +20,7 @@ def _check(checkpoints: Checkpoints, options: Options) -> None:
     has_a_model = options.bank or options.model or options.load
     if bool(options.costs) == bool(checkpoints) or (options.costs and has_a_model):
         raise InputError("Give either checkpoints with --task or --bank, or --costs alone.")
-    given = set(options.changed(*names_for(*SCORE_SETTINGS, "bank", "agent")))
+    given = set(options.changed(*names_for(*SCORE_SETTINGS, "bank", "agent", "goal")))
     if options.costs and (refused := given - {"seed", "resamples", "renderer"}):
         raise InputError(f"{spelled(sorted(refused))} has no effect on a table of --costs.")
 

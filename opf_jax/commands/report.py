@@ -11,6 +11,7 @@ from opf_jax.files.paths import StrPath, is_path
 from opf_jax.files.writing import output_path
 from opf_jax.jobs.explain import kept_worst_moment
 from opf_jax.jobs.outputs import SWEEP_FILES, check_replaceable, input_files, lock_output, replacing
+from opf_jax.jobs.own_race import with_own_race
 from opf_jax.jobs.returns import check_returns_options, with_returns
 from opf_jax.jobs.startup import BEFORE_DRAWING
 from opf_jax.kernel.scores import Scores
@@ -73,11 +74,12 @@ def report(
     *,
     returns: StrPath | Mapping[Any, Any] | None = None,
     metric: str | None = None,
+    race: StrPath | Mapping[str, Any] | None = None,
     options: Options,
 ) -> Json:
     """Write the verdict, the flags and the files of a sweep, and return its `results.json`.
 
-    Any `returns` take the place of those that the sweep had.
+    Any `returns` take the place of those that the sweep had, and so does a `race`.
 
     Args:
         source: A finished sweep's folder, or `Scores` by name or by training step.
@@ -104,7 +106,9 @@ def report(
         run = replace(run, metric=metric)
     if returns is not None:
         checkpoints, run = with_returns(checkpoints, run, options)
+    if race is not None:
+        run = with_own_race(run, race, checkpoints)
     folder = output_path(out)
-    with lock_output(folder, SWEEP_FILES, input_files([], returns)) as lock_flags:
+    with lock_output(folder, SWEEP_FILES, input_files([], returns, race)) as lock_flags:
         flags = [*(flag for flag in run.flags if flag.code != "no_lock"), *lock_flags]
         return publish(folder, conclude(checkpoints, replace(run, flags=flags)))

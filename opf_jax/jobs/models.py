@@ -39,14 +39,20 @@ def environment_file(options: Options) -> Path | None:
     return Path(file).expanduser() if task.startswith(GYMNASIUM) and file.endswith(".py") else None
 
 
+def distance_file(options: Options) -> Path | None:
+    """Return the file in `--goal-distance FILE.py:FUNCTION`."""
+    name = options.goal_distance
+    return Path(name.rpartition(":")[0]).expanduser() if isinstance(name, str) else None
+
+
 def _users_files(options: Options) -> list[Path]:
     adapter = Path(options.model).expanduser() if is_path(options.model) else None
-    return [file for file in (adapter, environment_file(options)) if file]
+    return [file for file in (adapter, environment_file(options), distance_file(options)) if file]
 
 
 def option_files(options: Options) -> list[Any]:
     """List the inputs that the options name. Some may be None, or objects in place of paths."""
-    data = [options.episodes, options.bank, options.costs, options.returns]
+    data = [options.episodes, options.bank, options.costs, options.returns, options.policy]
     return [*data, *options.files(), *_users_files(options)]
 
 

@@ -35,7 +35,7 @@ from opf_jax.results.store.to_json import Json, flags_json
 from opf_jax.simulation.defaults import SAMPLED_EPISODES
 from opf_jax.simulation.play import Behaviour, Played, joined, record, recording_of
 from opf_jax.simulation.registry import open_task
-from opf_jax.simulation.simulator import Camera, Task
+from opf_jax.simulation.simulator import Camera, Task, episode_seeds
 
 PLAYING = "playing"
 
@@ -85,10 +85,10 @@ def _trained_repeat(refs: Sequence[CheckpointRef], recording: Recording | None) 
     return next(iter(repeats), recording.action_repeat if recording else None)
 
 
-def _maker_digest(task: Task) -> str:
-    """Digest the function that makes a Gymnasium task's environments, with what it refers to."""
+def pickled_digest(function: Any) -> str:
+    """Digest a function of the user's, with what it refers to."""
     try:
-        return text_digest(cloudpickle.dumps(getattr(task, "maker", None)).hex())
+        return text_digest(cloudpickle.dumps(function).hex())
     except Exception:  # Pickling may raise anything. No other run then reuses these episodes.
         return uuid.uuid4().hex
 
@@ -149,7 +149,18 @@ class PlayEnv:
             planner=self.options.planner,
             precision=self.options.precision,
             sizes=self.options.plan_sizes,
+            elites=self.options.plan_elites,
+            executed=self.options.plan_execute,
         )
+
+    @property
+    def without_goals(self) -> "PlayEnv":
+        """Return the task with its own episodes and rewards."""
+        return self
+
+    def seeds(self, count: int) -> list[int]:
+        """Return the seeds of the first starts. Finding them may load a model of the user's."""
+        return episode_seeds(self.options.seed, count)
 
     def agent(self, ref: CheckpointRef) -> Agent:
         return ref.open_agent(self.acting).load()
@@ -180,6 +191,14 @@ class PlayEnv:
         )
         return record(self.task, count, options.seed, self.behaviour(agent), camera, advice)
 
+    def random_returns(self, count: int) -> list[float]:
+        """Return what random actions earn from the first starts, if results show that."""
+        return []
+
+    def ending_flags(self, returns: Sequence[float], lengths: Sequence[int]) -> list[Flag]:
+        """Return the caveats on how some episodes have ended, taken together."""
+        return []
+
     def dummy_episode(self, frame_size: int | None = None) -> Recording:
         return dummy_of(self.task.spec, frame_size)
 
@@ -204,7 +223,7 @@ class PlayEnv:
         if self.is_gymnasium:
             file = environment_file(self.options)
             key["sources"] = sources_digest(*filter(None, [file]))
-            key["maker"] = None if file else _maker_digest(self.task)
+            key["maker"] = None if file else pickled_digest(getattr(self.task, "maker", None))
         return key
 
 
@@ -254,6 +273,7 @@ def _play_checkpoint(
 def play_job(play_env: PlayEnv, count: int) -> Job[PlayedEpisodes]:
     """Make the job in which each checkpoint plays `count` episodes."""
     _ = play_env.key  # A faulty environment is refused now, and not once for each checkpoint.
+    play_env.seeds(count)  # Any problems are found once, too.
     run = partial(_play_checkpoint, play_env, count)
     return Job(PLAYING, run, runs_users_code=play_env.is_gymnasium)
 
@@ -272,9 +292,12 @@ def sample_of(played: Sequence[PlayedEpisodes | Failed | None], play_env: PlayEn
 def random_episodes(play_env: PlayEnv, frame_size: int | None) -> tuple[Recording, Flag]:
     """Record episodes that cost no planning, to order the checkpoints for a race."""
     count = play_env.options.max_episodes or SAMPLED_EPISODES
+    uncounted = ", which --race does not count" if play_env.options.race else ""
     message = (
         f"With no --episodes, the checkpoints were scored on {count} episodes of random "
-        "actions, which --race does not count. A good policy visits other states."
+        f"actions{uncounted}. A good policy visits other states."
     )
-    recording = replace(play_env.record(None, count, frame_size), policy=RANDOM_POLICY)
+    recording = replace(
+        play_env.without_goals.record(None, count, frame_size), policy=RANDOM_POLICY
+    )
     return recording, Flag("random_episodes", message)

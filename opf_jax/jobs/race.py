@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from opf_jax.results.records.checkpoint import Failed
 from opf_jax.results.store.from_json import read_flags
 from opf_jax.results.store.to_json import Json, flags_json
 from opf_jax.simulation.play import play
-from opf_jax.simulation.simulator import episode_seeds
 
 RACING = "racing"
 
@@ -40,7 +40,7 @@ def _play_starts(
     play_env: PlayEnv, entrant: Entrant, starts: range, cache: Cache, progress: Progress
 ) -> list[RaceEpisode]:
     """Play the starts that the cache lacks side by side, at the checkpoint's own action repeat."""
-    ref = entrant.ref
+    ref, all_seeds = entrant.ref, play_env.seeds(starts.stop)
     turn = begin_turn(
         ref, cache, lambda: ref.open_agent(lambda: play_env.at_repeat_of(ref).acting())
     )
@@ -56,7 +56,6 @@ def _play_starts(
         cache.write(RACING, key, CachedResult({"episodes": rows}))
 
     if missing := [start for start in starts if start not in known]:
-        all_seeds = episode_seeds(play_env.options.seed, starts.stop)
         seeds = [all_seeds[start] for start in missing]
         with turn.loaded() as agent, progress.doing(len(missing)):
             entrants_env = play_env.at_repeat_of(ref)
@@ -112,4 +111,6 @@ def race_leaders(
         for name, failure in failures.items()
     ]
     flags += [flag for episode in episodes for flag in read_flags(episode.flags)]
-    return race, [episode.steps for episode in episodes], flags
+    lengths = [episode.steps for episode in episodes]
+    flags += play_env.ending_flags([episode.total for episode in episodes], lengths)
+    return replace(race, random=play_env.random_returns(len(race.picks_returns))), lengths, flags

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opf_jax.agents.player import goal_memory_flags
 from opf_jax.architectures.checkpoint import Checkpoint
 from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.architectures.registry import architecture_options
@@ -16,15 +17,17 @@ from opf_jax.data.bank import Bank, read_bank, write_bank
 from opf_jax.data.cost_table import Choice, read_costs
 from opf_jax.data.returns.rows import ReturnsQuery
 from opf_jax.data.tasks import is_same_task
-from opf_jax.errors import Flag, InputError
+from opf_jax.errors import Flag, InputError, counted
 from opf_jax.files.names import natural, steps_in_names
 from opf_jax.files.paths import StrPath
 from opf_jax.files.writing import writable_file
+from opf_jax.goals.banks import build_goal_bank
 from opf_jax.jobs.advice import advice_on, bfloat16_helps
 from opf_jax.jobs.cache import Cache, CachedResult, begin_turn, recording_key
 from opf_jax.jobs.cluster import read_again
 from opf_jax.jobs.devices import Job, SharedDevice, run_here
 from opf_jax.jobs.failures import first_that_fits, require_a_success
+from opf_jax.jobs.goals import SourceEnv, check_bank_goals, goal_settings, truth_of
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.play import PlayEnv, largest_frame_size
 from opf_jax.jobs.returns import known_returns, missing_flags
@@ -64,6 +67,7 @@ class OnBank:
     @classmethod
     def of(cls, source: StrPath | Bank, options: Options) -> "OnBank":
         bank = source if isinstance(source, Bank) else read_bank(source)
+        check_bank_goals(bank, options)
         if options.horizon > bank.horizon:
             raise InputError(
                 f"{bank.recording.name}: it holds costs up to horizon {bank.horizon}; "
@@ -96,6 +100,7 @@ class OnBank:
             "source_episodes": self.resampling.num_units,
             "candidates": candidates,
             "discount": bank.discount,
+            **(bank.goal or {}),
             **self.options.settings(*_OPTIONS, *architecture_options()),
         }
 
@@ -107,7 +112,23 @@ class OnBank:
             f"{dropped} of {dropped + len(self.bank.costs)} starts were dropped, because the "
             "simulator did not reproduce them from their seed and actions."
         )
-        return [Flag("dropped_starts", message)] if dropped else []
+        flags = [Flag("dropped_starts", message)] if dropped else []
+        constant = _why_no_regret(self.bank, self.options.horizon)
+        return [*flags, Flag("constant_true_costs", constant)] if constant else flags
+
+
+def _why_no_regret(bank: Bank, horizon: int) -> str | None:
+    """Say so if no choice among a bank's candidates can be wrong."""
+    if np.ptp(bank.costs[..., :horizon], axis=1).any():
+        return None
+    remedy = "If the task has no rewards, or rare ones, make a new bank with --goal-offset N"
+    if bank.goal:
+        remedy = "Check that the actions move what --goal-entries counts, or raise --goal-offset"
+    return (
+        f"At each start in {bank.recording.task}, all candidates have the same true cost over "
+        f"{counted(horizon, 'step')}, so every model has a regret of 0. {remedy}. A longer "
+        "--horizon may also help."
+    )
 
 
 def _end_flags(on_bank: OnBank, checkpoint: Checkpoint, predicted: np.ndarray) -> list[Flag]:
@@ -116,8 +137,10 @@ def _end_flags(on_bank: OnBank, checkpoint: Checkpoint, predicted: np.ndarray) -
     has_ended = on_bank.bank.has_ended[..., last]
     if not has_ended.any():
         return []
-    squared = (predicted[..., -1] - on_bank.bank.costs[..., last]) ** 2
     message = f"{has_ended.mean():.0%} of the candidates end their episode"
+    if on_bank.bank.goal:
+        return [Flag("episode_ends", f"{message}, and keep the distance that they had then.")]
+    squared = (predicted[..., -1] - on_bank.bank.costs[..., last]) ** 2
     if 0 < squared.sum() < np.inf:
         message += f", and carry {squared[has_ended].sum() / squared.sum():.0%} of the mse"
     message += ". They earn nothing after that."
@@ -143,9 +166,12 @@ def _regret_of(
                 precision=options.precision,
             )
             hardware = device_name(checkpoint)
-        regret = regret_on_bank(bank.costs[..., : options.horizon], predicted, on_bank.resampling)
+        true = bank.costs[..., : options.horizon]
+        regret = regret_on_bank(true, predicted, on_bank.resampling, same_units=not bank.goal)
         flags = [*checkpoint.flags, *regret.flags, *_end_flags(on_bank, checkpoint, predicted)]
-        if checkpoint.model.reward is None:
+        if bank.goal:
+            flags += goal_memory_flags(checkpoint.model)
+        elif checkpoint.model.reward is None:
             message = "It has no reward head, so a probe fitted on the bank's episodes gives costs."
             flags.append(Flag("reward_probe", message))
         settings = {
@@ -174,7 +200,10 @@ def _simulate_bank(
     """Play episodes, and simulate candidates along them."""
     purpose = "to simulate candidates, or --bank FILE with an existing bank"
     play_env = PlayEnv.of([*refs, *filter(None, [policy])], options, purpose)
-    task = play_env.task
+    task, truth = play_env.task, None
+    if options.goal_offset:
+        truth = truth_of(options, task.spec, tests_success=False)
+        play_env = SourceEnv(task, options, has_policy=policy is not None)
     shape = BankShape(
         starts=options.starts,
         candidates=options.candidates,
@@ -190,7 +219,11 @@ def _simulate_bank(
     recording = play_env.record(agent, min(options.num_episodes, options.starts), frame_size)
     flags = unused_by_agent(options, agent) + ([] if frame_size else unused_without_frames(options))
     advice = advice_on(options, starts=True, candidates=True)
-    return build_bank(task, recording, options.seed, shape, advice), flags
+    if truth is None:
+        return build_bank(task, recording, options.seed, shape, advice), flags
+    bank = build_goal_bank(task, recording, options.seed, shape, truth, advice)
+    flags += unused(options.changed("discount"), "the distance to a goal is not discounted")
+    return replace(bank, goal=goal_settings(options)), flags
 
 
 def _fitted_to(bank: Bank, options: Options) -> Options:
@@ -206,14 +239,21 @@ def _fitted_to(bank: Bank, options: Options) -> Options:
     return replace(options, task=task, horizon=horizon)
 
 
-def _reuse_flags(file: Path, options: Options) -> list[Flag]:
-    given = spelled(options.changed(*names_for("bank"), *names_for("agent")))
+def _reuse_flags(file: Path, bank: Bank, options: Options) -> list[Flag]:
+    changed = options.changed(*names_for("bank"), *names_for("agent"))
+    if bank.goal and options.goal_radius not in (None, bank.goal["goal_radius"]):
+        changed.append("goal_radius")
+    given = spelled(changed)
     message = f"{file.name} exists and is reused as it is, so these had no effect: {given}."
     if given:
         return [Flag("bank_reused", message)]
-    if "task" in options.passed and (callable(options.task) or ".py:" in str(options.task)):
+    is_own_task = "task" in options.passed and (
+        callable(options.task) or ".py:" in str(options.task)
+    )
+    if is_own_task or options.goal_distance:
+        code = "the environment" if is_own_task else "--goal-distance"
         message = (
-            f"{file.name} exists and is reused as it is. If the environment has changed since it "
+            f"{file.name} exists and is reused as it is. If {code} has changed since it "
             "was made, name a new --bank."
         )
         return [Flag("bank_reused", message)]
@@ -241,16 +281,19 @@ def regret_of_checkpoints(checkpoints: Checkpoints, options: Options) -> RegretR
     steps = steps_of(refs)
     queries = [ReturnsQuery(ref.name, ref.location, steps[ref.name]) for ref in refs]
     known = known_returns(options, queries)
+    is_new = bank is None
     if file and bank is not None:
-        flags = _reuse_flags(file, options)
+        flags = _reuse_flags(file, bank, options)
     else:
         file = writable_file(file) if file else None
         policy = None if options.policy is None else models.one(options.policy, mixed=True)
         bank, flags = _simulate_bank(refs, policy, options)
-        if file:
-            write_bank(file, bank)
-
     on_bank = OnBank.of(bank, options)
+    if refusal := _why_no_regret(bank, options.horizon):
+        raise InputError(refusal)
+    if file and is_new:
+        write_bank(file, bank)
+
     outcomes = run_here(regret_job(on_bank), refs, Cache())
     require_a_success(outcomes)
     results = [

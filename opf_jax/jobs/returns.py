@@ -147,7 +147,7 @@ def with_returns(
     flags = [flag for flag in run.flags if flag.code not in (*RETURN_FLAGS, "episode_length")]
     flags += [*known.flags, *missing_flags(updated)]
     settings = {**run.settings, **known.settings(options), "plan_episodes": None}
-    return updated, replace(run, flags=flags, settings=settings)
+    return updated, replace(run, flags=flags, settings=settings, random=None)
 
 
 def length_flags(

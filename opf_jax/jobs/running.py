@@ -14,12 +14,13 @@ from opf_jax.data.bank import Bank
 from opf_jax.data.latents import Latents
 from opf_jax.data.recording import Recording, is_frames, named_leaves
 from opf_jax.errors import Flag
+from opf_jax.goals.costs import goals_alone, predicted_goal_costs
 from opf_jax.kernel import costs
 from opf_jax.kernel.choices import USUAL_CHUNK, Precision
 from opf_jax.kernel.controls import SHIFTS
 from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.frames import FrameIds, FrameSet
-from opf_jax.kernel.numerics.arrays import take
+from opf_jax.kernel.numerics.arrays import PyTree, take
 from opf_jax.kernel.plan import Plan, host_plan
 from opf_jax.kernel.scores import Scores
 from opf_jax.kernel.scoring import score
@@ -122,6 +123,16 @@ def scores_of(
     return scores._replace(status=scores.status._replace(finite_weights=finite_weights))
 
 
+def _goal_states(
+    checkpoint: Checkpoint, episodes: Episodes, goals: FrameIndex, seed: int, **settings: Any
+) -> PyTree:
+    alone = goals_alone(episodes, goals, checkpoint.model.action_rows)
+    ids, count = FrameIds(alone), len(goals.time)
+    first = ids.add(FrameIndex(np.arange(count), np.zeros(count, int)))
+    with _runner_of(checkpoint, alone, ids.frame_set(seed), **settings) as runner:
+        return runner.states_at(first)
+
+
 def predicted_costs(
     checkpoint: Checkpoint,
     bank: Bank,
@@ -137,7 +148,12 @@ def predicted_costs(
     sequences = checkpoint.actions_of(bank.recording, bank.sequences[:, :, :horizon])
     ids, probed, probe = FrameIds(episodes), None, None
     start = ids.add(bank.starts)
-    if model.reward is None:  # A probe is fitted to the logged rewards, which takes every frame.
+    goals = None
+    if bank.goals:
+        goals = _goal_states(
+            checkpoint, episodes, bank.goals, seed, chunk=chunk, precision=precision
+        )
+    elif model.reward is None:  # A probe is fitted to the logged rewards, which takes every frame.
         real = episodes.real_frames()
         probed = ids.add(take(real, real.time >= model.action_rows))
     frames = ids.frame_set(seed)
@@ -147,6 +163,8 @@ def predicted_costs(
         chunks = math.ceil(len(start) * bank.sequences.shape[1] / runner.chunk)
         calls = chunks * (horizon // model.action_rows)
         with _counting(runner, "predicting", calls, disable=True) as counted_runner:
+            if goals is not None:
+                return predicted_goal_costs(counted_runner, start, goals, sequences)
             return costs.predicted_costs(counted_runner, start, sequences, bank.discount, probe)
 
 

@@ -1,7 +1,7 @@
 """A sweep: find the checkpoints, let them play, score them, race the leaders, and conclude."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from opf_jax.jobs.devices import Job
 from opf_jax.jobs.explain import keep_worst_moment
 from opf_jax.jobs.failures import as_error, as_failure, first_that_fits, require_a_success
 from opf_jax.jobs.fixed_episodes import are_fixed, fixed_episodes_of, scoring_on_fixed
+from opf_jax.jobs.goals import GoalEnv
 from opf_jax.jobs.groups import copy_flags, group_members, without_copies
 from opf_jax.jobs.latents import most_typical, score_latents, scoring_like
 from opf_jax.jobs.models import (
@@ -42,6 +43,7 @@ from opf_jax.jobs.outputs import (
     replacing,
     skipped_flags,
 )
+from opf_jax.jobs.own_race import own_race
 from opf_jax.jobs.play import (
     PlayedEpisodes,
     PlayEnv,
@@ -70,6 +72,7 @@ from opf_jax.results.records.checkpoint import (
     Return,
     Scored,
     Screened,
+    are_successes,
 )
 from opf_jax.results.records.conclusions import SweepResult
 from opf_jax.results.records.metrics import METRICS
@@ -88,9 +91,12 @@ def run_sweep(
     fails is raised only after the block, which writes the result without it. With the result
     comes a function of its JSON that finds the best checkpoint's worst moment.
     """
+    users_race = options.race if isinstance(options.race, Mapping) else None
+    options = options if users_race is None else replace(options, race=None)
     models = Models(options)
     check_options(options, models)
     refs = _find(given, out, models, options)
+    race = None if users_race is None else own_race(users_race, refs)
     options = _with_episodes(options, refs)
     steps = steps_of(refs)
     queries = [ReturnsQuery(ref.name, ref.location, steps[ref.name]) for ref in refs]
@@ -100,7 +106,7 @@ def run_sweep(
     if scoring and (options.bank or _plays(options)):
         models.observe_as_in(scoring.recording)
     on_bank = OnBank.of(options.bank, options) if options.bank else None
-    play_env, flags = _play_env(refs, options, scoring) if _plays(options) else (None, [])
+    play_env, flags = _play_env(refs, models, scoring, options) if _plays(options) else (None, [])
     inputs = input_files(refs, *option_files(options))
     flags += [*known.flags, *skipped_flags(given, refs, inputs, out)]
 
@@ -120,19 +126,21 @@ def run_sweep(
         if on_bank:
             regrets = run_job(regret_job(on_bank), refs, cache, options)
 
-        returns = [known.by_name.get(ref.name) for ref in refs]
+        returns = _played_returns(played) or [known.by_name.get(ref.name) for ref in refs]
         results = list(map(_result, queries, scored, regrets, played, returns, screened))
         results = without_copies(results, group_of, built_in_loader(options), cache)
-        flags += lock_flags + _played_flags(played) + copy_flags(results)
+        flags += lock_flags + _played_flags(played, play_env) + copy_flags(results)
         flags += missing_flags(results) if options.returns else []
         flags += unused_flags(options, scoring, results, refs)
         results, run = run_of(results, scoring, on_bank, options)
         settings = {**run.settings, **known.settings(options)}
-        run = replace(run, flags=[*run.flags, *flags], settings=settings)
+        run = replace(run, flags=[*run.flags, *flags], settings=settings, race=race)
 
         failure = None
         if play_env:
             run = replace(run, settings={**run.settings, **play_env.settings()})
+        if play_env and (random := play_env.random_returns(options.plan_episodes or 0)):
+            run = replace(run, random=Return.of_successes(random))
         if play_env and options.race:
             try:
                 race, flags = _race(results, refs, play_env, scoring, cache)
@@ -149,6 +157,11 @@ def run_sweep(
 
 def _plays(options: Options) -> bool:
     return bool(options.plan_episodes or options.race)
+
+
+def _scores_own_play(options: Options) -> bool:
+    """Say whether the checkpoints' episodes serve to score on. Attempts at goals are too short."""
+    return bool(options.plan_episodes) and not options.goal_offset
 
 
 def check_options(options: Options, models: Models) -> None:
@@ -241,15 +254,18 @@ def _scoring(refs: Sequence[CheckpointRef], options: Options) -> Scoring | None:
 
 
 def _play_env(
-    refs: Sequence[CheckpointRef], options: Options, scoring: Scoring | None
+    refs: Sequence[CheckpointRef], models: Models, scoring: Scoring | None, options: Options
 ) -> tuple[PlayEnv, list[Flag]]:
     """Open the task, and make sure that some checkpoint can be scored and can act in it."""
     recording = scoring.recording if scoring else None
     # In a race on given episodes, each checkpoint can keep its own action repeat.
-    share_episodes = recording is None or bool(options.plan_episodes)
+    share_episodes = recording is None or bool(options.plan_episodes or options.goal_offset)
     play_env = PlayEnv.of(refs, options, "to play in", recording, share_episodes=share_episodes)
+    if options.goal_offset:
+        policy = None if options.policy is None else models.one(options.policy, mixed=True)
+        play_env = GoalEnv.on(play_env, policy)
     if recording is None:
-        frame_size = None if options.plan_episodes else largest_frame_size(refs)
+        frame_size = None if _scores_own_play(options) else largest_frame_size(refs)
         recording = play_env.dummy_episode(frame_size)
     first_that_fits(refs, lambda ref: ref.load(recording))
     flags = first_that_fits(refs, lambda ref: unused_by_agent(options, play_env.agent(ref)))
@@ -264,7 +280,7 @@ def _scoring_on_played(
 ) -> tuple[Scoring, list[Flag]]:
     """Save some of the checkpoints' episodes to score on, or else episodes of random actions."""
     recording: Recording
-    if play_env.options.plan_episodes:
+    if _scores_own_play(play_env.options):
         recording, flags = sample_of(played, play_env), []
     else:
         recording, flag = random_episodes(play_env, largest_frame_size(refs))
@@ -301,8 +317,6 @@ def _result(
 ) -> CheckpointResult:
     """Gather one checkpoint's outcomes. A failure in one job leaves the others their results."""
     failures = [outcome for outcome in (scored, regret, played) if isinstance(outcome, Failed)]
-    if isinstance(played, PlayedEpisodes):
-        known_return = Return.of_episodes(returns_of(played.episodes))
     return CheckpointResult(
         name=query.name,
         location=query.location,
@@ -356,7 +370,7 @@ def _race(
         if result.scored
     }
     race, lengths, flags = race_leaders(play_env, entrants, options.race, cache)
-    if options.returns:
+    if options.returns and not options.goal_offset:
         task = play_env.task
         longest = max(int(scoring.recording.episodes.lengths().max()), task.time_limit or 0)
         repeat = task.spec.action_repeat
@@ -364,9 +378,21 @@ def _race(
     return race, flags
 
 
-def _played_flags(played: Sequence[PlayedEpisodes | Failed | None]) -> list[Flag]:
+def _played_returns(played: Sequence[PlayedEpisodes | Failed | None]) -> list[Return | None]:
+    """Summarise each checkpoint's episodes, unless none has played."""
+    returns = [returns_of(x.episodes) if isinstance(x, PlayedEpisodes) else [] for x in played]
+    summary = Return.of_successes if all(map(are_successes, returns)) else Return.of_episodes
+    return [summary(each) if each else None for each in returns] if any(returns) else []
+
+
+def _played_flags(
+    played: Sequence[PlayedEpisodes | Failed | None], play_env: PlayEnv | None
+) -> list[Flag]:
     finished = [outcome for outcome in played if isinstance(outcome, PlayedEpisodes)]
-    return [flag for outcome in finished for flag in outcome.flags]
+    flags = [flag for outcome in finished for flag in outcome.flags]
+    returns = [total for outcome in finished for total in returns_of(outcome.episodes)]
+    lengths = [length for outcome in finished for length in outcome.episodes.length]
+    return flags + (play_env.ending_flags(returns, lengths) if play_env else [])
 
 
 def _bank_flags(scoring: Scoring, on_bank: OnBank) -> list[Flag]:
@@ -408,6 +434,12 @@ def unused_flags(
     if not _plays(options):
         flags += unused_discount(options, scored)
         flags += unused(changed(*names_for("agent"), "steps"), "no episodes are played")
+        flags += unused(
+            [] if options.bank else changed(*names_for("goal")),
+            "there is no --race, --plan-episodes or --bank",
+        )
+    if not (_plays(options) and options.goal_offset):
+        flags += unused(changed("policy"), "no episodes are played towards goals")
     if scoring.recording is None:
         return flags  # The scoring of latents files flags the rest itself.
     flags += unused_by_models(options, [scores.settings["architecture"] for scores in scored])

@@ -10,6 +10,7 @@ from opf_jax.options import Options, unused
 from opf_jax.results.records.checkpoint import Scored
 
 _SIZES = ("plan_horizon", "plan_candidates", "plan_iterations")
+_OF_GENERAL_PLANNER = ("plan_elites", "plan_execute")
 
 
 def unused_by_models(options: Options, architectures: Iterable[str | None]) -> list[Flag]:
@@ -38,9 +39,14 @@ def unused_discount(options: Options, results: Sequence[Scored]) -> list[Flag]:
 
 def unused_by_agent(options: Options, agent: Agent | None) -> list[Flag]:
     """Flag the options of a policy or a planner that does not exist."""
+    of_planners = options.changed(*_SIZES, *_OF_GENERAL_PLANNER)
     if agent is None:
-        return unused(options.changed("planner", *_SIZES), "actions are random without --policy")
-    return [] if agent.plans else unused(options.changed(*_SIZES), "no checkpoint plans")
+        given = [*options.changed("planner"), *of_planners]
+        return unused(given, "actions are random without --policy")
+    if not agent.plans:
+        return unused(of_planners, "no checkpoint plans")
+    given = [] if agent.has_general_planner else options.changed(*_OF_GENERAL_PLANNER)
+    return unused(given, "TD-MPC2 has a planner of its own")
 
 
 def unused_without_frames(options: Options) -> list[Flag]:

@@ -119,6 +119,8 @@ def having(checkpoints: Checkpoints, *metrics: str) -> list[Json]:
 def error_bars(checkpoints: Checkpoints, metric: str) -> np.ndarray:
     """Return how far [2, C] each interval extends below and above its value."""
     intervals = [checkpoint["metrics"].get(metric, {}).get("ci") for checkpoint in checkpoints]
+    if metric == "return":
+        intervals = [checkpoint.get("return_ci") for checkpoint in checkpoints]
     low, high = np.array([interval or [np.nan, np.nan] for interval in intervals]).T
     values = values_of(checkpoints, metric)
     return np.maximum([values - low, high - values], 0)

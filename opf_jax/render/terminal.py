@@ -10,7 +10,7 @@ from opf_jax.render.tables import correlations, explanation, regret, scores, stu
 from opf_jax.render.text import MEANING, VERDICT_HEADINGS, TextTable, caveats, printable
 from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
-from opf_jax.results.words.numbers import with_interval, with_standard_error
+from opf_jax.results.words.numbers import shown_rate, with_interval, with_standard_error
 from opf_jax.results.words.verdict import SCALE, sample_sentences
 
 MOST_LINES = 20
@@ -148,8 +148,8 @@ def _study(result: Json) -> str:
 
 
 def _regret(result: Json) -> str:
-    models = result["models"]
-    reversals = regret.reversal_sentences(result) if len(models) > 1 else []
+    models, has_goals = result["models"], "goal_offset" in result["settings"]
+    reversals = regret.reversal_sentences(result) if len(models) > 1 and not has_goals else []
     explained: set[str] = set()
     return _join(
         _grid(regret.regret_table(models), None, explained),
@@ -170,9 +170,15 @@ def _explain(result: Json) -> str:
 
 
 def _collect(result: Json) -> str:
-    mean = with_standard_error(result["return"], result["standard_error"])
+    figure = f"Mean return {with_standard_error(result['return'], result['standard_error'])}"
+    if "return_ci" in result:
+        figure = f"Success rate {shown_rate(result['return'], result['return_ci'])}"
     played = f"{counted(len(result['returns']), 'episode')} of {result['task']}"
-    return printable(f"Mean return {mean} over {played}, written to {result['out']}")
+    lines = [f"{figure} over {played}, written to {result['out']}"]
+    if random := result.get("random"):
+        rate = shown_rate(random["return"], random["return_ci"])
+        lines.append(f"Random actions succeed in {rate} of the same problems.")
+    return "\n".join(map(printable, lines))
 
 
 def _export(result: Json) -> str:

@@ -80,7 +80,15 @@ def legends_of(checkpoints: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     probed = {name for checkpoint in checkpoints for name in checkpoint.get("probes", ())}
     if probed and "reward" not in probed:
         legends["shared_f"] = "Error on the observation, as read from the model's state."
+    if is_regret_of_goals(checkpoints):
+        legends["regret"] = "How much further from the goal its favourite plan ends than the best."
     return legends
+
+
+def is_regret_of_goals(checkpoints: Sequence[Mapping[str, Any]]) -> bool:
+    """Say whether regret was measured by distances to goals, which leaves out the mse."""
+    measured = {name for checkpoint in checkpoints for name in checkpoint.get("metrics", ())}
+    return "regret" in measured and "mse" not in measured
 
 
 def table_of(lines: Sequence[Line], notes: Mapping[str, str] | None = None) -> TextTable:

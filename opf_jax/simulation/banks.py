@@ -1,6 +1,6 @@
 """Build a candidate bank by restoring the simulator and executing every sequence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from opf_jax.kernel.episodes import Episodes, FrameIndex
 from opf_jax.kernel.numerics.arrays import take
 from opf_jax.progress import Progress
 from opf_jax.simulation.defaults import Proposal
-from opf_jax.simulation.simulator import Task, episode_seeds, padded
+from opf_jax.simulation.simulator import Observation, Task, episode_seeds, padded
 from opf_jax.simulation.workers import Start, execute_candidates, map_in, workers
 
 # The noise on the recorded actions has this share of their range as its SD. Discrete actions are
@@ -62,7 +62,7 @@ def _draw_sequences(
     No candidate is the recorded sequence itself. Ties go to the first candidate, and a model that
     predicts nothing must not inherit the policy's skill.
     """
-    lead = (shape.starts, shape.candidates, shape.horizon)
+    lead = (len(recorded), shape.candidates, shape.horizon)
     if shape.proposal == "uniform":
         return spec.applicable(spec.random_actions(rng, *lead))
     size = (*lead, *spec.action_shape)
@@ -86,7 +86,7 @@ def _start_at(episodes: Episodes, seeds: Sequence[int], start: FrameIndex, horiz
     )
 
 
-def _time_limit(task: Task, episodes: Episodes, seeds: Sequence[int], steps: int) -> int:
+def steps_allowed(task: Task, episodes: Episodes, seeds: Sequence[int], steps: int) -> int:
     """Return `steps`, or fewer if the environment itself has truncated the longest episode."""
     longest = int(np.argmax(episodes.length))
     length = int(episodes.length[longest])
@@ -99,6 +99,13 @@ def _time_limit(task: Task, episodes: Episodes, seeds: Sequence[int], steps: int
         return length if simulator.is_truncated else steps
 
 
+def not_repeatable(task: Task, consequence: str) -> InputError:
+    return InputError(
+        f"{task.name} does not repeat an episode under the same seed and actions, so "
+        f"{consequence}. Draw all that is random from the generator that reset(seed) sets."
+    )
+
+
 def build_bank(
     task: Task, recording: Recording, seed: int, shape: BankShape, advice: str = ""
 ) -> Bank:
@@ -109,31 +116,44 @@ def build_bank(
     """
     episodes = recording.episodes
     seeds = episode_seeds(seed, len(episodes.length))
-    steps = _time_limit(task, episodes, seeds, shape.steps)
+    steps = steps_allowed(task, episodes, seeds, shape.steps)
     if shape.horizon > steps:
         raise InputError(f"A horizon of {shape.horizon} does not fit into {steps} steps.")
     rng = np.random.default_rng(seed)
     last_times = np.minimum(episodes.length - 1, steps - shape.horizon)
     starts = _spread_starts(last_times, shape.starts, rng)
+    return bank_at(task, recording, seeds, starts, shape, rng, advice)
+
+
+def bank_at(
+    task: Task,
+    recording: Recording,
+    seeds: Sequence[int],
+    starts: FrameIndex,
+    shape: BankShape,
+    rng: np.random.Generator,
+    advice: str,
+    distances: Sequence[Callable[[Observation], float]] = (),
+) -> Bank:
+    """Simulate candidates from these starts. Any `distances` to their goals replace the rewards."""
+    episodes, count = recording.episodes, len(starts.time)
     recorded = _actions_after(episodes, starts, shape.horizon)
     sequences = _draw_sequences(recorded, task.spec, shape, rng)
     moments = [
-        _start_at(episodes, seeds, take(starts, index), shape.horizon)
-        for index in range(shape.starts)
+        _start_at(episodes, seeds, take(starts, index), shape.horizon) for index in range(count)
     ]
+    if distances:
+        moments = [x._replace(distance=far) for x, far in zip(moments, distances, strict=True)]
     with (
-        workers(shape.starts) as pool,
-        Progress("simulating", shape.starts, advice=advice, leave=False) as progress,
+        workers(count) as pool,
+        Progress("simulating", count, advice=advice, leave=False) as progress,
     ):
         jobs = map_in(pool, partial(execute_candidates, task, shape.discount), moments, sequences)
         outcomes = list(progress.each(jobs))
     is_kept = np.array([outcome is not None for outcome in outcomes])
     kept = [outcome for outcome in outcomes if outcome is not None]
     if not kept:
-        raise InputError(
-            f"{task.name} does not repeat an episode under the same seed and actions, so the true "
-            "costs are unknown. Draw all that is random from the generator that reset(seed) sets."
-        )
+        raise not_repeatable(task, "the true costs are unknown")
     return Bank(
         recording=recording,
         episode_seeds=np.array(seeds),

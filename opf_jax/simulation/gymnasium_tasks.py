@@ -38,19 +38,22 @@ def forget_environment_files() -> None:
 
 
 @dataclass(frozen=True)
-class _InFile:
-    """A factory that is named as FILE.py:FUNCTION."""
+class InFile:
+    """A function that an `option` names as FILE.py:FUNCTION."""
 
     file: Path
     function: str
+    option: str = "--task"
 
-    def __call__(self) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         if not self.file.is_file():
-            raise InputError(f"there is no such file as {self.file}; check the path in --task.")
-        factory = _names_in(self.file, self.file.stat().st_mtime_ns).get(self.function)
-        if not callable(factory):
+            raise InputError(
+                f"there is no such file as {self.file}; check the path in {self.option}."
+            )
+        function = _names_in(self.file, self.file.stat().st_mtime_ns).get(self.function)
+        if not callable(function):
             raise InputError(f"{self.file.name} defines no function {self.function}.")
-        return factory()
+        return function(*arguments)
 
 
 def _make(name: str, maker: Any) -> Any:
@@ -170,5 +173,5 @@ def find_task(name: str) -> GymnasiumTask | None:
     rest = name.removeprefix(GYMNASIUM)
     file, _, function = rest.rpartition(":")
     if file.endswith(".py"):
-        return task_of(name, _InFile(Path(file).expanduser().absolute(), function))
+        return task_of(name, InFile(Path(file).expanduser().absolute(), function))
     return task_of(name, rest)

@@ -1,6 +1,6 @@
 """Play episodes under random actions or under an agent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ from opf_jax.kernel.episodes import Episodes
 from opf_jax.models.params import put_params
 from opf_jax.progress import Progress
 from opf_jax.simulation.rendering import render, working_renderer
-from opf_jax.simulation.simulator import Camera, Simulator, Task, episode_seeds, padded
+from opf_jax.simulation.simulator import Camera, Problem, Simulator, Task, episode_seeds, padded
 from opf_jax.simulation.workers import frame_at, stop_following, workers
 
 
@@ -25,13 +25,21 @@ from opf_jax.simulation.workers import frame_at, stop_following, workers
 class Behaviour:
     """Who acts, and for how long at most. Without an agent, actions are uniformly random.
 
-    `noise` is the SD of Gaussian noise on the agent's actions. `advice` is for a long wait.
+    Attributes:
+        noise: The SD of Gaussian noise on the agent's actions.
+        advice: What would shorten a long wait.
+        hold: The steps for which each random action is held.
+        stream: Behaviours that differ in this draw independent random actions from one seed.
+        problems: The problem that each seed stands for, if the episodes have goals.
     """
 
     agent: Agent | None = None
     steps: int
     noise: float = 0.0
     advice: str = ""
+    hold: int = 1
+    stream: int = 0
+    problems: Mapping[int, Problem] | None = None
 
 
 class Played(NamedTuple):
@@ -69,31 +77,47 @@ class _Batch:
         self._behaviour = behaviour
         self._pool = pool
         self._simulators = simulators
-        self._rngs = [np.random.default_rng(seed) for seed in seeds]
+        self._rngs = [np.random.default_rng([seed, behaviour.stream]) for seed in seeds]
         agent = behaviour.agent
         self._params = put_params(agent.params) if agent else None
         self._memory = agent.init(len(seeds)) if agent else None
         self._obs = [[simulator.observe()] for simulator in self._simulators]
+        self._pixels: np.ndarray | None = None
         self._actions: list[np.ndarray] = []
         self._rewards: list[list[float]] = [[] for _ in seeds]
         self.is_running = np.ones(len(seeds), bool)
         self.can_end_early = simulators[0].can_end_early
 
+    def _frames(self, agent: Agent, snapshots: Iterator[np.ndarray]) -> np.ndarray | None:
+        if not agent.frame_size:
+            return None
+        draw = partial(frame_at, self._task, Camera(agent.frame_size))
+        return np.stack(list(self._pool.map(draw, self._seeds, snapshots)))
+
+    def _goals(self, agent: Agent) -> Seen | None:
+        if self._behaviour.problems is None or self._actions:
+            return None
+        problems = [self._behaviour.problems[seed] for seed in self._seeds]
+        pixels = self._frames(agent, (problem.goal_snapshot for problem in problems))
+        return Seen(_stacked([problem.goal for problem in problems]), pixels)
+
     def _seen(self, agent: Agent) -> Seen:
-        pixels = None
-        if agent.frame_size:
-            draw = partial(frame_at, self._task, Camera(agent.frame_size))
-            snapshots = [simulator.snapshot() for simulator in self._simulators]
-            pixels = np.stack(list(self._pool.map(draw, self._seeds, snapshots)))
+        goals = self._goals(agent)
+        if len(self._actions) % agent.looks_every == 0:
+            snapshots = (simulator.snapshot() for simulator in self._simulators)
+            self._pixels = self._frames(agent, snapshots)
         return Seen(
             obs=_stacked([history[-1] for history in self._obs]),
-            pixels=pixels,
+            pixels=self._pixels,
             last_action=self._actions[-1] if self._actions else None,
             is_running=self.is_running.copy() if self.can_end_early else None,
+            goal=goals,
         )
 
     def _choose(self, step: int) -> np.ndarray:
         agent, spec = self._behaviour.agent, self._task.spec
+        if agent is None and step % self._behaviour.hold:
+            return self._actions[-1]
         if agent is None:
             return np.stack([spec.random_actions(rng) for rng in self._rngs])
         keys = _step_keys(np.array(self._seeds, np.uint32), step)
@@ -138,8 +162,10 @@ class _Batch:
 @contextmanager
 def _started(task: Task, seeds: Sequence[int], behaviour: Behaviour, pool: Any) -> Iterator[_Batch]:
     """Begin some episodes, and afterwards close their simulators here and in the `pool`."""
+    problems = behaviour.problems
     with ExitStack() as stack:
-        simulators = [stack.enter_context(closing(task.start(seed))) for seed in seeds]
+        begun = (problems[seed].begin(task) if problems else task.start(seed) for seed in seeds)
+        simulators = [stack.enter_context(closing(simulator)) for simulator in begun]
         if pool:
             stack.callback(lambda: pool.submit(stop_following).result())
         yield _Batch(task, seeds, simulators, behaviour, pool)
@@ -204,14 +230,19 @@ def record(
     camera: Camera | None = None,
     rendering_advice: str = "",
 ) -> Recording:
-    """Play the episodes of `episode_seeds(seed, count)`. With a camera, keep their frames too."""
-    seeds = episode_seeds(seed, count)
+    """Play the episodes of `episode_seeds(seed, count)`, or else the behaviour's first problems.
+
+    With a camera, keep their frames too.
+    """
+    problems = behaviour.problems
+    seeds = list(problems)[:count] if problems else episode_seeds(seed, count)
     if camera:  # This comes first, so that a missing library costs no playing time.
         camera = camera._replace(renderer=working_renderer(task, camera))
     finished = dict(play(task, seeds, behaviour, camera))
     episodes = joined([finished[index] for index in range(count)])
     if camera:
-        episodes = episodes._replace(pixels=render(task, seeds, episodes, camera, rendering_advice))
+        pixels = render(task, seeds, episodes, camera, rendering_advice, problems)
+        episodes = episodes._replace(pixels=pixels)
     policy = behaviour.agent.description if behaviour.agent else "random"
     name = f"{count} episodes of {task.name} under {policy}"
     flags = dict.fromkeys(flag for episode in finished.values() for flag in episode.flags)

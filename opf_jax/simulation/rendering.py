@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pickle import PicklingError
 
@@ -12,7 +12,7 @@ from opf_jax.errors import CodeFault, InputError
 from opf_jax.kernel.episodes import Episodes
 from opf_jax.progress import Progress
 from opf_jax.simulation.defaults import renderers_for
-from opf_jax.simulation.simulator import Camera, Task
+from opf_jax.simulation.simulator import Camera, Problem, Task
 from opf_jax.simulation.workers import map_in, replay_frames, workers
 
 
@@ -34,9 +34,15 @@ def working_renderer(task: Task, camera: Camera) -> str:
 
 
 def render(
-    task: Task, seeds: Sequence[int], episodes: Episodes, camera: Camera, advice: str
+    task: Task,
+    seeds: Sequence[int],
+    episodes: Episodes,
+    camera: Camera,
+    advice: str,
+    problems: Mapping[int, Problem] | None = None,
 ) -> np.ndarray:
     """Replay some episodes, and return their frames [E, T+1, size, size, 3] from the disk."""
+    histories = [problems[seed].history if problems else () for seed in seeds]
     count, steps = episodes.shape
     shape = (count, steps + 1, camera.size, camera.size, 3)
     actions = [episodes.action[index, :length] for index, length in enumerate(episodes.length)]
@@ -45,7 +51,7 @@ def render(
         tempfile.TemporaryFile() as scratch,
         Progress("rendering", count, advice=advice) as progress,
     ):
-        replays = map_in(pool, partial(replay_frames, task, camera), seeds, actions)
+        replays = map_in(pool, partial(replay_frames, task, camera), seeds, actions, histories)
         for frames in progress.each(replays):
             # Through a memory map, a full disk would be a crash.
             scratch.write(frames.tobytes().ljust(math.prod(shape[1:]), b"\0"))

@@ -86,6 +86,25 @@ class Task(Protocol):
         """Begin the episode that this seed stands for."""
 
 
+class Problem(Protocol):
+    """A moment of a seeded episode, from which an agent is to reach a goal."""
+
+    @property
+    def history(self) -> np.ndarray:
+        """Return the actions that lead to that moment."""
+
+    @property
+    def goal(self) -> Observation:
+        """Return what is observed at the goal."""
+
+    @property
+    def goal_snapshot(self) -> np.ndarray:
+        """Return the simulator's snapshot there, from which its frame is drawn."""
+
+    def begin(self, task: Task) -> Simulator:
+        """Begin an episode at that moment, whose reward is 1 for reaching the goal."""
+
+
 def are_same(first: Observation, second: Observation) -> bool:
     """Say whether two observations of one task are equal, up to float32's rounding."""
     if isinstance(first, dict):

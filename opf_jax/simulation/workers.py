@@ -34,6 +34,7 @@ def workers(count: int, renderer: str = NO_RENDERER) -> Iterator[Any]:
         RENDERER_VARIABLE: renderer,
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "LP_NUM_THREADS": "1",
+        "OMP_NUM_THREADS": "1",  # A simulator in Torch would have every worker spin on every core.
     }
     pool = loky.ProcessPoolExecutor(min(count, loky.cpu_count()), env=variables)
     try:
@@ -59,9 +60,13 @@ def map_in(pool: Any, job: Callable[..., Any], *arguments: Iterable[Any]) -> Ite
         yield futures.popleft().result()
 
 
-def replay_frames(task: Task, camera: Camera, seed: int, actions: np.ndarray) -> np.ndarray:
-    """Replay one episode's actions [T, ...], and draw its frames [T+1, size, size, 3]."""
+def replay_frames(
+    task: Task, camera: Camera, seed: int, actions: np.ndarray, history: Iterable[np.ndarray] = ()
+) -> np.ndarray:
+    """Replay actions [T, ...] after any `history`, and draw their frames [T+1, size, size, 3]."""
     with closing(task.start(seed)) as simulator:
+        for action in history:
+            simulator.step(action)
         frames = [simulator.render(camera)]
         for action in actions:
             simulator.step(action)
@@ -90,12 +95,14 @@ class Start(NamedTuple):
         history: The actions that led here.
         following: The next few actions.
         reached: The observation after those.
+        distance: How far an observation is from this start's goal, if it has one.
     """
 
     seed: int
     history: np.ndarray
     following: np.ndarray
     reached: Observation
+    distance: Callable[[Observation], float] | None = None
 
 
 class Outcomes(NamedTuple):
@@ -115,32 +122,40 @@ def _check(simulator: Simulator, snapshot: np.ndarray, start: Start) -> None:
         raise NotReproduced
 
 
-def _execute(simulator: Simulator, sequence: np.ndarray) -> list[float]:
-    rewards = []
+def _execute(simulator: Simulator, sequence: np.ndarray) -> Iterator[float]:
+    """Take the actions until the episode ends, and yield each one's reward."""
     for action in sequence:
-        rewards.append(simulator.step(action))
+        yield simulator.step(action)
         if simulator.has_ended:
-            break
-    return rewards
+            return
+
+
+def _costs(simulator: Simulator, discount: float, start: Start, sequence: np.ndarray) -> np.ndarray:
+    """Return the cost after each action, up to the end of the episode."""
+    steps = _execute(simulator, sequence)
+    if start.distance is not None:
+        return np.array([start.distance(simulator.observe()) for _ in steps])
+    rewards = np.fromiter(steps, float)
+    return -np.cumsum(rewards * discount ** np.arange(len(rewards)))
 
 
 def _outcomes(
     simulator: Simulator, discount: float, start: Start, sequences: np.ndarray
 ) -> Outcomes:
-    _execute(simulator, start.history)
+    list(_execute(simulator, start.history))
     if simulator.has_ended:
         raise NotReproduced
     snapshot = simulator.snapshot()
-    rewards = np.zeros(sequences.shape[:2])
+    costs = np.zeros(sequences.shape[:2])
     has_ended = np.zeros(sequences.shape[:2], bool)
     _check(simulator, snapshot, start)
     for candidate, sequence in enumerate(sequences):
         simulator.restore(snapshot)
-        earned = _execute(simulator, sequence)
-        rewards[candidate, : len(earned)] = earned
-        has_ended[candidate, len(earned) - 1 :] = simulator.has_ended
+        until_end = _costs(simulator, discount, start, sequence)
+        costs[candidate, : len(until_end)] = until_end
+        costs[candidate, len(until_end) :] = until_end[-1]
+        has_ended[candidate, len(until_end) - 1 :] = simulator.has_ended
     _check(simulator, snapshot, start)  # The candidates must have left no trace.
-    costs = -np.cumsum(rewards * discount ** np.arange(sequences.shape[1]), axis=1)
     return Outcomes(snapshot, costs, has_ended)
 
 
@@ -149,7 +164,7 @@ def execute_candidates(
 ) -> Outcomes | None:
     """Execute sequences [Q, H, ...], unless the start does not reproduce.
 
-    Nothing is earned after the end of an episode.
+    A cost stays as it is after the end of an episode.
     """
     with closing(task.start(start.seed)) as simulator:
         try:

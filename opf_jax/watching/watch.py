@@ -30,7 +30,7 @@ from opf_jax.watching.run import NotYet, WatchedRun
 from opf_jax.watching.turn import take_turn
 
 RETRY_SECONDS = 2.0
-_FOR_LATER = ("race", "plan_episodes", "screen", "bank", "groups", "array")
+_FOR_LATER = ("race", "plan_episodes", "screen", "bank", "groups", "array", "goal_offset")
 
 
 def _say(line: str) -> None:

@@ -100,7 +100,8 @@ class Walk(gymnasium.Env):
         unseeded = np.random.default_rng().normal() * (self.time > self.noisy_from)
         self.place = self.place + action + unseeded
         obs = {"place": self.place, "time": self.time}
-        return obs, 1.0, bool(abs(self.place[0]) > self.edge), False, {}
+        reward = action if self.edge == np.inf else 1.0
+        return obs, reward, bool(abs(self.place[0]) > self.edge), False, {}
 
 def ledge():
     return Walk(edge=3)
@@ -124,6 +125,7 @@ EXACT = {
     "step": lambda edge, place, action: place + action,
     "reward": lambda edge, place, action, reached: 1.0,
 }
+WITHOUT_EDGE = EXACT | {"reward": lambda edge, place, action, reached: 1.0 * action}
 
 
 @pytest.fixture
@@ -134,7 +136,7 @@ def walks(tmp_path):
 
 
 def test_starts_that_do_not_reproduce_are_dropped_and_counted(walks, two_processes):
-    options = {"model": opf.WorldModel(**EXACT), "starts": 8, "candidates": 4, "steps": 60}
+    options = {"model": opf.WorldModel(**WITHOUT_EDGE), "starts": 8, "candidates": 4, "steps": 60}
     result = opf.regret({"exact": 3.0}, task=f"{walks}:noisy_later", num_episodes=1, **options)
     dropped = result["settings"]["dropped_starts"]
     assert dropped in (4, 5)
@@ -168,7 +170,7 @@ def test_regret_respects_ends_and_is_held_against_returns(walks, tmp_path, reque
 
 def test_no_candidate_runs_into_an_environments_own_time_limit(walks, tmp_path):
     options = {"task": f"{walks}:timed", "bank": tmp_path / "bank.npz"}
-    options["model"] = opf.WorldModel(**EXACT)
+    options["model"] = opf.WorldModel(**WITHOUT_EDGE)
     result = opf.regret({"exact": 3.0}, starts=8, candidates=4, num_episodes=1, **options)
     assert values(result["models"][0])["mse"] < 1e-10
     assert read_bank(options["bank"]).starts.time.max() == 12 - 5

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opf_jax.errors import counted
-from opf_jax.render.text import Line, TextTable, meaning_of, printable, shown_value, table_of
+from opf_jax.render.text import Line, TextTable, legends_of, printable, shown_value, table_of
 from opf_jax.results.store.to_json import Json
 from opf_jax.results.words.numbers import shown, with_interval
 
@@ -31,7 +31,8 @@ def regret_table(models: Sequence[Json], *, short: bool = False) -> TextTable:
             "chosen": chosen[0] if len(chosen) == 1 else "",
         }
 
-    notes = {heading: meaning_of(name) for name, heading in _REGRET_HEADINGS.items()}
+    legends = legends_of(models)
+    notes = legends | {heading: legends[name] for name, heading in _REGRET_HEADINGS.items()}
     if elites := next((model["elites"] for model in models if "elites" in model), None):
         notes["elite"] = f"Mean regret of the model's {counted(elites, 'favourite plan')}."
     return table_of([line(model) for model in models], notes)

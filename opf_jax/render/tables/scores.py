@@ -28,9 +28,12 @@ _RANKING_NOTES = {
     "median R²": "How well the observables can be read from the model's state; 1 is best.",
     "return": "Known total reward of an average episode; higher is better.",
 }
+_SUCCESS = "success rate"
+_RANDOM = "random actions"
 _RACE_NOTES = {
     "episodes": "Episodes played, on shared starts. The worse half drops out after each round.",
     "mean return": "Mean over those episodes, which flatters the leaders that were chosen on them.",
+    _SUCCESS: "Share of those that succeeded, which flatters the leaders that were chosen on them.",
     "± error": "Standard error of the mean return.",
     "rank by metric": "Place in the ranking by prediction, from which the race started.",
 }
@@ -79,6 +82,12 @@ def probe_table(result: Json) -> TextTable:
     return table_of([line(name, probe) for name, probe in result.get("probes", {}).items()], notes)
 
 
+def _success_rate(rate: float | None, summary: Json) -> str:
+    """Format a rate with its binomial interval, if the summary is that of a success rate."""
+    interval = summary.get("return_ci")
+    return with_interval({"value": rate, "ci": interval}, ".2f") if interval else ""
+
+
 def _scoring(checkpoint: Json) -> str:
     if checkpoint.get("scoring") == "screened":
         return f"screened on {checkpoint['anchors']['evaluated']:,}"
@@ -118,11 +127,15 @@ def ranking_table(results: Json, *, wide: bool = False) -> TextTable:
             "persistence": shown_value(checkpoint, f"persistence.{metric}"),
             **{name: shown_value(checkpoint, name) for name in others},
             "median R²": _median_r2(checkpoint),
-            "return": shown(checkpoint.get("return")),
+            "return": "" if "return_ci" in checkpoint else shown(checkpoint.get("return")),
+            _SUCCESS: _success_rate(checkpoint.get("return"), checkpoint),
             "weakness": checkpoint["diagnosis"] if wide or checkpoint["shortlist"] else "",
         }
 
     notes = legends_of(results["checkpoints"]) | _RANKING_NOTES
+    notes[_SUCCESS] = "Share of the episodes that succeeded; higher is better."
+    if random := results.get("random"):
+        notes[_SUCCESS] += f" For {_RANDOM}, it is {_success_rate(random['return'], random)}."
     lines = [line(checkpoint) for checkpoint in ranked(results)]
     if any(each[KEEP] == _WITH_A_FAULT for each in lines):
         notes[KEEP] += f' "{_WITH_A_FAULT.capitalize()}" points to a weakness.'
@@ -189,17 +202,21 @@ def race_table(results: Json) -> TextTable:
     """List the entrants by how far they came."""
     ranks = {name: rank for rank, name in enumerate(results["ranking"], 1)}
 
-    def line(place: int, entrant: Json) -> Line:
+    def line(place: int | str, entrant: Json) -> Line:
+        rate = _success_rate(entrant["mean"], entrant)
         return {
             "place": str(place),
             "checkpoint": entrant["name"],
             "episodes": str(len(entrant["returns"])),
-            "mean return": shown_return(entrant["mean"]),
-            "± error": shown_spread(entrant["standard_error"]),
-            "rank by metric": str(ranks[entrant["name"]]),
+            _SUCCESS: rate,
+            "mean return": "" if rate else shown_return(entrant["mean"]),
+            "± error": "" if rate else shown_spread(entrant["standard_error"]),
+            "rank by metric": str(ranks.get(entrant["name"], "")),
         }
 
-    entrants = results["race"]["entrants"] if "race" in results else []
-    return table_of(
-        [line(place, entrant) for place, entrant in enumerate(entrants, 1)], _RACE_NOTES
-    )
+    race = results.get("race", {})
+    lines = [line(place, entrant) for place, entrant in enumerate(race.get("entrants", ()), 1)]
+    if random := race.get("random"):
+        as_entrant = {"name": _RANDOM, "returns": random["successes"], "mean": random["return"]}
+        lines.append(line("", random | as_entrant))
+    return table_of(lines, _RACE_NOTES)

@@ -20,7 +20,7 @@ from opf_jax.results.across.correlations import (
 from opf_jax.results.across.race import Race
 from opf_jax.results.across.ranking import rank, stack_all_episodes, stack_samples
 from opf_jax.results.across.seeds import label_runs
-from opf_jax.results.records.checkpoint import CheckpointResult
+from opf_jax.results.records.checkpoint import CheckpointResult, Return
 from opf_jax.results.records.conclusions import (
     Ranking,
     RegretResult,
@@ -33,6 +33,7 @@ from opf_jax.results.records.regret import find_reversals
 from opf_jax.results.words.flags import resample_flags
 from opf_jax.results.words.methods import method_verdict
 from opf_jax.results.words.race import with_race
+from opf_jax.results.words.success import with_success_rates
 from opf_jax.results.words.verdict import Evidence, diagnose, make_verdict
 
 # These flags are raised anew each time that a sweep is concluded and written.
@@ -55,6 +56,7 @@ class Run:
         reversals: The pairs of checkpoints that MSE and regret order differently, on a bank.
         groups: The positions of the checkpoints that are seeds of each model, for a comparison.
         race: The race between the leaders. Only they have its returns, so those judge no metric.
+        random: The success rate of random actions, on problems that all checkpoints have played.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
@@ -64,6 +66,7 @@ class Run:
     groups: Mapping[str, Sequence[int]] | None = None
     restricted_to: Sequence[str] | None = None
     race: Race | None = None
+    random: Return | None = None
     flags: Sequence[Flag] = ()
     settings: Mapping[str, Any]
 
@@ -205,6 +208,8 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
     verdict = make_verdict(evidence)
     if comparison and comparison.is_of_methods and comparison.ratios and share_episodes:
         verdict = method_verdict(comparison, evidence)
+    if run.random and not run.race:
+        verdict = with_success_rates(verdict, checkpoints, run.random)
     return SweepResult(
         checkpoints=checkpoints,
         samples=samples,
@@ -221,6 +226,7 @@ def conclude(checkpoints: Sequence[CheckpointResult], run: Run) -> SweepResult:
         runs=label_runs(checkpoints, run.groups),
         reversals=run.reversals,
         race=run.race,
+        random=run.random,
         flags=tuple(dict.fromkeys(flags)),
         settings=run.settings,
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opf_jax.errors import InputError
-from opf_jax.results.records.checkpoint import Return
+from opf_jax.results.records.checkpoint import Return, are_successes
 
 # From a checkpoint's name and some starts to their returns, or to None if the checkpoint fails.
 Play = Callable[[str, range], Sequence[float] | None]
@@ -56,6 +56,7 @@ class Race:
             by how far they came and by their mean.
         confirming: The pick's returns on further starts, which had no part in choosing it.
         settings: The environment and the planner that it was played with.
+        random: The returns of random actions from all the pick's starts, in a race towards goals.
     """
 
     budget: int
@@ -63,6 +64,7 @@ class Race:
     returns: Mapping[str, Sequence[float]]
     confirming: Sequence[float]
     settings: Mapping[str, Any]
+    random: Sequence[float] = ()
 
     @property
     def pick(self) -> str:
@@ -73,9 +75,24 @@ class Race:
         return sum(map(len, self.returns.values())) + len(self.confirming)
 
     @property
+    def picks_returns(self) -> list[float]:
+        """Return all of the pick's returns, from start 0 on."""
+        return [*self.returns[self.pick], *self.confirming]
+
+    @property
+    def is_of_successes(self) -> bool:
+        return all(map(are_successes, [*self.returns.values(), self.confirming]))
+
+    def summary(self, returns: Sequence[float]) -> Return:
+        """Return the mean of some of its returns, as a success rate if they all are 1 or 0."""
+        if not returns:
+            return Return(math.nan)
+        return (Return.of_successes if self.is_of_successes else Return.of_episodes)(returns)
+
+    @property
     def estimate(self) -> Return:
         """Estimate the pick's return. Without confirming episodes, that is optimistic."""
-        return Return.of_episodes(self.confirming or self.returns[self.pick])
+        return self.summary(self.confirming or self.returns[self.pick])
 
     @property
     def runner_up(self) -> str | None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from opf_jax.errors import Flag
+from opf_jax.kernel.statistics.binomial import binomial_interval
 from opf_jax.kernel.statistics.bootstrap import Estimate
 
 Screened = Literal["kept", "dropped"]
@@ -117,12 +118,21 @@ class RegretScores:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
+def are_successes(returns: Sequence[float]) -> bool:
+    """Say whether each return is 1 or 0, so that their mean is a success rate."""
+    return set(returns) <= {0, 1}
+
+
 @dataclass(frozen=True)
 class Return:
-    """A checkpoint's mean return, with its standard error if that is known."""
+    """A checkpoint's mean return, with its standard error if that is known.
+
+    A success rate also has the outcome of each episode, as `successes`.
+    """
 
     mean: float
     standard_error: float | None = None
+    successes: tuple[int, ...] = ()
 
     @classmethod
     def of_episodes(cls, returns: Sequence[float] | np.ndarray) -> "Return":
@@ -130,6 +140,16 @@ class Return:
         if len(returns) > 1:
             error = np.std(returns, ddof=1) / math.sqrt(len(returns))
         return cls(as_float(np.mean(returns)), as_float(error))
+
+    @classmethod
+    def of_successes(cls, outcomes: Sequence[float]) -> "Return":
+        return replace(cls.of_episodes(outcomes), successes=tuple(map(int, outcomes)))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Return the binomial interval of a success rate."""
+        outcomes = self.successes
+        return binomial_interval(sum(outcomes), len(outcomes)) if outcomes else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from opf_jax.kernel.statistics.bootstrap import Estimate
 from opf_jax.results.across.correlation_test import CorrelationTest
 from opf_jax.results.across.race import Race
 from opf_jax.results.across.seeds import RunLabel
-from opf_jax.results.records.checkpoint import CheckpointResult
+from opf_jax.results.records.checkpoint import CheckpointResult, Return
 
 Samples = Mapping[str, np.ndarray]  # each metric's values [C, 1+R]
 Matrix = Mapping[str, Mapping[str, float]]
@@ -162,6 +162,7 @@ class SweepResult:
         given_reward_error: Each metric's partial correlation with return, given `reward_error`.
         runs: The method and the seed of each checkpoint.
         race: The race between the leaders, if there was one.
+        random: The success rate of random actions, on problems that all checkpoints have played.
         restricted_to: The observables of `restricted_f`, if there are probes.
     """
 
@@ -180,6 +181,7 @@ class SweepResult:
     runs: Sequence[RunLabel]
     reversals: Reversals | None
     race: Race | None
+    random: Return | None = None
     flags: tuple[Flag, ...]
     settings: Mapping[str, Any]
 

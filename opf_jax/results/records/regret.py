@@ -33,6 +33,7 @@ from opf_jax.results.records.conclusions import Reversal, Reversals
 from opf_jax.results.records.metrics import REGRET_METRICS
 
 MAX_REVERSALS = 1000
+_COMPARE_SIZES = ("mse", "certified")  # These subtract a predicted cost from a true one.
 
 
 class Resampling(NamedTuple):
@@ -80,8 +81,14 @@ def _interval_flags(regret: float, units: int, unit_name: str) -> list[Flag]:
     return []
 
 
-def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampling) -> RegretScores:
-    """Judge predicted costs [B, Q, S] by the true ones [B, Q, H], at every step of the model."""
+def regret_on_bank(
+    true: np.ndarray, predicted: np.ndarray, resampling: Resampling, *, same_units: bool = True
+) -> RegretScores:
+    """Judge predicted costs [B, Q, S] by the true ones [B, Q, H], at every step of the model.
+
+    Costs that are not in the `same_units` are judged only by their order.
+    """
+    names = [name for name in REGRET_METRICS if same_units or name not in _COMPARE_SIZES]
     horizon = true.shape[-1]
     rows_per_step = horizon // predicted.shape[-1]
     horizons = np.arange(rows_per_step, horizon + 1, rows_per_step)
@@ -94,12 +101,12 @@ def regret_on_bank(true: np.ndarray, predicted: np.ndarray, resampling: Resampli
         flags.append(Flag("constant_costs", message))
     true = true[..., horizons - 1].astype(np.float32)
     starts, candidates, steps = true.shape
-    values = np.empty((starts, len(REGRET_METRICS), steps), np.float32)
+    values = np.empty((starts, len(names), steps), np.float32)
     for start, step in np.ndindex(starts, steps):
         choice = _judge(true[start, :, step], predicted[start, :, step])
-        values[start, :, step] = [getattr(choice, name) for name in REGRET_METRICS]
+        values[start, :, step] = [getattr(choice, name) for name in names]
     means = resampled_means(values, resampling.unit, resampling.counts)
-    by_step = dict(zip(REGRET_METRICS, means, strict=True))
+    by_step = dict(zip(names, means, strict=True))
     samples = {name: table[-1] for name, table in by_step.items()}
     units = resampling.num_units
     metrics = {name: as_estimate(*regret_interval(row, units)) for name, row in samples.items()}

@@ -105,6 +105,7 @@ def read_race(race: Json) -> Race:
         returns={entrant["name"]: entrant["returns"] for entrant in race["entrants"]},
         confirming=race["confirming_returns"],
         settings=race["settings"],
+        random=race.get("random", {}).get("successes", ()),
     )
 
 

@@ -20,6 +20,8 @@ from opf_jax.results.store.to_json import Json
 def _known_return(stored: Json) -> Return | None:
     if stored.get("return") is None:
         return None
+    if "successes" in stored:
+        return Return.of_successes(stored["successes"])
     if "return_error" not in stored:
         return Return(stored["return"])
     error = stored["return_error"]
@@ -95,6 +97,7 @@ def reopen(sweep: StoredSweep) -> tuple[list[CheckpointResult], Run]:
         units=_units(results),
         reversals=read_reversals(results["regret"]) if "regret" in results else None,
         race=read_race(results["race"]) if "race" in results else None,
+        random=_known_return(results.get("random", {})),
         groups=_groups(results),
         restricted_to=results.get("restricted_to"),
         flags=[flag for flag in read_flags(results["flags"]) if flag.code not in DERIVED_FLAGS],

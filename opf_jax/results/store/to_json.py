@@ -17,6 +17,7 @@ from opf_jax.results.records.checkpoint import (
     RegretScores,
     Return,
     Scored,
+    are_successes,
     as_float,
     has_interval,
 )
@@ -121,12 +122,26 @@ def _failure(checkpoint: CheckpointResult) -> Json:
     return {"error": checkpoint.failed.cause, "traceback": checkpoint.failed.traceback}
 
 
+def _rate(summary: Return) -> Json:
+    """Return what a success rate has beyond its mean."""
+    if not summary.successes:
+        return {}
+    return plain({"return_ci": summary.interval, "successes": summary.successes})
+
+
+def _random(summary: Return | None) -> Json:
+    """Return the success rate of random actions, if it was measured."""
+    if summary is None or not summary.successes:
+        return {}
+    return {"random": {"return": summary.mean, **_rate(summary)}}
+
+
 def _known_return(checkpoint: CheckpointResult) -> Json:
     known = checkpoint.known_return
     if known is None:
         return {}
     error = {} if known.standard_error is None else {"return_error": known.standard_error}
-    return plain({"return": known.mean, **error})
+    return plain({"return": known.mean, **error}) | _rate(known)
 
 
 def _checkpoint(checkpoint: CheckpointResult) -> Json:
@@ -179,13 +194,17 @@ def _against_returns(tracking: Mapping[str, Tracking], rho_ceiling: float) -> Js
 
 
 def race_json(race: Race) -> Json:
+    def interval(summary: Return) -> Json:
+        return {"return_ci": summary.interval} if summary.successes else {}
+
     def entrant(name: str, returns: Sequence[float]) -> Json:
-        summary = Return.of_episodes(returns) if returns else Return(math.nan)
+        summary = race.summary(returns)
         return {
             "name": name,
             "returns": returns,
             "mean": summary.mean,
             "standard_error": summary.standard_error,
+            **interval(summary),
         }
 
     return plain(
@@ -193,6 +212,8 @@ def race_json(race: Race) -> Json:
             "pick": race.pick,
             "return": race.estimate.mean,
             "standard_error": race.estimate.standard_error,
+            **interval(race.estimate),
+            **_random(race.summary(race.random)),
             "optimistic": not race.confirming,
             "confirming_returns": race.confirming,
             "budget": race.budget,
@@ -306,6 +327,7 @@ def sweep_json(sweep: SweepResult) -> Json:
         result["restricted_to"] = list(sweep.restricted_to)
     if sweep.race is not None:
         result |= {"pick": sweep.race.pick, "race": race_json(sweep.race)}
+    result |= _random(sweep.random)
     result |= _against_returns(sweep.tracking, sweep.rho_ceiling)
     if sweep.given_reward_error is not None:
         result["partial"] = _partial(sweep.given_reward_error)
@@ -373,16 +395,23 @@ def _written(out: object, flags: Iterable[Flag], details: Json) -> Json:
 
 
 def collect_json(
-    out: object, task: str, policy: str | None, returns: Sequence[float], flags: Iterable[Flag]
+    out: object,
+    task: str,
+    policy: str | None,
+    returns: Sequence[float],
+    flags: Iterable[Flag],
+    random: Sequence[float] = (),
 ) -> Json:
-    """Return the result of `opf collect`."""
-    summary = Return.of_episodes(returns)
+    """Return the result of `opf collect`. `random` has random actions' outcomes at its goals."""
+    summary = (Return.of_successes if are_successes(returns) else Return.of_episodes)(returns)
     details = {
         "task": task,
         "policy": policy,
         "return": summary.mean,
         "standard_error": summary.standard_error,
         "returns": returns,
+        **_rate(summary),
+        **_random(Return.of_successes(random) if random else None),
     }
     return _written(out, flags, details)
 

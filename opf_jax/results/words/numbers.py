@@ -45,6 +45,18 @@ def with_standard_error(mean: float, error: float | None) -> str:
     return f"{shown_return(mean)} ± {shown_spread(error)} (standard error)"
 
 
+def shown_rate(rate: float, interval: Sequence[float] | None) -> str:
+    """Format a success rate with its binomial interval."""
+    low, high = interval or (math.nan, math.nan)
+    return f"{_percent(rate)} (95% interval {_percent(low)} to {_percent(high)})"
+
+
+def _percent(share: float) -> str:
+    """Format a share, which is never rounded to none or all."""
+    is_near_an_end = 0 < share < 0.01 or 0.99 < share < 1
+    return f"{share:.2%}" if is_near_an_end else f"{share:.0%}"
+
+
 def span(interval: Sequence[float] | None, spec: str = THREE_DIGITS) -> str:
     if not interval:
         return NOTHING

@@ -5,7 +5,8 @@ from opf_jax.kernel.statistics.bootstrap import TAIL
 from opf_jax.results.across.race import Race, schedule
 from opf_jax.results.records.checkpoint import Return
 from opf_jax.results.records.conclusions import Verdict
-from opf_jax.results.words.numbers import with_standard_error
+from opf_jax.results.words.numbers import shown_rate, with_standard_error
+from opf_jax.results.words.success import against_random, lead_sentence
 
 
 def _plus_minus(value: Return) -> str:
@@ -25,10 +26,17 @@ def _pick(race: Race) -> list[str]:
     else:
         played = counted(len(race.returns[race.pick]), "episode")
         source = f"over the {played} that it was chosen on, so that figure is optimistic."
-    return [
-        f"Deploy {race.pick}. {won}",
-        f"Its mean return is {_plus_minus(race.estimate)}, {source}",
-    ]
+    estimate = race.estimate
+    figure = f"mean return is {_plus_minus(estimate)}"
+    if race.is_of_successes:
+        figure = f"success rate is {shown_rate(estimate.mean, estimate.interval)}"
+    return [f"Deploy {race.pick}. {won}", f"Its {figure}, {source}", *_against_random(race)[0]]
+
+
+def _against_random(race: Race) -> tuple[list[str], list[str]]:
+    if not race.random:
+        return [], []
+    return against_random(race.pick, race.picks_returns, race.random, len(race.returns))
 
 
 def _is_clear(lead: Return, episodes: int) -> bool:
@@ -42,7 +50,13 @@ def _doubts(race: Race) -> tuple[list[str], list[str]]:
     """Say how sure the pick is, and what would settle it."""
     certainty, next_steps = [], []
     lead, second = race.lead, race.runner_up
-    if lead is not None and second is not None:
+    if second is not None and race.is_of_successes:
+        pair = race.pick, race.returns[race.pick], second, race.returns[second]
+        sentence, is_clear = lead_sentence(*pair, rivals=1)
+        certainty.append(sentence)
+        if not is_clear:
+            next_steps.append(f"A larger --race may separate {race.pick} from {second}.")
+    elif lead is not None and second is not None:
         shared = len(race.returns[second])
         starts = "the one start" if shared == 1 else f"the {shared} starts"
         if lead.mean == 0:
@@ -53,6 +67,7 @@ def _doubts(race: Race) -> tuple[list[str], list[str]]:
             certainty.append(f"{ahead}{doubt}.")
         if lead.mean != 0 and not _is_clear(lead, shared):
             next_steps.append(f"A larger --race may separate {race.pick} from {second}.")
+    certainty += _against_random(race)[1]
     rounds = schedule(race.candidates, race.budget)
     admitted = rounds[0].players if rounds else 1
     if admitted < race.candidates:
@@ -73,7 +88,7 @@ def race_sentences(race: Race) -> list[str]:
 def with_race(verdict: Verdict, race: Race) -> Verdict:
     """Put the pick at the head of a verdict, in place of the advice to play."""
     certainty, next_steps = _doubts(race)
-    if next_steps:
+    if next_steps and race.settings:  # A race of the user's own has none, and saves nothing.
         next_steps.append("A rerun in this folder reuses the episodes that have been played.")
     return Verdict(
         conclusive=True,
