@@ -52,6 +52,7 @@ def collect(
     goal_entries: str | Sequence[int | str] | None = None,
     goal_distance: str | Callable[[Any, Any], Any] | None = None,
     pixels: int | None = None,
+    resize: str | None = None,
     shadows: bool = True,
     renderer: str | None = None,
     precision: Precision = "float32",
@@ -104,6 +105,8 @@ def collect(
             Euclidean distance.
         pixels: The side of the frames to render, in pixels. Default: frames only for a model that
             reads them.
+        resize: The filter that brings a Gymnasium task's frames to the model's size. Default: the
+            episodes', or bilinear.
         shadows: If False: render without shadows and reflections, several times as fast.
         renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -171,6 +174,7 @@ def compare(
     goal_radius: float | None = None,
     goal_entries: str | Sequence[int | str] | None = None,
     goal_distance: str | Callable[[Any, Any], Any] | None = None,
+    resize: str | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
     array: int | None = None,
@@ -265,6 +269,8 @@ def compare(
         goal_distance: Your own function of an observation and the goal's. It returns their
             distance, or that and whether the goal is reached. Or the function itself. Default: the
             Euclidean distance.
+        resize: The filter that brings a Gymnasium task's frames to the model's size. Default: the
+            episodes', or bilinear.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -536,6 +542,7 @@ def regret(
     goal_entries: str | Sequence[int | str] | None = None,
     goal_distance: str | Callable[[Any, Any], Any] | None = None,
     pixels: int | None = None,
+    resize: str | None = None,
     shadows: bool = True,
     renderer: str | None = None,
     chunk: int | None = None,
@@ -606,6 +613,8 @@ def regret(
             Euclidean distance.
         pixels: The side of the frames to render, in pixels. Default: frames only for a model that
             reads them.
+        resize: The filter that brings a Gymnasium task's frames to the model's size. Default: the
+            episodes', or bilinear.
         shadows: If False: render without shadows and reflections, several times as fast.
         renderer: MuJoCo's rendering library, on Linux. Default: MUJOCO_GL, or the first that works.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
@@ -688,6 +697,7 @@ def score(
     plan_elites: int | None = None,
     plan_execute: int | None = None,
     action_repeat: int | None = None,
+    resize: str | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
     weights: str | None = None,
@@ -753,6 +763,8 @@ def score(
             Default: 1, or all for goals.
         action_repeat: Simulator steps for each action. Default: the checkpoint's, the episodes' or
             the task's.
+        resize: The filter that brings a Gymnasium task's frames to the model's size. Default: the
+            episodes', or bilinear.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.
@@ -874,6 +886,7 @@ def sweep(
     goal_radius: float | None = None,
     goal_entries: str | Sequence[int | str] | None = None,
     goal_distance: str | Callable[[Any, Any], Any] | None = None,
+    resize: str | None = None,
     chunk: int | None = None,
     precision: Precision = "float32",
     array: int | None = None,
@@ -980,6 +993,8 @@ def sweep(
         goal_distance: Your own function of an observation and the goal's. It returns their
             distance, or that and whether the goal is reached. Or the function itself. Default: the
             Euclidean distance.
+        resize: The filter that brings a Gymnasium task's frames to the model's size. Default: the
+            episodes', or bilinear.
         chunk: Rollouts to run at once. Fewer take less memory. Default: what suits the device and
             the model.
         precision: The precision of the networks' matrix products, where the device has it.

@@ -31,7 +31,7 @@ from opf_jax.kernel.choices import (
     Protocol,
 )
 from opf_jax.option_values import Value, at_least, one_of
-from opf_jax.simulation.defaults import EPISODE_STEPS, RENDERERS, Proposal
+from opf_jax.simulation.defaults import EPISODE_STEPS, FILTERS, RENDERERS, Proposal
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -506,6 +506,11 @@ class Options:
         None, "The side of the frames to render, in pixels.",
         at_least(1, metavar="SIZE"), RENDERING, RECORDERS, purpose="bank",
         default_means="frames only for a model that reads them",
+    )
+    resize: str | None = _option(
+        None, "The filter that brings a Gymnasium task's frames to the model's size.",
+        one_of(tuple(FILTERS)), RENDERING, PLAYERS, purpose="agent",
+        default_means="the episodes', or bilinear",
     )
     shadows: bool = _option(
         True, "Render without shadows and reflections, several times as fast.",

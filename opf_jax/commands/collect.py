@@ -10,6 +10,7 @@ from opf_jax.jobs.goals import GoalEnv
 from opf_jax.jobs.models import Models, option_files, users_imports
 from opf_jax.jobs.outputs import are_our_episodes, check_replaceable, input_files, replacing
 from opf_jax.jobs.play import PlayEnv, returns_of
+from opf_jax.jobs.resizing import for_frames
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_without_frames
 from opf_jax.options import Options, TaskArgument, unused
 from opf_jax.results.store.to_json import Json, collect_json
@@ -33,11 +34,12 @@ def collect(task: TaskArgument, out: StrPath, *, options: Options) -> Json:
         agent = play_env.agent(refs[0]) if refs else None
         # A checkpoint that reads frames can be scored only on episodes that have them.
         frame_size = options.pixels or (agent.frame_size if agent else None)
+        _, of_frames = for_frames(play_env, frame_size)
         recording = play_env.record(agent, options.num_episodes, frame_size)
         random = play_env.random_returns(options.num_episodes) if agent else []
     with replacing(file, is_ours=are_our_episodes):
         write_npz(file, stored_arrays(recording))
-    flags = [*recording.flags, *unused_by_agent(options, agent)]
+    flags = [*recording.flags, *unused_by_agent(options, agent), *of_frames]
     flags += [] if frame_size else unused_without_frames(options)
     if agent is None:
         given = options.changed("noise", "precision", "weights")

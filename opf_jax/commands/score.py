@@ -39,6 +39,7 @@ def _of_latents(path: StrPath, options: Options) -> Json:
 
 def _played_by(ref: CheckpointRef, options: Options) -> Recording:
     from opf_jax.jobs.play import PlayEnv  # Most scores need no simulator.
+    from opf_jax.jobs.resizing import for_frames
 
     if not options.task:
         ref.load(None)  # A bad file, or a model that needs a task, is the more useful message.
@@ -47,9 +48,10 @@ def _played_by(ref: CheckpointRef, options: Options) -> Recording:
         )
     play_env = PlayEnv.of([ref], options, "to play")
     agent = play_env.agent(ref)
+    _, of_frames = for_frames(play_env, agent.frame_size)
     recording = play_env.record(agent, options.num_episodes, agent.frame_size)
     message = "It played these episodes itself; scores compare only on the same episodes."
-    flags = (Flag("own_episodes", message), *unused_by_agent(options, agent))
+    flags = (Flag("own_episodes", message), *unused_by_agent(options, agent), *of_frames)
     return replace(recording, flags=flags)
 
 

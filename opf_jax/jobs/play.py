@@ -33,6 +33,7 @@ from opf_jax.results.store.folder import PLANNERS_POLICY, RANDOM_POLICY
 from opf_jax.results.store.from_json import read_flags
 from opf_jax.results.store.to_json import Json, flags_json
 from opf_jax.simulation.defaults import SAMPLED_EPISODES
+from opf_jax.simulation.gymnasium_tasks import GymnasiumTask
 from opf_jax.simulation.play import Behaviour, Played, joined, record, recording_of
 from opf_jax.simulation.registry import open_task
 from opf_jax.simulation.simulator import Camera, Task, episode_seeds
@@ -117,6 +118,8 @@ class PlayEnv:
         """
         name = options.task or _trained_task(refs, recording, purpose)
         task = open_task(name, options.environment)
+        if options.resize and isinstance(task, GymnasiumTask):
+            task = replace(task, resize=options.resize)
         repeat = options.action_repeat or _trained_repeat(refs if share_episodes else (), recording)
         return cls(task.repeating(repeat) if repeat else task, options)
 
@@ -222,6 +225,7 @@ class PlayEnv:
         }
         if self.is_gymnasium:
             file = environment_file(self.options)
+            key["resize"] = getattr(self.task, "resize", None)
             key["sources"] = sources_digest(*filter(None, [file]))
             key["maker"] = None if file else pickled_digest(getattr(self.task, "maker", None))
         return key

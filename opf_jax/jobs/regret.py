@@ -30,6 +30,7 @@ from opf_jax.jobs.failures import first_that_fits, require_a_success
 from opf_jax.jobs.goals import SourceEnv, check_bank_goals, goal_settings, truth_of
 from opf_jax.jobs.models import Checkpoints, Models
 from opf_jax.jobs.play import PlayEnv, largest_frame_size
+from opf_jax.jobs.resizing import for_frames
 from opf_jax.jobs.returns import known_returns, missing_flags
 from opf_jax.jobs.running import device_name, frames_setting, predicted_costs
 from opf_jax.jobs.unused import unused_by_agent, unused_by_models, unused_without_frames
@@ -216,8 +217,10 @@ def _simulate_bank(
     dummy = play_env.dummy_episode(frame_size)
     first_that_fits(refs, lambda ref: ref.load(dummy))
     agent = play_env.agent(policy) if policy else None
+    _, of_frames = for_frames(play_env, frame_size or (agent.frame_size if agent else None))
     recording = play_env.record(agent, min(options.num_episodes, options.starts), frame_size)
     flags = unused_by_agent(options, agent) + ([] if frame_size else unused_without_frames(options))
+    flags += of_frames
     advice = advice_on(options, starts=True, candidates=True)
     if truth is None:
         return build_bank(task, recording, options.seed, shape, advice), flags

@@ -56,6 +56,7 @@ from opf_jax.jobs.play import (
 )
 from opf_jax.jobs.race import Entrant, race_leaders
 from opf_jax.jobs.regret import OnBank, regret_job
+from opf_jax.jobs.resizing import for_frames
 from opf_jax.jobs.returns import KnownReturns, known_returns, length_flags, missing_flags
 from opf_jax.jobs.score import SCORING, SCREENING, Scoring, score_job, scoring_on
 from opf_jax.jobs.screen import Screening, screen, why_not_screened
@@ -278,8 +279,10 @@ def _play_env(
         frame_size = None if _scores_own_play(options) else largest_frame_size(refs)
         recording = play_env.dummy_episode(frame_size)
     first_that_fits(refs, lambda ref: ref.load(recording))
-    flags = first_that_fits(refs, lambda ref: unused_by_agent(options, play_env.agent(ref)))
-    return play_env, flags
+    agent = first_that_fits(refs, play_env.agent)
+    size = largest_frame_size(refs) or agent.frame_size
+    play_env, flags = for_frames(play_env, size, scoring.recording if scoring else None)
+    return play_env, unused_by_agent(options, agent) + flags
 
 
 def _scoring_on_played(

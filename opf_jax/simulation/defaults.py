@@ -9,6 +9,8 @@ from opf_jax.errors import InputError
 Proposal = Literal["uniform", "perturbed"]
 EPISODE_STEPS = 500
 SAMPLED_EPISODES = 32  # The episodes to score of a replay, or of those that a sweep plays itself.
+# The filters that frames can be resized by, with their names in Pillow.
+FILTERS = {"bilinear": "BILINEAR", "area": "BOX", "bicubic": "BICUBIC", "nearest": "NEAREST"}
 
 # A process reads the renderer that it is to use from this variable, before it loads a simulator.
 RENDERER_VARIABLE = "OPF_JAX_RENDERER"

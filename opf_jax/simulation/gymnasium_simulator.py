@@ -10,6 +10,7 @@ import numpy as np
 
 from opf_jax.agents.agent import Spec
 from opf_jax.errors import InputError
+from opf_jax.simulation.resizing import resized
 from opf_jax.simulation.simulator import Camera, NotReproduced, Observation, are_same
 from opf_jax.users_code import faults_of
 
@@ -109,8 +110,9 @@ class GymnasiumSimulator:
 
     can_end_early = True
 
-    def __init__(self, make: Callable[[], Any], seed: int, spec: Spec) -> None:
+    def __init__(self, make: Callable[[], Any], seed: int, spec: Spec, resize: str) -> None:
         self._make = make
+        self._resize = resize
         self._seed = seed
         self._moment: _Moment | None = None
         self.spec = spec
@@ -211,10 +213,13 @@ class GymnasiumSimulator:
             self._replay(snapshot)
 
     def render(self, camera: Camera) -> np.ndarray:
+        return resized(self.drawn(), camera.size, self._resize)
+
+    def drawn(self) -> np.ndarray:
+        """Return the RGB frame of the present moment, at the environment's own size."""
         from PIL import Image
 
         if self._env.render_mode != "rgb_array":
             raise InputError(f'{self.spec.task} draws no frames; give it render_mode="rgb_array".')
         with faults_of(self.spec.task, "the environment's `render`"):
-            frame = Image.fromarray(self._env.render()).convert("RGB")
-        return np.asarray(frame.resize((camera.size, camera.size), Image.Resampling.BILINEAR))
+            return np.asarray(Image.fromarray(self._env.render()).convert("RGB"))

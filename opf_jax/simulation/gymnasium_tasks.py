@@ -6,6 +6,7 @@ import os
 import runpy
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from opf_jax.data.tasks import DISCOUNT, GYMNASIUM
 from opf_jax.errors import InputError
 from opf_jax.simulation.defaults import NO_RENDERER, RENDERER_VARIABLE, RENDERERS
 from opf_jax.simulation.gymnasium_simulator import GymnasiumSimulator, close_env, first_observation
+from opf_jax.simulation.resizing import USUAL_FILTER
 from opf_jax.users_code import faults_of
 
 Factory = Callable[[], Any]
@@ -103,6 +105,7 @@ class GymnasiumTask:
     """An environment by its ID or by a factory.
 
     `max_episode_steps` is the limit of its `TimeLimit`, in steps of the environment, if it has one.
+    `resize` names the filter that brings its frames to the size that is asked for.
     """
 
     name: str
@@ -110,6 +113,7 @@ class GymnasiumTask:
     spec: Spec = field(compare=False)
     max_episode_steps: int | None
     discount: float = DISCOUNT
+    resize: str = USUAL_FILTER
 
     @property
     def steps(self) -> int:
@@ -124,7 +128,13 @@ class GymnasiumTask:
         return replace(self, spec=self.spec._replace(action_repeat=action_repeat))
 
     def start(self, seed: int) -> GymnasiumSimulator:
-        return GymnasiumSimulator(partial(_make, self.name, self.maker), seed, self.spec)
+        make = partial(_make, self.name, self.maker)
+        return GymnasiumSimulator(make, seed, self.spec, self.resize)
+
+    def first_frame(self) -> np.ndarray:
+        """Draw an episode's start at full size. Only a worker with a renderer can."""
+        with closing(self.start(0)) as simulator:
+            return simulator.drawn()
 
 
 def _max_episode_steps(env: Any) -> int | None:
