@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from opf_jax.agents.backend import Belief, SearchSizes
 from opf_jax.agents.batches import in_full_batch, plan_in_each
-from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence_value
+from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence_value, settled
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.episodes import FrameIndex
 from opf_jax.kernel.numerics.arrays import PyTree, take
@@ -119,13 +119,15 @@ class JaxBackend:
             else:
                 value_each = jax.vmap(partial(_value_for_goal, calls, state, goal))
 
-            def refine(proposal: Proposal, key: jax.Array) -> tuple[Proposal, jax.Array]:
+            def refine(proposal: Proposal, key: jax.Array) -> tuple[Proposal, tuple]:
                 actions = proposal.draw(key, self.search.candidates)
                 values = value_each(actions)
-                return refitted(proposal, actions, values, self.search.elites), values
+                return refitted(proposal, actions, values, self.search.elites), (actions, values)
 
             keys = jax.random.split(key, self.search.iterations)
-            proposal, values = jax.lax.scan(refine, proposal, keys)
+            proposal, (actions, values) = jax.lax.scan(refine, proposal, keys)
+            if goal is not None:
+                proposal = settled(proposal, actions[-1], values[-1])
             return chosen_action(proposal, values[-1]), proposal.one_step_later()
 
         return self._run(lambda: plan_in_each(plan, episodes, is_running))

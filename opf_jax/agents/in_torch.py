@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from opf_jax.agents.backend import Belief, SearchSizes
-from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence_value
+from opf_jax.agents.proposals import Proposal, chosen_action, refitted, sequence_value, settled
 from opf_jax.kernel.choices import Precision
 from opf_jax.kernel.numerics.arrays import PyTree, take
 from opf_jax.models.runner import by_step
@@ -20,6 +20,7 @@ _values = jax.jit(jax.vmap(sequence_value, (0, 0, 0, None)))
 _bits = jax.jit(jax.vmap(partial(jax.random.bits, dtype=np.uint32)))
 _for_acting = jax.jit(jax.vmap(lambda key: jax.random.fold_in(key, 1)))  # Perceiving uses the keys.
 _refitted = jax.jit(jax.vmap(refitted, (0, 0, 0, None)), static_argnums=3)
+_settled = jax.jit(jax.vmap(settled))
 
 
 @partial(jax.jit, static_argnames="search")
@@ -164,4 +165,6 @@ class TorchBackend:
                     else:
                         values[episode] = self._value_for_goal(start, goal, actions[episode])
                 proposals = _refitted(proposals, actions, values, self.search.elites)
+        if goals is not None:
+            proposals = _settled(proposals, actions, values)
         return _conclude(proposals, values)

@@ -124,6 +124,15 @@ def refitted(
     return proposal.refit(actions[best])
 
 
+def settled(proposal: Proposal, actions: jax.Array, values: jax.Array) -> Proposal:
+    """End a search for a goal. A discrete plan becomes the best of the last actions [Q, H].
+
+    Many routes lead to one goal, and the likeliest actions of their steps need not make a route.
+    """
+    is_discrete = isinstance(proposal, Categorical)
+    return refitted(proposal, actions, values, elites=1) if is_discrete else proposal
+
+
 def chosen_action(proposal: Proposal, values: jax.Array) -> jax.Array:
     """Return the plan's first action as floats, which are NaN if no candidate had a value."""
     return jnp.where(jnp.isfinite(values).any(), proposal.first_action(), jnp.nan)
