@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from opf_jax.architectures.refs import CheckpointRef
 from opf_jax.data.bank import Bank
 from opf_jax.data.recording import Recording
 from opf_jax.errors import GOAL_ADVICE, Flag, InputError, as_option
+from opf_jax.files.digests import text_digest
 from opf_jax.goals.problems import (
     ATTEMPT_STREAM,
     SOURCE_STREAM,
@@ -25,6 +27,7 @@ from opf_jax.goals.problems import (
 from opf_jax.goals.truth import Truth, entry_indices
 from opf_jax.jobs.models import distance_file
 from opf_jax.jobs.play import PlayEnv, pickled_digest, returns_of
+from opf_jax.kernel.numerics.arrays import take
 from opf_jax.options import SWEEPS, Options
 from opf_jax.results.store.to_json import Json
 from opf_jax.simulation.banks import steps_allowed
@@ -35,6 +38,7 @@ from opf_jax.simulation.simulator import episode_seeds
 _RANDOM_OFFSETS = 8  # An episode of held random actions lasts so many offsets.
 _EPISODES_AT_ONCE = 8  # It is fixed, so that no problem depends on how many are asked for.
 _MOST_IN_VAIN = 64  # The search for problems is given up after so many episodes without one.
+_JUDGED = 16  # The pairs of so many observations show what the user's distance does.
 
 
 def _entries(options: Options) -> list[str]:
@@ -247,6 +251,13 @@ class GoalEnv(PlayEnv):
             | {"policy": policy and policy.location}
         )
 
+    def _judgements_digest(self) -> str:
+        """Let some judgements stand for the files and settings that the user's distance reads."""
+        episode = self.problems.source.record(None, 1).episodes
+        seen = [take(episode.obs, (0, time)) for time in range(episode.length[0] + 1)]
+        pairs = combinations(seen[:_JUDGED], 2)
+        return text_digest(str([self.problems.truth.judge(*pair) for pair in pairs]))
+
     @cached_property
     def key(self) -> Json:
         """Return all that decides the problems, their test, and how a checkpoint plays."""
@@ -255,4 +266,5 @@ class GoalEnv(PlayEnv):
             file = distance_file(self.options)
             key["distance_sources"] = sources_digest(*filter(None, [file]))
             key["distance_function"] = None if file else pickled_digest(function)
+            key["judgements"] = self._judgements_digest()
         return key | {"policy": self.problems.policy_key}

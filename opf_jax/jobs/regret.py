@@ -243,21 +243,15 @@ def _reuse_flags(file: Path, bank: Bank, options: Options) -> list[Flag]:
     changed = options.changed(*names_for("bank"), *names_for("agent"))
     if bank.goal and options.goal_radius not in (None, bank.goal["goal_radius"]):
         changed.append("goal_radius")
-    given = spelled(changed)
-    message = f"{file.name} exists and is reused as it is, so these had no effect: {given}."
-    if given:
-        return [Flag("bank_reused", message)]
     is_own_task = "task" in options.passed and (
-        callable(options.task) or ".py:" in str(options.task)
+        options.environment is not None or ".py:" in str(options.task)
     )
-    if is_own_task or options.goal_distance:
-        code = "the environment" if is_own_task else "--goal-distance"
-        message = (
-            f"{file.name} exists and is reused as it is. If {code} has changed since it "
-            "was made, name a new --bank."
-        )
-        return [Flag("bank_reused", message)]
-    return []
+    code = ["the environment"] * is_own_task + ["--goal-distance"] * bool(options.goal_distance)
+    message = f"{file.name} exists and is reused as it is"
+    message += f", so these had no effect: {spelled(changed)}." if changed else "."
+    if code:
+        message += f" If {' or '.join(code)} has changed since it was made, name a new --bank."
+    return [Flag("bank_reused", message)] if changed or code else []
 
 
 def _concluded(
