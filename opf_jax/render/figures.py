@@ -58,6 +58,11 @@ def _axis(checkpoints: Checkpoints) -> _Axis:
     return _Axis(np.arange(1, len(checkpoints) + 1), "checkpoint")
 
 
+def _return_label(checkpoints: Checkpoints) -> str:
+    is_rate = any("return_ci" in checkpoint for checkpoint in checkpoints)
+    return "success rate" if is_rate else "return"
+
+
 def _overview_panel(
     axes: Any, checkpoints: Checkpoints, axis: _Axis, name: str, colour: str
 ) -> None:
@@ -76,7 +81,8 @@ def _overview_panel(
         ecolor=(colour, 1 if few else 0.2),
     )
     better = "higher" if name == "return" or METRICS[name].higher_is_better else "lower"
-    axes.set(title=f"{name} ({better} is better)", xlabel=axis.label)
+    label = _return_label(checkpoints) if name == "return" else name
+    axes.set(title=f"{label} ({better} is better)", xlabel=axis.label)
     if better == "lower":
         log_if_wide(axes, "y", values)
     if axis.label == "parameters":
@@ -142,7 +148,7 @@ def _shading(checkpoints: Checkpoints, up: str) -> _Shading:
     """Colour the points by their return, or else by their rank."""
     returns = values_of(checkpoints, "return")
     if np.isfinite(returns).any():
-        return _Shading(returns, "return", higher_is_better=True)
+        return _Shading(returns, _return_label(checkpoints), higher_is_better=True)
     ranks = np.argsort(np.argsort(values_of(checkpoints, up), kind="stable")) + 1
     return _Shading(ranks, f"rank by {up}", higher_is_better=False)
 

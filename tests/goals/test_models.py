@@ -1,5 +1,6 @@
 """Models that plan towards goals in a room, whose true equations are known."""
 
+import csv
 import shutil
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from opf_jax.agents.proposals import refitted, standardised_proposal
 from opf_jax.architectures.loading import BuiltInLoader
 from opf_jax.data.bank import read_bank
 from opf_jax.kernel.choices import PlanSizes
-from tests.helpers import codes, values
+from tests.helpers import codes, messages, values
 
 room = pytest.importorskip("tests.goals.room")
 GOALS = {"task": room.make, "goal_offset": 6, "goal_radius": 0.1, "goal_entries": "0,1"}
@@ -26,6 +27,7 @@ FUNCTIONS = {
     "step": lambda params, place, action: place + params["speed"] * action,
 }
 MODEL = opf.WorldModel(**FUNCTIONS)
+SLOW_TORCH = pytest.param("torch", marks=pytest.mark.example)
 
 
 def twins_in(framework):
@@ -46,7 +48,7 @@ def bank(tmp_path_factory):
     return file
 
 
-@pytest.mark.parametrize("framework", ["jax", "torch"])
+@pytest.mark.parametrize("framework", ["jax", SLOW_TORCH])
 def test_the_true_equations_reach_their_goals_and_a_mirrored_twin_fails(
     framework, bank, tmp_path, no_figures
 ):
@@ -61,6 +63,9 @@ def test_the_true_equations_reach_their_goals_and_a_mirrored_twin_fails(
     )
     assert not {"mse", "certified"} & set(values(true))
     assert "true has the highest success rate" in " ".join(result["verdict"]["keep"])
+    with (tmp_path / "results.csv").open() as table:
+        row = by_name(csv.DictReader(table))["true"]
+    assert [float(row["return_low"]), float(row["return_high"])] == true["return_ci"]
     again = opf.report(tmp_path)
     assert (again["random"], again["verdict"]) == (result["random"], result["verdict"])
 
@@ -76,10 +81,12 @@ def test_a_race_pairs_its_players_and_is_saved_under_its_goals(tmp_path, no_figu
     alone = opf.collect(out=tmp_path / "x.npz", num_episodes=14, **GOALS)
     assert first["race"]["random"]["successes"] == alone["returns"]
     assert opf.report(tmp_path / "a")["race"] == first["race"]
-    assert race("a", goal_radius=1e-5)["race"]["return"] == 0
+    hopeless = race("a", goal_radius=1e-5)
+    assert hopeless["race"]["return"] == 0
+    assert hopeless["verdict"]["next_steps"][0].startswith("No checkpoint reached any goal")
 
 
-def test_all_that_decides_a_problem_is_in_the_key(tmp_path):
+def test_all_that_decides_a_problem_is_in_the_key(tmp_path, monkeypatch):
     from opf_jax.jobs.goals import GoalEnv
     from opf_jax.jobs.models import Models, users_imports
     from opf_jax.jobs.play import PlayEnv
@@ -100,12 +107,16 @@ def test_all_that_decides_a_problem_is_in_the_key(tmp_path):
     file = tmp_path / "far.py"
 
     def with_function(axis):
-        file.write_text(f"def far(obs, goal): return abs(obs - goal)[{axis}]")
+        file.write_text(f"import os\ndef far(obs, goal): return abs(obs - goal)[{axis}]")
         return key(goal_entries=None, goal_distance=f"{file}:far")
 
     changes = [{"goal_offset": 5}, {"goal_radius": 0.2}, {"goal_entries": "0"}, {"steps": 20}]
     changes += [{"plan_execute": 2}, {"plan_elites": 2}, *({"policy": x} for x in TWINS.values())]
     keys = [key(), with_function(0), with_function(1), *(key(**change) for change in changes)]
+    for axis in "01":
+        monkeypatch.setenv("AXIS", axis)
+        keys.append(with_function("int(os.environ['AXIS'])"))
+    assert with_function(0) == keys[1]
     assert len(set(keys)) == len(keys) and key() == keys[0]
 
 
@@ -131,6 +142,33 @@ def test_a_bank_keeps_its_goals(bank, sample):
         regret(goal_offset=6, goal_entries=[0])
     with pytest.raises(opf.InputError, match="made without --goal-offset"):
         regret(sample / "bank.npz", goal_offset=6)
+
+
+def test_a_reused_bank_warns_of_an_edited_distance(tmp_path):
+    goals = GOALS | {"goal_entries": None, "goal_radius": None, "goal_distance": room.along_x}
+    for _ in range(2):
+        result = opf.regret(TWINS, model=MODEL, bank=tmp_path / "bank.npz", **goals, **SMALL)
+    assert "the environment or --goal-distance has changed" in messages(result, "bank_reused")
+
+
+@pytest.mark.parametrize("framework", ["jax", SLOW_TORCH])
+def test_a_discrete_plan_is_one_route_to_its_goal(framework):
+    """The steps may come in any order, so the likeliest action of each says little."""
+    model, twins = twins_in(framework)
+    moves = (
+        jnp.array(room.MOVES)
+        if framework == "jax"
+        else twins["true"]["speed"].new_tensor(room.MOVES)
+    )
+    model = replace(model, step=lambda _, place, action: place + moves[action])
+    spec = Spec("grid", np.zeros(3, np.float32), np.array(0), np.array(4), 1)
+    acting = Acting(spec, 24, goal_offset=12)
+    agent = model_agent("true", model, twins["true"], acting, discount=1, frame_size=None)
+    goals = np.random.default_rng(0).integers(-3, 4, (8, 3)).astype(np.float32)
+    seen, keys = Seen(0 * goals, goal=Seen(goals)), jax.random.split(jax.random.key(0), 8)
+    first, memory = agent.act(agent.params, agent.init(8), seen, keys, 0)
+    plan = np.array([first, *memory.planned], int)
+    np.testing.assert_array_equal(room.MOVES[plan].sum(0), goals[:, :2])
 
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])

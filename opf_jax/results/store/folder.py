@@ -29,6 +29,7 @@ PAGE = "report.html"
 EXPLANATION = "explain.html"
 ALL_EPISODES = "all_episodes/"  # the prefix of the samples on both halves
 _PLAIN_COLUMNS = ("rank", "shortlist", "scoring", "return", "parameters")
+_RATE_INTERVAL = ("return_low", "return_high")
 _LABELS = ("method", "seed", "task")
 
 
@@ -48,12 +49,14 @@ def _as_csv(checkpoints: Sequence[Json]) -> str:
     metrics = in_order({name for checkpoint in checkpoints for name in checkpoint["metrics"]})
     keys = {key for checkpoint in checkpoints for key in checkpoint}
     plain = [column for column in _PLAIN_COLUMNS if column in keys]
+    plain += _RATE_INTERVAL if "return_ci" in keys else ()
     numeric = [name + suffix for name in metrics for suffix in ("", "_low", "_high")]
     stream = io.StringIO()
     writer = csv.DictWriter(stream, ["name", *plain, *numeric, "flags", "error", *_LABELS, "step"])
     writer.writeheader()
     for checkpoint in checkpoints:
         cells = {column: checkpoint.get(column) for column in plain}
+        cells |= zip(_RATE_INTERVAL, checkpoint.get("return_ci") or (), strict=False)
         for name, estimate in checkpoint["metrics"].items():
             cells[name] = estimate["value"]
             if estimate["ci"]:

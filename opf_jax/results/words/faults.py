@@ -27,7 +27,7 @@ _OF_FLAGS = {
     "foreign_rewards": Fault("misses the logged rewards", "its rewards are far from those logged"),
     "non_finite_reward": Fault("NaN or inf in its reward", "its reward gives NaN or inf"),
     "constant_costs": Fault("all plans cost the same", "it gives all plans one cost"),
-    "ignores_actions": Fault("ignores actions", "it ignores its actions"),
+    "ignores_actions": Fault("ignores or misreads actions", "it ignores or misreads its actions"),
     "overconfident": Fault("overconfident", "it is overconfident"),
     "underconfident": Fault("underconfident", "its samples spread too widely"),
 }

@@ -158,7 +158,10 @@ def _ignores_actions(scores: Scores) -> bool:
 
 def _control_flags(scores: Scores) -> Iterator[Flag]:
     if _ignores_actions(scores):
-        message = "The error barely changes under another anchor's actions: the model ignores them."
+        message = (
+            "Another anchor's actions hardly raise the error, or even lower it: the model ignores "
+            "its actions, or has their effect wrong."
+        )
         yield Flag("ignores_actions", message)
     logged = scores.metrics.get("logged_reward_error")
     if logged is not None and not np.isfinite(logged.value):

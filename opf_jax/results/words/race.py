@@ -49,12 +49,17 @@ def _is_clear(lead: Return, episodes: int) -> bool:
 def _doubts(race: Race) -> tuple[list[str], list[str]]:
     """Say how sure the pick is, and what would settle it."""
     certainty, next_steps = [], []
+    if race.random and not any(map(any, [*race.returns.values(), race.confirming])):
+        next_steps.append(
+            "No checkpoint reached any goal, so the metric alone made the pick. Check the test of "
+            "success, such as --goal-radius, or lower --goal-offset."
+        )
     lead, second = race.lead, race.runner_up
     if second is not None and race.is_of_successes:
         pair = race.pick, race.returns[race.pick], second, race.returns[second]
         sentence, is_clear = lead_sentence(*pair, rivals=1)
         certainty.append(sentence)
-        if not is_clear:
+        if not is_clear and not next_steps:
             next_steps.append(f"A larger --race may separate {race.pick} from {second}.")
     elif lead is not None and second is not None:
         shared = len(race.returns[second])
