@@ -26,7 +26,7 @@ class Design(NamedTuple):
     """The sizes of the benchmark. Each width, amount of data and time gets a run of its own."""
 
     widths: tuple[int, ...] = (16, 32, 64)
-    training_episodes: tuple[int, ...] = (4, 8, 16, 64, 256)
+    training_episodes: tuple[int, ...] = (8, 16, 32, 64, 128)
     training_steps: tuple[int, ...] = (500, 1000, 1500, 2000)
     scored_episodes: int = 64
     real_episodes: int = 16

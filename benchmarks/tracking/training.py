@@ -85,12 +85,14 @@ def _loss(params: Params, window: Window) -> jax.Array:
     def each(function: Any, *arguments: Any) -> jax.Array:
         return jax.vmap(partial(function, params))(*arguments)
 
+    def advance(latent: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        reached = model.step(params, latent, action)
+        return reached, reached
+
     scales = params["scales"]
     encoded = each(model.encode, window.obs)
-    rollout = [encoded[0]]
-    for action in window.action:
-        rollout.append(model.step(params, rollout[-1], action))
-    latents = jnp.stack(rollout)
+    _, rollout = jax.lax.scan(advance, encoded[0], window.action)
+    latents = jnp.concatenate([encoded[:1], rollout])
     targets = jax.lax.stop_gradient(_value_targets(window, each(model.value, encoded)))
 
     obs_error = (each(model.decode, latents) - window.obs) / scales["obs_std"]
