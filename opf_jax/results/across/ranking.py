@@ -1,5 +1,6 @@
 """Put the checkpoints in order, and find those that the data cannot tell from the best."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +42,19 @@ def members_of(table: np.ndarray, units: int | None, all_episodes: np.ndarray | 
     return set(np.flatnonzero(shortlist(table[:, 0], table[:, 1:], units, all_episodes)).tolist())
 
 
+def _leading_group(table: np.ndarray, order: Sequence[int], units: int | None) -> set[int]:
+    """Return the shortlist of negated play scores [C, 1+R], widened to a group worth racing.
+
+    Their resamples leave out the simulator's error, so the best tenth stay in any case, and three
+    unless that is over half. The shortlist compares logarithms, so it gets exponentials.
+    """
+    lowest, highest = np.nanmin(table), np.nanmax(table)
+    positive = np.exp((table - lowest) / (highest - lowest or 1))
+    leaders = order[: max(math.ceil(len(order) / 10), min(3, len(order) // 2))]
+    with_a_score = {index for index in leaders if not np.isnan(table[index, 0])}
+    return members_of(positive, units, None) | with_a_score
+
+
 def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
     """Order the checkpoints from best to worst, with those that were only screened behind.
 
@@ -69,7 +83,10 @@ def rank(
     is_screened = np.array([checkpoint.screened is not None for checkpoint in checkpoints])
     order = order_by(checkpoints, metric)
     members = None
-    if not np.isnan(values).all() and resampled.shape[1] > 1:
+    has_resamples = not np.isnan(values).all() and resampled.shape[1] > 1
+    if has_resamples and "play" in METRICS[metric].needs:
+        members = frozenset(_leading_group(table, order, units))
+    elif has_resamples:
         kept = {
             index for index, checkpoint in enumerate(checkpoints) if checkpoint.screened == "kept"
         }
