@@ -50,20 +50,17 @@ def folder_of(root: Path, name: str, design: Design) -> Path:
     return root / f"{name}-{text_digest(key)[-8:]}"
 
 
-def _acting(task: Task, design: Design) -> dict[str, Any]:
-    """Return the options by which a checkpoint plans."""
+def _playing(task: Task, design: Design) -> dict[str, Any]:
+    """Return the options by which a checkpoint plays in the real task."""
     return {
         "model": ADAPTER,
+        "task": task.name,
+        "steps": task.steps,
+        "action_repeat": task.action_repeat,
         "plan_horizon": task.plan_horizon,
         "plan_candidates": design.plan_candidates,
         "plan_iterations": design.plan_iterations,
     }
-
-
-def _playing(task: Task, design: Design) -> dict[str, Any]:
-    """Return the options by which a checkpoint plays in the real task."""
-    where = {"task": task.name, "steps": task.steps, "action_repeat": task.action_repeat}
-    return where | _acting(task, design)
 
 
 def train_checkpoints(folder: Path, task: Task, design: Design) -> None:
@@ -117,4 +114,6 @@ def offline_scores(folder: Path, task: Task, design: Design) -> Json:
         probe="ridge",
         bank=bank,
         model=ADAPTER,
+        play_offline=True,
+        plan_horizon=task.plan_horizon,
     )
