@@ -9,9 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.stats import rankdata
 
-from opf_jax.results.across.correlation_test import rho_ceiling
-
 RESAMPLES = 10_000
+SPLITS = 200
 
 
 def _missing_last(scores: np.ndarray) -> np.ndarray:
@@ -50,18 +49,16 @@ def top_tenth(scores: np.ndarray, returns: np.ndarray) -> float:
 
 
 def ceiling(returns: np.ndarray) -> float:
-    """Return the ρ that the true mean returns would have with the means of these [C, E].
+    """Estimate the ρ that the true mean returns would have with the means of these [C, E].
 
-    All checkpoints play the same starts, so the luck of a start is no noise in their order.
+    That is the root of their reliability, by Spearman and Brown's formula from random halves of
+    the starts. Standard errors would count the luck of a start, which all checkpoints share.
     """
-    without_luck = returns - returns.mean(0)
-    errors = without_luck.std(1, ddof=1) / math.sqrt(returns.shape[1])
-    return rho_ceiling(returns.mean(1), errors)
-
-
-def split_half(returns: np.ndarray) -> float:
-    """Correlate the mean returns on the even starts with those on the odd ones."""
-    return float(spearman(returns[:, ::2].mean(1), returns[:, 1::2].mean(1)))
+    rng, count = np.random.default_rng(0), returns.shape[1]
+    shuffled = np.array([returns[:, rng.permutation(count)] for _ in range(SPLITS)])
+    first, second = (half.mean(2) for half in np.array_split(shuffled, 2, axis=2))
+    between_halves = max(spearman(first, second).mean(), 0)
+    return math.sqrt(2 * between_halves / (1 + between_halves))
 
 
 def one_episode(returns: np.ndarray) -> float:

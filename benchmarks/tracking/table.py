@@ -55,7 +55,6 @@ def _of_task(measured: Measured, rhos: Mapping[str, np.ndarray]) -> Json:
         "missing": {name: np.isnan(x).sum() for name, x in scores.items() if np.isnan(x).any()},
         "not_applicable": [name for name in METRICS if name not in scores],
         "ceiling": judging.ceiling(measured.returns),
-        "split_half": judging.split_half(measured.returns),
         "one_real_episode": judging.one_episode(measured.returns),
         "mean_return": means.mean(),
         "best_tenth": judging.top_tenth(means, means),
