@@ -12,6 +12,18 @@ from opf_jax.results.records.metrics import METRICS
 from opf_jax.results.store.to_json import Json
 
 DIFFERENCE = "play_score − full_f"
+LEADING = "full_f, leading directions"
+
+
+def _leading_error(functionals: Mapping[str, float]) -> float:
+    """Return `full_f` on the heads and on only as many directions as the observation has entries.
+
+    The further directions of so small a latent hardly vary, and their errors swamp `full_f`.
+    """
+    entries = sum(name.startswith("decoded") for name in functionals)
+    names = ["reward", "value", *(f"pc_{number + 1}" for number in range(entries))]
+    errors = np.array([functionals.get(name) for name in names], float)
+    return np.sqrt(np.nanmean(errors**2))
 
 
 class Measured(NamedTuple):
@@ -21,21 +33,27 @@ class Measured(NamedTuple):
     returns: np.ndarray
     sweep: Json
 
+    @property
+    def rows(self) -> list[Json]:
+        """Return the sweep's checkpoints in the order of the runs."""
+        by_name = {row["name"]: row for row in self.sweep["checkpoints"]}
+        return [by_name[run.name] for run in self.runs]
+
     def metric(self, name: str) -> np.ndarray:
         """Return a metric [C], which is NaN for a checkpoint that lacks it."""
-        metrics = {row["name"]: row["metrics"] for row in self.sweep["checkpoints"]}
-        return np.array([metrics[run.name].get(name, {}).get("value") for run in self.runs], float)
+        return np.array([row["metrics"].get(name, {}).get("value") for row in self.rows], float)
 
     def scores(self) -> dict[str, np.ndarray]:
-        """Return all that one might choose by, signed so that higher is meant to be better."""
+        """Return all that varies and that one might choose by, signed so that higher is better."""
         scores = {
             name: self.metric(name) * (1 if metric.higher_is_better else -1)
             for name, metric in METRICS.items()
             if metric.describes_model and metric.has_direction
         }
+        scores[LEADING] = -np.array([_leading_error(row["functionals"]) for row in self.rows])
         _, width, episodes, steps = np.array(self.runs, float).T
         scores |= {"training step": steps, "training episodes": episodes, "width": width}
-        return {name: values for name, values in scores.items() if not np.isnan(values).all()}
+        return {name: x for name, x in scores.items() if len(np.unique(x[~np.isnan(x)])) > 1}
 
 
 def _correlations(measured: Measured, seed: int) -> dict[str, np.ndarray]:
@@ -47,7 +65,7 @@ def _correlations(measured: Measured, seed: int) -> dict[str, np.ndarray]:
 
 def _of_task(measured: Measured, rhos: Mapping[str, np.ndarray]) -> Json:
     scores, means = measured.scores(), measured.returns.mean(1)
-    flagged = [measured.sweep, *measured.sweep["checkpoints"]]
+    flagged = [measured.sweep, *measured.rows]
     flags = Counter(code for row in flagged for code in {flag["code"] for flag in row["flags"]})
     return {
         "spearman": {name: judging.with_interval(rho) for name, rho in rhos.items()},
@@ -68,16 +86,20 @@ def _of_task(measured: Measured, rhos: Mapping[str, np.ndarray]) -> Json:
 
 
 def results_of(tasks: Mapping[str, Measured]) -> Json:
-    """Judge every score on each task, and by its mean ρ over the tasks that have it."""
+    """Judge every score on each task, and by its mean ρ if all the tasks have it."""
     rhos = {name: _correlations(task, seed=sum(name.encode())) for name, task in tasks.items()}
-    names = dict.fromkeys(name for of_task in rhos.values() for name in of_task)
+    each = list(rhos.values())
     means = {
-        name: np.mean([of_task[name] for of_task in rhos.values() if name in of_task], axis=0)
-        for name in names
+        name: np.mean([of_task[name] for of_task in each], axis=0)
+        for name in each[0]
+        if all(name in of_task for of_task in each)
     }
+    rivals = means.keys() - {"play_score", DIFFERENCE} if "play_score" in means else ()
+    leads = {name: means["play_score"] - means[name] for name in sorted(rivals)}
     return {
         "tasks": {name: _of_task(task, rhos[name]) for name, task in tasks.items()},
         "mean_spearman": {name: judging.with_interval(rho) for name, rho in means.items()},
+        "lead_of_play_score": {name: judging.with_interval(lead) for name, lead in leads.items()},
     }
 
 
@@ -100,20 +122,25 @@ def markdown(results: Json) -> str:
         label = f"`{name}`" if name in METRICS else name
         rhos = [_rho(task["spearman"].get(name)) for task in tasks.values()]
         tops = [_return(task["top_tenth"].get(name)) for task in tasks.values()]
-        return [label, _rho(means[name]), *rhos, *tops]
+        lead = results["lead_of_play_score"].get(name)
+        return [label, _rho(means.get(name)), _rho(lead), *rhos, *tops]
 
     def reference_row(label: str, rho: str | None, top: str | None) -> list[str]:
         rhos = [f"{task[rho]:.2f}" if rho else "" for task in tasks.values()]
         tops = [_return(task[top]) if top else "" for task in tasks.values()]
-        return [label, "", *rhos, *tops]
+        return [label, "", "", *rhos, *tops]
 
-    order = sorted(means, key=lambda name: (name == DIFFERENCE, -means[name]["value"]))
+    def place(name: str) -> tuple[bool, float]:
+        return name == DIFFERENCE, -means[name]["value"] if name in means else np.inf
+
+    names = dict.fromkeys(name for task in tasks.values() for name in task["spearman"])
     rows = [
-        *map(score_row, order),
+        *map(score_row, sorted(names, key=place)),
         reference_row("a random choice", None, "mean_return"),
         reference_row("one real episode each", "one_real_episode", None),
         reference_row("the ceiling", "ceiling", "best_tenth"),
     ]
-    header = ["", "mean ρ", *(f"ρ, {name}" for name in tasks), *(f"top, {name}" for name in tasks)]
+    header = ["", "mean ρ", "lead of `play_score`"]
+    header += [f"{figure}, {name}" for figure in ("ρ", "top tenth") for name in tasks]
     lines = ["| " + " | ".join(row).replace("-", "−") + " |" for row in [header, *rows]]
     return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
