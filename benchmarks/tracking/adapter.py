@@ -1,4 +1,4 @@
-"""The adapter of the benchmark's models: `opf sweep FOLDER --model adapter.py ...`."""
+"""The adapter of the benchmark's models: it imports from the repository's root."""
 
 from pathlib import Path
 

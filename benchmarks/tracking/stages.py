@@ -44,9 +44,8 @@ class Design(NamedTuple):
 
 def folder_of(root: Path, name: str, design: Design) -> Path:
     """Name a task's folder by all that decides its checkpoints and returns."""
-    sources = [ADAPTER, *(HERE / f"{module}.py" for module in ("tasks", "model", "training"))]
-    seeds = TRAINING_SEED, SCORING_SEED, RETURNS_SEED, BANK_SEED
-    key = str([__version__, design, seeds, *map(file_digest, sources)])
+    modules = "tasks", "model", "adapter", "training", "stages"
+    key = str([__version__, design, *(file_digest(HERE / f"{module}.py") for module in modules)])
     return root / f"{name}-{text_digest(key)[-8:]}"
 
 
