@@ -140,6 +140,6 @@ def problems_in(source: Source, task: Task, truth: Truth) -> Iterator[Problem]:
 def no_problems(task: Task, truth: Truth, lengths: np.ndarray) -> InputError:
     """Say why episodes of these lengths hold no problem."""
     cause = "doing nothing reaches their goals. Lower --goal-radius, or raise --goal-offset"
-    if np.mean(lengths < truth.offset) > 0.5:
-        cause = f"they end within {truth.offset} steps. Lower --goal-offset, or give a --policy"
+    if np.mean(lengths < truth.steps) > 0.5:
+        cause = f"they end within {truth.steps} steps. Lower --goal-offset, or give a --policy"
     return InputError(f"{len(lengths)} episodes of {task.name} hold no problem, because {cause}.")

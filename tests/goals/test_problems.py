@@ -111,7 +111,7 @@ OWN = {"goal_entries": None}
         ({"goal_offset": None}, "--goal-radius needs --goal-offset"),
         ({"goal_offset": 16}, "does not fit into episodes of 30 steps. Lower it."),
         ({"goal_radius": 9}, "doing nothing reaches their goals"),
-        ({"task": partial(room.make, wall=-9)}, "they end within 6 steps"),
+        ({"task": partial(room.make, wall=-9)}, "they end within 12 steps"),
         ({"task": partial(room.make, follows_seed=False)}, "does not repeat an episode"),
         ({"goal_distance": room.along_x}, "takes the place of --goal-entries"),
         (OWN | {"goal_distance": room.along_x}, "drop --goal-radius"),

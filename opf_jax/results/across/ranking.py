@@ -69,7 +69,7 @@ def order_by(checkpoints: Sequence[CheckpointResult], metric: str) -> list[int]:
         if checkpoint.screened and checkpoint.scored:
             anchors[index] = checkpoint.scored.evaluated_anchors
     among_ties = "full_f" if metric == "play_score" else metric
-    second = [checkpoint.value(among_ties) for checkpoint in checkpoints]
+    second = np.array([checkpoint.value(among_ties) for checkpoint in checkpoints])
     return np.lexsort((second, errors, -anchors, np.isnan(errors))).tolist()
 
 
