@@ -95,7 +95,7 @@ def _loss(params: Params, window: Window) -> jax.Array:
     latents = jnp.concatenate([encoded[:1], rollout])
     targets = jax.lax.stop_gradient(_value_targets(window, each(model.value, encoded)))
 
-    obs_error = (each(model.decode, latents) - window.obs) / scales["obs_std"]
+    obs_error = (each(model.decode, latents) - window.obs) / scales["obs_std"][None]
     latent_error = latents[1:] - jax.lax.stop_gradient(encoded[1:])
     reward_error = each(model.reward, latents[:-1], window.action) - window.reward
     value_error = (each(model.value, latents[:-1]) - targets) * (1 - DISCOUNT)
