@@ -74,7 +74,6 @@ from opf_jax.results.records.checkpoint import (
     Return,
     Scored,
     Screened,
-    are_successes,
 )
 from opf_jax.results.records.conclusions import SweepResult
 from opf_jax.results.records.metrics import METRICS
@@ -395,8 +394,8 @@ def _race(
 def _played_returns(played: Sequence[PlayedEpisodes | Failed | None]) -> list[Return | None]:
     """Summarise each checkpoint's episodes, unless none has played."""
     returns = [returns_of(x.episodes) if isinstance(x, PlayedEpisodes) else [] for x in played]
-    summary = Return.of_successes if all(map(are_successes, returns)) else Return.of_episodes
-    return [summary(each) if each else None for each in returns] if any(returns) else []
+    summaries = iter(Return.on_shared_starts(list(filter(None, returns))))
+    return [next(summaries) if each else None for each in returns] if any(returns) else []
 
 
 def _played_flags(

@@ -9,6 +9,7 @@ from scipy import stats
 import opf_jax as opf
 from opf_jax.results.across.correlation_test import RunOrder, correlation_test, rho_ceiling
 from opf_jax.results.across.correlations import corrected, correlations, partial_correlations
+from opf_jax.results.records.checkpoint import CheckpointResult, Return
 from opf_jax.results.words.correlations import correlation_sentences
 
 
@@ -135,3 +136,15 @@ def test_the_ceiling_is_that_of_a_perfect_metric(error):
     assert rho_ceiling(returns, np.full(2000, error)) == pytest.approx(perfect, abs=0.05)
     assert rho_ceiling(returns, np.full(2000, 10.0)) == 0
     assert np.isnan(rho_ceiling(returns, np.full(2000, np.nan)))
+
+
+def test_the_luck_of_shared_starts_does_not_lower_the_ceiling():
+    rng = np.random.default_rng(0)
+    skill, luck = rng.normal(size=(400, 1)), 50 * rng.normal(size=16)
+    earned = skill + luck + 2 * rng.normal(size=(400, 16))
+    summaries = Return.on_shared_starts(earned.tolist())
+    results = [CheckpointResult(name="", step=None, known_return=known) for known in summaries]
+    means, errors = np.array([result.return_and_error() for result in results]).T
+    perfect = stats.spearmanr(skill[:, 0], earned.mean(1)).statistic
+    assert rho_ceiling(means, errors) == pytest.approx(perfect, abs=0.03)
+    assert summaries[0].standard_error == pytest.approx(stats.sem(earned[0]))

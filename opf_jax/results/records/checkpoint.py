@@ -127,12 +127,14 @@ def are_successes(returns: Sequence[float]) -> bool:
 class Return:
     """A checkpoint's mean return, with its standard error if that is known.
 
-    A success rate also has the outcome of each episode, as `successes`.
+    A success rate also has the outcome of each episode, as `successes`. Where several checkpoints
+    have played the same starts, `paired_error` leaves out the luck that they share.
     """
 
     mean: float
     standard_error: float | None = None
     successes: tuple[int, ...] = ()
+    paired_error: float | None = None
 
     @classmethod
     def of_episodes(cls, returns: Sequence[float] | np.ndarray) -> "Return":
@@ -144,6 +146,19 @@ class Return:
     @classmethod
     def of_successes(cls, outcomes: Sequence[float]) -> "Return":
         return replace(cls.of_episodes(outcomes), successes=tuple(map(int, outcomes)))
+
+    @classmethod
+    def on_shared_starts(cls, returns: Sequence[Sequence[float]]) -> list["Return"]:
+        """Summarise the returns [C, E] of checkpoints that have all played the same E starts."""
+        summary = cls.of_successes if all(map(are_successes, returns)) else cls.of_episodes
+        count = len(returns)
+        if count < 2:
+            return list(map(summary, returns))
+        leads = np.subtract(returns, np.mean(returns, axis=0)) * math.sqrt(count / (count - 1))
+        return [
+            replace(summary(earned), paired_error=cls.of_episodes(lead).standard_error)
+            for earned, lead in zip(returns, leads, strict=True)
+        ]
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -202,9 +217,10 @@ class CheckpointResult:
         return tuple(dict.fromkeys(flags))
 
     def return_and_error(self) -> tuple[float, float]:
-        """Return the mean return and its standard error, with NaN for what is not known."""
+        """Return the mean return and its noise against the others, or NaN for what is unknown."""
         known = self.known_return or Return(math.nan)
-        return known.mean, math.nan if known.standard_error is None else known.standard_error
+        error = known.standard_error if known.paired_error is None else known.paired_error
+        return known.mean, math.nan if error is None else error
 
     def estimate(self, metric: str) -> Estimate:
         for result in self._results:

@@ -1,6 +1,7 @@
 """Turn a stored sweep back into what was measured, so that it can be concluded anew."""
 
 import math
+from dataclasses import replace
 
 from opf_jax.files.names import step_in_name
 from opf_jax.results.across.conclude import DERIVED_FLAGS, Run
@@ -20,12 +21,13 @@ from opf_jax.results.store.to_json import Json
 def _known_return(stored: Json) -> Return | None:
     if stored.get("return") is None:
         return None
+    paired = stored.get("paired_return_error")
     if "successes" in stored:
-        return Return.of_successes(stored["successes"])
+        return replace(Return.of_successes(stored["successes"]), paired_error=paired)
     if "return_error" not in stored:
         return Return(stored["return"])
     error = stored["return_error"]
-    return Return(stored["return"], math.nan if error is None else error)
+    return Return(stored["return"], math.nan if error is None else error, paired_error=paired)
 
 
 def _screened(stored: Json) -> Screened | None:

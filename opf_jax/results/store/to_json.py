@@ -141,6 +141,8 @@ def _known_return(checkpoint: CheckpointResult) -> Json:
     if known is None:
         return {}
     error = {} if known.standard_error is None else {"return_error": known.standard_error}
+    if known.paired_error is not None:
+        error["paired_return_error"] = known.paired_error
     return plain({"return": known.mean, **error}) | _rate(known)
 
 
