@@ -17,7 +17,6 @@ from opf_jax.models.jax_calls import JaxNetworks
 from opf_jax.models.jax_runner import chunk_for, jax_states
 from opf_jax.models.model import AnyModel, Functional, WorldModel, check_names, weights_of
 from opf_jax.models.params import Params
-from opf_jax.models.preflight import preflight
 from opf_jax.models.runner import ModelRunner, check_horizon
 from opf_jax.models.running import has_finite_weights, on_host, open_runner
 from opf_jax.models.sampling import sampler_of
@@ -154,6 +153,8 @@ def evaluate(
     check_horizon(model.action_rows, plan.horizon)
     check_names(functionals)
     if plan.samples and not isinstance(model, WorldModel):
+        from opf_jax.models.preflight import preflight  # A JAX model needs nothing but JAX.
+
         model = preflight(model, params, episodes, tuple(functionals)).model
     model = sampler_of(model) if plan.samples else model
     rest = plan, tuple(functionals), {"discount": discount, "observables": observables}
