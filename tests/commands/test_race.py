@@ -56,6 +56,7 @@ def test_each_round_drops_the_worse_half_and_ties_keep_their_order():
     result = opf_jax.race(list("abcdefgh"), play, episodes=57)
     assert [entrant["name"] for entrant in result["entrants"]] == list("ghabcdef")
     assert calls == dict.fromkeys("cdef", 2) | {"a": 6, "b": 6, "h": 14, "g": 14 + 9}
+    assert result["sentences"][0].startswith("Deploy g. It shared first place in a race")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,10 @@ def _pick(race: Race) -> list[str]:
         field = f"the {entrants} leaders"
         if entrants == race.candidates:
             field = "both checkpoints" if entrants == 2 else f"all {entrants} checkpoints"
-        won = f"It won a race between {field}, over {race.episodes} real episodes."
+        contest = f"a race between {field}, over {race.episodes} real episodes"
+        won = f"It won {contest}."
+        if race.lead is not None and race.lead.mean == 0:
+            won = f"It shared first place in {contest}, and had been ranked higher before it."
     if race.confirming:
         source = f"over {counted(len(race.confirming), 'episode')} that had no part in choosing it."
     else:
