@@ -174,6 +174,7 @@ def test_no_candidate_runs_into_an_environments_own_time_limit(walks, tmp_path):
     result = opf.regret({"exact": 3.0}, starts=8, candidates=4, num_episodes=1, **options)
     assert values(result["models"][0])["mse"] < 1e-10
     assert read_bank(options["bank"]).starts.time.max() == 12 - 5
+    assert "episode_ends" not in codes(result["models"][0])
     assert "If the environment has changed" in messages(
         opf.regret({"exact": 3.0}, **options), "bank_reused"
     )
