@@ -423,6 +423,12 @@ def _bank_flags(scoring: Scoring, on_bank: OnBank) -> list[Flag]:
             f"simulated with the discount {bank.discount}."
         )
         flags.append(Flag("discount_mismatch", message))
+    if on_bank.options.goal_distance:
+        message = (
+            "Regret uses the distances that the bank holds. If --goal-distance has changed since "
+            "it was made, make a new bank with `opf regret`."
+        )
+        flags.append(Flag("bank_reused", message))
     return flags
 
 

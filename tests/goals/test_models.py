@@ -144,11 +144,14 @@ def test_a_bank_keeps_its_goals(bank, sample):
         regret(sample / "bank.npz", goal_offset=6)
 
 
-def test_a_reused_bank_warns_of_an_edited_distance(tmp_path):
+def test_a_reused_bank_warns_of_an_edited_distance(tmp_path, no_figures):
     goals = GOALS | {"goal_entries": None, "goal_radius": None, "goal_distance": room.along_x}
     for _ in range(2):
         result = opf.regret(TWINS, model=MODEL, bank=tmp_path / "bank.npz", **goals, **SMALL)
     assert "the environment or --goal-distance has changed" in messages(result, "bank_reused")
+    stored = {"bank": tmp_path / "bank.npz", "goal_offset": 6, "goal_distance": room.along_x}
+    results = opf.sweep(TWINS, stored["bank"], model=MODEL, out=tmp_path / "out", **stored)
+    assert "If --goal-distance has changed" in messages(results, "bank_reused")
 
 
 @pytest.mark.parametrize("framework", ["jax", SLOW_TORCH])
