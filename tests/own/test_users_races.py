@@ -159,7 +159,8 @@ def test_collect_keeps_the_frames_that_its_policy_reads(monkeypatch):
             policy=lambda p, z: z,
             reads_pixels=reads_pixels,
         )
-        opf_jax.collect("gym:env.py:make", "x.npz", policy={"w": np.ones(1)}, model=model)
+        options = {"model": model, "resize": "area"}  # With a filter named, no frame is tried.
+        opf_jax.collect("gym:env.py:make", "x.npz", policy={"w": np.ones(1)}, **options)
     assert cameras == [64, None]
 
 
