@@ -154,9 +154,10 @@ def _outcomes(
         until_end = _costs(simulator, discount, start, sequence)
         costs[candidate, : len(until_end)] = until_end
         costs[candidate, len(until_end) :] = until_end[-1]
-        # A time limit that falls on the last action takes nothing from the candidate.
-        is_just_in_time = simulator.is_truncated and len(until_end) == len(sequence)
-        has_ended[candidate, len(until_end) - 1 :] = simulator.has_ended and not is_just_in_time
+        if simulator.has_ended:
+            # A time limit that falls on the last action takes nothing from the candidate.
+            is_just_in_time = simulator.is_truncated and len(until_end) == len(sequence)
+            has_ended[candidate, len(until_end) - 1 :] = not is_just_in_time
     _check(simulator, snapshot, start)  # The candidates must have left no trace.
     return Outcomes(snapshot, costs, has_ended)
 
